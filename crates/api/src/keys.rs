@@ -1,0 +1,37 @@
+//! The labels, annotations and taint keys that users and other controllers may rely on.
+
+/// The prefix of default taint keys, published conditions and annotations.
+pub const PREFIX: &str = "taintgate.dev/";
+
+/// On a DaemonSet: `KEY[=VALUE][:EFFECT]`, the taint that gates its nodes.
+pub const TAINT: &str = "taintgate.dev/taint";
+/// On a DaemonSet, beside [`TAINT`]: the policy's `mode`.
+pub const MODE: &str = "taintgate.dev/mode";
+/// On a DaemonSet, beside [`TAINT`]: the policy's `releaseDelay`.
+pub const RELEASE_DELAY: &str = "taintgate.dev/release-delay";
+/// On a DaemonSet, beside [`TAINT`]: the policy's `retaint.after`.
+pub const RETAINT_AFTER: &str = "taintgate.dev/retaint-after";
+/// On a DaemonSet: `NAME[,NAME]`, the policies that also wait for it.
+pub const POLICY: &str = "taintgate.dev/policy";
+
+/// On a Namespace, set to [`ANNOTATIONS_ALLOWED`]: its DaemonSets' annotations count.
+pub const ANNOTATIONS: &str = "taintgate.dev/annotations";
+/// The value of [`ANNOTATIONS`] that opts a namespace in.
+pub const ANNOTATIONS_ALLOWED: &str = "allowed";
+
+/// On a NodeTaintPolicy, set to [`SOURCE_ANNOTATION`]: the operator keeps it for an annotated DaemonSet.
+pub const SOURCE: &str = "taintgate.dev/source";
+/// The value of [`SOURCE`] on mirrored policies.
+pub const SOURCE_ANNOTATION: &str = "annotation";
+
+/// On a Node: the operator's versioned record of its gates.
+pub const STATE: &str = "taintgate.dev/state";
+/// On a Node: when all its gates were first open. Set once.
+pub const FIRST_TIME_READY: &str = "taintgate.dev/first-time-ready";
+/// On a Node: since when all its gates have been open. Absent while one is closed.
+pub const READY_SINCE: &str = "taintgate.dev/ready-since";
+/// On a Node, set to `true`: releases it from every gate. A kubelet cannot set it.
+pub const BYPASS: &str = "node-restriction.kubernetes.io/taintgate-bypass";
+
+/// The taint key that fencing keeps for itself.
+pub const FENCING: &str = "taintgate.dev/fencing";

@@ -1,0 +1,295 @@
+//! The NodeTaintPolicy spec.
+
+use std::fmt;
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{schema, selector::LabelSelector, status::NodeTaintPolicyStatus};
+
+/// The taint to keep, the nodes to keep it on, and what those nodes wait for. All requirements must hold before a
+/// node is released. Every field is optional and can be edited.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[kube(
+    group = "taintgate.dev",
+    version = "v1alpha1",
+    kind = "NodeTaintPolicy",
+    plural = "nodetaintpolicies",
+    shortname = "ntp",
+    status = "NodeTaintPolicyStatus",
+    doc = "NodeTaintPolicy keeps nodes tainted until what workloads need there is ready.",
+    printcolumn = r#"{"name":"Taint","type":"string","jsonPath":".status.taint"}"#,
+    printcolumn = r#"{"name":"Mode","type":"string","jsonPath":".spec.mode"}"#,
+    printcolumn = r#"{"name":"Nodes","type":"integer","jsonPath":".status.nodes.matched"}"#,
+    printcolumn = r#"{"name":"Ready","type":"integer","jsonPath":".status.nodes.ready"}"#,
+    printcolumn = r#"{"name":"Tainted","type":"integer","jsonPath":".status.nodes.tainted"}"#,
+    printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.summary"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    validation = Rule::new(
+        "(has(self.spec.taint) && has(self.spec.taint.key) && self.spec.taint.key != '') \
+         || (size(self.metadata.name) <= 63 && self.metadata.name != 'fencing')"
+    ).message("set spec.taint.key: the default, taintgate.dev/<name>, needs a name of at most 63 characters \
+               other than 'fencing'"),
+    validation = Rule::new(
+        "!has(self.spec.publishCondition) || !self.spec.publishCondition || size(self.metadata.name) <= 63"
+    ).message("spec.publishCondition needs a policy name of at most 63 characters; shorten the name"),
+)]
+#[x_kube(
+    validation = Rule::new(
+        "self.mode != 'Always' || (has(self.nodeSelector) \
+         && ((has(self.nodeSelector.matchLabels) && size(self.nodeSelector.matchLabels) > 0) \
+         || (has(self.nodeSelector.matchExpressions) && size(self.nodeSelector.matchExpressions) > 0)))"
+    ).message("mode Always would taint every node for good; set nodeSelector"),
+    validation = Rule::new(
+        "self.mode != 'Always' || ((!has(self.daemonSets) || size(self.daemonSets) == 0) \
+         && (!has(self.pods) || size(self.pods) == 0) && (!has(self.conditions) || size(self.conditions) == 0) \
+         && (!has(self.csiDrivers) || size(self.csiDrivers) == 0) \
+         && (!has(self.resources) || size(self.resources) == 0))"
+    ).message("mode Always waits for nothing; remove daemonSets, pods, conditions, csiDrivers and resources"),
+    validation = Rule::new(
+        "self.mode == 'Always' || !has(self.taint) || !has(self.taint.effect) || self.taint.effect != 'NoExecute' \
+         || (has(self.retaint) && has(self.retaint.after) && has(self.retaint.max))"
+    ).message("taint.effect NoExecute evicts running pods; set retaint.after and retaint.max to say how soon and \
+               on how many nodes"),
+)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeTaintPolicySpec {
+    /// The taint that a held node carries. Default: taintgate.dev/<name>:NoSchedule. On the selected nodes the
+    /// operator owns this key and effect, whoever set it, so a node pool may pre-set it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub taint: TaintSpec,
+
+    /// Narrows the policy to the nodes with these labels. Default: all nodes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub node_selector: LabelSelector,
+
+    /// DaemonSets that must have a Ready pod on the node. Each is awaited only on the nodes where it would run, and
+    /// must tolerate the taint. When any is listed, the other requirements apply only where one of these does. At
+    /// most 32.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub daemon_sets: Vec<DaemonSetRef>,
+
+    /// Pods that must be Ready on the node, whatever owns them. At most 32.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub pods: Vec<PodsRef>,
+
+    /// Node conditions that must hold. At most 32.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub conditions: Vec<ConditionRef>,
+
+    /// AllOf (default): every entry of conditions must hold. AnyOf: one is enough. Other requirements always hold.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub condition_policy: ConditionPolicy,
+
+    /// CSI drivers that the node's CSINode must list, such as ebs.csi.aws.com. At most 32.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "schema::keys")]
+    pub csi_drivers: Vec<String>,
+
+    /// Resources of which the node must have some allocatable, such as nvidia.com/gpu. At most 32.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "schema::keys")]
+    pub resources: Vec<String>,
+
+    /// Continuous: the taint returns when a requirement fails. Startup: a released node stays released until it
+    /// reboots. Always: the selected nodes keep the taint (dedicated nodes); needs nodeSelector and takes no
+    /// requirements.
+    #[serde(default)]
+    pub mode: Mode,
+
+    /// How long the requirements must hold, unbroken, before a held node is released. Default: 0s.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::duration")]
+    pub release_delay: Option<String>,
+
+    /// Limits on tainting again the nodes that this policy has released since their last boot. With the effect
+    /// NoExecute, after and max are required, and govern every node but a newly joined one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retaint: Retaint,
+
+    /// What happens when a node has been held for too long.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub timeout: Timeout,
+
+    /// Also keep a Node condition of type taintgate.dev/<name>, which is False while the node waits. It is removed
+    /// with the policy.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub publish_condition: bool,
+
+    /// Fill the status with what would happen, and touch no node. Turning it on cleans up as deleting the policy does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dry_run: bool,
+}
+
+/// A taint.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TaintSpec {
+    /// Default: taintgate.dev/<name>. Keys under kubernetes.io and k8s.io are refused, except readiness.k8s.io/ and
+    /// *.cluster-autoscaler.kubernetes.io/.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(schema_with = "schema::taint_key")]
+    pub key: String,
+
+    /// Default: empty. Policies that share a key and effect on a node must agree on the value.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(schema_with = "schema::taint_value")]
+    pub value: String,
+
+    /// NoSchedule (default), PreferNoSchedule or NoExecute. NoExecute evicts running pods, so a gate with it needs
+    /// retaint.after and retaint.max.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub effect: Effect,
+}
+
+/// A DaemonSet to wait for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DaemonSetRef {
+    /// The DaemonSet's namespace.
+    #[schemars(schema_with = "schema::namespace")]
+    pub namespace: String,
+
+    /// The DaemonSet's name.
+    #[schemars(schema_with = "schema::object_name")]
+    pub name: String,
+
+    /// Skip it in a cluster that lacks it. Otherwise a missing DaemonSet freezes the policy.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub optional: bool,
+
+    /// Wait on every selected node, also where the DaemonSet does not match, or exist, yet.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub everywhere: bool,
+}
+
+/// Pods to wait for. One Ready pod on the node is enough.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PodsRef {
+    /// The pods' namespace.
+    #[schemars(schema_with = "schema::namespace")]
+    pub namespace: String,
+
+    /// The pods' labels. Default: any pod in the namespace.
+    #[serde(default)]
+    pub selector: LabelSelector,
+}
+
+/// A Node condition to wait for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[x_kube(validation = Rule::new("has(self.status) || has(self.messageExcludes)")
+    .message("set status, messageExcludes or both"))]
+#[serde(rename_all = "camelCase")]
+pub struct ConditionRef {
+    /// The condition's type, such as Ready or KernelDeadlock.
+    #[serde(rename = "type")]
+    #[schemars(schema_with = "schema::key")]
+    pub kind: String,
+
+    /// The status it must have: "True", "False" or "Unknown", in quotes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status: Option<ConditionStatus>,
+
+    /// A substring that the condition's message must not contain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 256))]
+    pub message_excludes: Option<String>,
+
+    /// What a node without this condition does: Hold (default) or Pass.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub if_absent: IfAbsent,
+}
+
+/// Limits on tainting a released node again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Retaint {
+    /// How long a failure must last. Default: 0s.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::duration")]
+    pub after: Option<String>,
+
+    /// How many of the matched nodes may be tainted again at once: a count, or a share that is rounded up.
+    /// Default: 50%.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::count_or_share")]
+    pub max: Option<IntOrString>,
+
+    /// Another taint key for these nodes, because autoscalers treat startup and status taints differently.
+    /// Default: taint.key.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(schema_with = "schema::taint_key")]
+    pub key: String,
+}
+
+/// The end of a long hold.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Timeout {
+    /// How long a hold may last, counted from its start. Default: 15m.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::duration")]
+    pub after: Option<String>,
+
+    /// Hold (default): keep the taint and report the node as stalled. Release: let the node go; it is not held again
+    /// until its requirements have held once, or it reboots.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub action: TimeoutAction,
+}
+
+/// Declares a string enum whose first variant is the default, and which prints as it is written.
+macro_rules! choice {
+    ($(#[$doc:meta])* $name:ident { $first:ident $(, $rest:ident)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+        pub enum $name { #[default] $first $(, $rest)* }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Debug::fmt(self, f)
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                match text {
+                    stringify!($first) => Ok(Self::$first),
+                    $(stringify!($rest) => Ok(Self::$rest),)*
+                    _ => Err(format!("{text:?} is not one of {}", stringify!($first $(, $rest)*))),
+                }
+            }
+        }
+    };
+}
+
+choice!(
+    /// What a taint does to pods that do not tolerate it.
+    Effect { NoSchedule, PreferNoSchedule, NoExecute }
+);
+choice!(
+    /// When a policy holds a node.
+    Mode { Continuous, Startup, Always }
+);
+choice!(
+    /// How the entries of `conditions` combine.
+    ConditionPolicy { AllOf, AnyOf }
+);
+choice!(
+    /// A condition's status.
+    ConditionStatus { Unknown, True, False }
+);
+choice!(
+    /// What a missing condition means.
+    IfAbsent { Hold, Pass }
+);
+choice!(
+    /// What a timeout does.
+    TimeoutAction { Hold, Release }
+);
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

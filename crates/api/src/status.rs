@@ -1,0 +1,85 @@
+//! The NodeTaintPolicy status. It is bounded: nothing in it grows with the number of nodes.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The condition that says whether the policy is sound and enforced.
+pub const READY: &str = "Ready";
+/// The condition that says whether a node is past its timeout.
+pub const NODES_STALLED: &str = "NodesStalled";
+/// The condition that says whether `retaint.max` is reached.
+pub const LIMITED: &str = "Limited";
+
+/// What the operator sees, at most two seconds behind.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeTaintPolicyStatus {
+    /// The generation of the spec that this status describes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+
+    /// The taint with its defaults filled in, as KEY[=VALUE]:EFFECT.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub taint: String,
+
+    /// One word: the reason why Ready is False, else DryRun, NodesStalled, Limited or Ready.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub summary: String,
+
+    /// Counts of nodes. Under dryRun, what they would be.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<NodeCounts>,
+
+    /// Counts of nodes for each awaited DaemonSet.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub daemon_sets: Vec<DaemonSetCounts>,
+
+    /// The 20 nodes that have waited longest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waiting: Vec<Waiting>,
+
+    /// Ready: the policy is sound and enforced. NodesStalled: a node is past its timeout. Limited: retaint.max is
+    /// reached.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+}
+
+/// Counts of nodes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeCounts {
+    /// Selected nodes to which one of the requirements applies.
+    pub matched: u32,
+    /// Matched nodes on which every requirement holds.
+    pub ready: u32,
+    /// Nodes that carry the taint for this policy.
+    pub tainted: u32,
+    /// Nodes that carry the taint although no policy of that taint selects them. Nothing will remove it there.
+    pub stranded: u32,
+}
+
+/// Counts of nodes for one DaemonSet.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct DaemonSetCounts {
+    /// The DaemonSet's namespace.
+    pub namespace: String,
+    /// The DaemonSet's name.
+    pub name: String,
+    /// Selected nodes to which it applies.
+    pub matched: u32,
+    /// Those of them on which it has a Ready pod.
+    pub ready: u32,
+}
+
+/// A held node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Waiting {
+    /// The node's name.
+    pub node: String,
+    /// When the hold began.
+    pub since: Time,
+    /// The kind of the first thing it waits for, such as PodNotReady.
+    pub reason: String,
+    /// Everything it waits for.
+    pub message: String,
+}
