@@ -1,0 +1,187 @@
+//! One gate's verdict on one node: gathers what the transition needs, and turns its result into a record entry.
+
+use taintgate_api::{keys, policy::TimeoutAction};
+
+use super::{
+    Cause, Check, Clock, Facts, GRACE, Memory, Outcome, Verdict,
+    check::check,
+    history::{History, Streak},
+    phase::{Awaited, Situation, lifted, step},
+    scope::Scope,
+};
+use crate::{
+    Time,
+    facts::Node,
+    index::Seen,
+    record::{Entry, Phase},
+    rules::{FaultKind, Gate},
+    taint::{Effect, TaintId},
+};
+
+pub(super) fn judge<'r>(
+    gate: &'r Gate,
+    scope: &Scope<'r>,
+    facts: Facts<'_>,
+    history: &History<'_>,
+    memory: &mut Memory,
+    clock: &mut Clock,
+) -> Verdict<'r> {
+    let node = &facts.seen.node;
+    let prior = history.entry(&gate.name).filter(|_| !gate.policy.dry_run);
+    let epoch = (!prior.as_ref().is_some_and(|entry| entry.phase.was_released())).then_some(history.epoch);
+    let mut verdict = Verdict {
+        gate,
+        selected: scope.selected,
+        matched: !scope.applying.is_empty() || (scope.selected && gate.dedicates()),
+        checks: scope.applying.iter().map(|applying| check(applying, node, facts.index, epoch, clock)).collect(),
+        entry: None,
+        cause: Cause::NotSelected,
+        held_since: None,
+        release_at: None,
+        tainted: false,
+        stranded: None,
+        stalled: false,
+        limited: false,
+        wants: None,
+        owns: scope.selected && gate.fault.is_none(),
+    };
+    if gate.fault.is_some() {
+        freeze(&mut verdict, prior, node, clock);
+    } else if gate.dedicates() && verdict.selected {
+        verdict.wants = gate.taints().next();
+        verdict.cause = Cause::Dedicated;
+        verdict.entry = Some(enter(&verdict, Phase::Dedicated, prior.as_ref(), clock.now));
+    } else if verdict.selected || verdict.matched {
+        let awaited = awaited(gate, &verdict.checks, facts.memory, memory, clock.now);
+        advance(&mut verdict, prior, awaited, facts, history, clock);
+    }
+    verdict
+}
+
+fn advance(
+    verdict: &mut Verdict<'_>,
+    prior: Option<Entry>,
+    awaited: Awaited,
+    facts: Facts<'_>,
+    history: &History<'_>,
+    clock: &mut Clock,
+) {
+    let (gate, node) = (verdict.gate, &facts.seen.node);
+    let Some(claim) = &gate.policy.claim else { return };
+    let carried = carries(gate, node);
+    let joined = history.rebooted.is_none() && has_joined(facts.seen, gate, clock.now);
+    let evicting = carried || prior.iter().flat_map(|entry| &entry.taints).any(|id| evicts(id) && node.carries(id));
+    let would_evict = claim.taint.effect == Effect::NoExecute && !evicting && !joined;
+    let phase = match prior.as_ref().map(|entry| entry.phase) {
+        None | Some(Phase::Pending | Phase::Dedicated) if carried => Some(Phase::Held),
+        Some(Phase::Dedicated) => None,
+        phase => phase,
+    };
+    let since = match (&prior, awaited) {
+        (Some(entry), _) if entry.phase.is_held() => entry.since,
+        // A dry run has no record to count from.
+        (_, Awaited::UnmetSince(since)) if gate.policy.dry_run => since,
+        _ => clock.now,
+    };
+    let has_room = (facts.has_room)(&gate.name);
+    let bypassed = is_bypassed(node);
+    let situation = Situation { policy: &gate.policy, phase, since, awaited, would_evict, joined, bypassed, has_room };
+    let step = step(&situation, clock);
+
+    (verdict.stalled, verdict.limited, verdict.release_at) = (step.stalled, step.limited, step.release_at);
+    verdict.cause = if step.cause == Cause::Waiting && history.just_rebooted { Cause::Rebooted } else { step.cause };
+    let Some(phase) = step.phase else { return };
+    verdict.held_since = phase.is_held().then_some(since);
+    if phase == Phase::Held && would_evict {
+        // It keeps the taint it has until the limits allow the one that evicts.
+        verdict.entry = prior;
+        return;
+    }
+    verdict.wants = phase.is_held().then_some(if phase == Phase::Retainted { &claim.retaint } else { &claim.taint });
+    verdict.entry = Some(enter(verdict, phase, prior.as_ref(), verdict.held_since.unwrap_or(clock.now)));
+}
+
+/// A frozen gate neither adds its taint nor releases, except by the bypass label or `timeout.action: Release`.
+fn freeze(verdict: &mut Verdict<'_>, prior: Option<Entry>, node: &Node, clock: &mut Clock) {
+    let gate = verdict.gate;
+    let phase = prior.as_ref().map(|entry| entry.phase);
+    let recorded = prior.as_ref().filter(|entry| entry.phase.is_held());
+    let preset = verdict.selected && carries(gate, node);
+    let since =
+        recorded.map(|entry| entry.since).or(preset.then(|| node.created.max(gate.created.unwrap_or(gate.seen))));
+    let emptied = gate.fault.as_ref().is_some_and(|fault| fault.kind == FaultKind::NoRequirements);
+    let overdue = since.is_some_and(|since| clock.reached(since + gate.policy.timeout));
+    let (phase, cause) = match since.filter(|_| !gate.dedicates() && phase != Some(Phase::Dedicated)) {
+        Some(_) if is_bypassed(node) => (lifted(phase), Cause::Bypassed),
+        Some(_)
+            if phase == Some(Phase::TimedOut) || (overdue && gate.policy.timeout_action == TimeoutAction::Release) =>
+        {
+            (Some(Phase::TimedOut), Cause::TimedOut)
+        }
+        // The holds were for requirements that are gone. A pre-set taint may be waiting for some to come.
+        _ if emptied && prior.as_ref().is_some_and(|entry| !entry.taints.is_empty()) => {
+            (lifted(phase), Cause::NothingAwaited)
+        }
+        since => {
+            (verdict.entry, verdict.cause) = (prior, Cause::Frozen);
+            (verdict.held_since, verdict.stalled) = (since, overdue && since.is_some());
+            return;
+        }
+    };
+    verdict.cause = cause;
+    verdict.owns = verdict.selected;
+    verdict.entry = phase.map(|phase| enter(verdict, phase, prior.as_ref(), clock.now));
+}
+
+/// The entry for a phase. Its time stays as long as the phase does, so that no difference means no write.
+fn enter(verdict: &Verdict<'_>, phase: Phase, prior: Option<&Entry>, now: Time) -> Entry {
+    Entry {
+        policy: verdict.gate.name.clone(),
+        phase,
+        since: prior.filter(|entry| entry.phase == phase).map_or(now, |entry| entry.since),
+        taints: verdict.wants.iter().map(|taint| taint.id()).collect(),
+    }
+}
+
+/// Sums up the checks, and carries the gate's streak over into `next`.
+fn awaited(gate: &Gate, checks: &[Check<'_>], last: &Memory, next: &mut Memory, now: Time) -> Awaited {
+    let outcomes = || checks.iter().filter(|check| check.deadlock.is_none()).map(|check| &check.outcome);
+    let streak = last.streaks.iter().find(|streak| streak.policy == gate.name);
+    let met = if outcomes().any(|outcome| matches!(outcome, Outcome::Unmet(_))) {
+        None
+    } else if outcomes().any(|outcome| matches!(outcome, Outcome::Unknown(_))) {
+        next.streaks.extend(streak.cloned());
+        return Awaited::Unknown;
+    } else {
+        let turned =
+            outcomes().filter_map(|outcome| if let Outcome::Met(since) = outcome { Some(*since) } else { None });
+        let Some(latest) = turned.max() else { return Awaited::Nothing };
+        Some(latest)
+    };
+    let since = streak.filter(|streak| streak.met == met).map_or(now, |streak| streak.since);
+    let policy = &gate.policy;
+    if policy.dry_run || !(if met.is_some() { policy.release_delay } else { policy.retaint_after }).is_zero() {
+        next.streaks.push(Streak { policy: gate.name.clone(), met, since });
+    }
+    if met.is_some() { Awaited::MetSince(since) } else { Awaited::UnmetSince(since) }
+}
+
+/// Whether the node is new and came after the policy. Creation times are whole seconds, so within one second the
+/// order of arrival decides.
+fn has_joined(seen: &Seen, gate: &Gate, now: Time) -> bool {
+    let after_policy = gate.created.is_some_and(|created| seen.node.created > created)
+        || seen.arrived.is_some_and(|arrived| arrived >= gate.seen);
+    after_policy && now < seen.node.created + GRACE
+}
+
+fn carries(gate: &Gate, node: &Node) -> bool {
+    gate.taints().any(|taint| node.carries(&taint.id()))
+}
+
+fn evicts(id: &TaintId) -> bool {
+    id.effect == Effect::NoExecute
+}
+
+fn is_bypassed(node: &Node) -> bool {
+    node.labels.has(keys::BYPASS, "true")
+}

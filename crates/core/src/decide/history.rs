@@ -1,0 +1,66 @@
+//! A node's past: its record as it reads after any reboot, and what only this process remembers.
+
+use crate::{
+    Text, Time,
+    index::Seen,
+    record::{Entry, Phase, Record},
+    taint::TaintId,
+};
+
+/// What is carried from one decision to the next without being written.
+///
+/// Losing it is safe: delays start again, so they can grow and never shrink.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Memory {
+    pub(super) streaks: Vec<Streak>,
+    /// Taints that a gate holds and the record does not name yet, such as the webhook's. Without this, a node that
+    /// leaves the selector before it is adopted would keep them.
+    pub(super) unrecorded: Vec<TaintId>,
+}
+
+/// An unbroken run of a gate's requirements holding, or of their failing.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Streak {
+    pub policy: Text,
+    /// While they hold, the latest time at which one turned true. A change means that one flapped unseen.
+    pub met: Option<Time>,
+    pub since: Time,
+}
+
+pub(super) struct History<'a> {
+    pub record: Option<&'a Record>,
+    pub boot: Text,
+    /// When the present boot was first seen, if the record has known another.
+    pub rebooted: Option<Time>,
+    /// Whether the record still describes the boot before.
+    pub just_rebooted: bool,
+    /// A pod's status from before this moment may be about another machine or boot.
+    pub epoch: Time,
+}
+
+impl<'a> History<'a> {
+    pub fn of(seen: &'a Seen) -> Self {
+        let node = &seen.node;
+        let record = node.record.valid();
+        let known = record.map(|record| &record.boot).filter(|boot| !boot.is_empty());
+        let boot = known.filter(|_| node.boot_id.is_empty()).unwrap_or(&node.boot_id).clone();
+        let just_rebooted = known.is_some_and(|known| *known != boot);
+        let rebooted = if just_rebooted { Some(seen.boot_seen) } else { record.and_then(|record| record.rebooted) };
+        Self { record, boot, rebooted, just_rebooted, epoch: rebooted.unwrap_or(node.created) }
+    }
+
+    /// A policy's entry. A reboot forgets every release and starts every hold afresh.
+    pub fn entry(&self, policy: &Text) -> Option<Entry> {
+        let mut entry = self.record?.entry(policy)?.clone();
+        if self.just_rebooted && entry.phase != Phase::Dedicated {
+            let evicts = entry.taints.iter().any(|id| id.effect == crate::taint::Effect::NoExecute);
+            entry.phase = match entry.phase {
+                Phase::Evicting | Phase::Retainted if evicts => Phase::Evicting,
+                phase if phase.is_held() => Phase::Held,
+                _ => Phase::Pending,
+            };
+            entry.since = self.epoch;
+        }
+        Some(entry)
+    }
+}

@@ -1,0 +1,64 @@
+//! The Node conditions that `publishCondition` keeps. One is False while its node waits, tainted or not.
+
+use taintgate_api::{keys, policy::ConditionStatus};
+
+use super::{Cause, Outcome, Verdict};
+use crate::{
+    Text, Time,
+    facts::{Condition, Node},
+    policy::condition_type,
+    record::Phase,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ConditionChange {
+    Set(Condition),
+    Remove(Text),
+}
+
+/// The reasons of published conditions. They tell these from anyone else's under the same prefix.
+const REASONS: [&str; 4] = ["GateOpen", "GateClosed", "RetaintLimited", "TimedOut"];
+
+/// The changes to the conditions that policies publish.
+pub(super) fn conditions(verdicts: &[Verdict<'_>], node: &Node, now: Time) -> Vec<ConditionChange> {
+    let mut changes = Vec::new();
+    let mut kept: Vec<Text> = Vec::new();
+    for verdict in verdicts.iter().filter(|verdict| !verdict.gate.policy.dry_run) {
+        let frozen = verdict.gate.fault.is_some();
+        if !(frozen || (verdict.gate.policy.publish_condition && verdict.matched)) {
+            continue;
+        }
+        let kind = Text::from(condition_type(&verdict.gate.name));
+        kept.push(kind.clone());
+        let old = node.condition(&kind);
+        let unknown = verdict.checks.iter().any(|check| matches!(check.outcome, Outcome::Unknown(_)));
+        if verdict.cause == Cause::Frozen || unknown || (frozen && old.is_none()) {
+            continue;
+        }
+        let [open, closed, limited, timed_out] = REASONS;
+        let reason = match verdict.phase() {
+            Some(phase) if phase.is_held() => closed,
+            Some(Phase::TimedOut) => timed_out,
+            _ if verdict.limited => limited,
+            _ => open,
+        };
+        let status = if reason == open { ConditionStatus::True } else { ConditionStatus::False };
+        let awaited: Vec<&str> = verdict.unmet().map(|(label, _)| &**label).collect();
+        let message = match (status, awaited.is_empty()) {
+            (ConditionStatus::True, _) => "the gate is open".to_owned(),
+            (_, true) => "waiting for the release delay".to_owned(),
+            (_, false) => format!("waiting for {}", awaited.join(", ")),
+        };
+        let since = old.filter(|old| old.status == status).map_or(now.second(), |old| old.since);
+        let new = Condition { kind, status, reason: reason.into(), message: message.into(), since };
+        changes.extend((old != Some(&new)).then_some(ConditionChange::Set(new)));
+    }
+    let leftovers = node.conditions.iter().filter(|it| is_published(it) && !kept.contains(&it.kind));
+    changes.extend(leftovers.map(|condition| ConditionChange::Remove(condition.kind.clone())));
+    changes
+}
+
+/// Whether the condition is one that a policy published.
+pub fn is_published(condition: &Condition) -> bool {
+    condition.kind.starts_with(keys::PREFIX) && REASONS.contains(&&*condition.reason)
+}

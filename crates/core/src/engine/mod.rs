@@ -1,0 +1,295 @@
+//! The operator as a state machine: events and the time go in; writes, statuses and notices come out.
+//!
+//! The queue holds names, never decisions. A node is decided when one of its facts changes, to keep the tallies and
+//! timers right, and again at the moment of writing. No write is handed out before every watch has listed, without
+//! the lease, or while the rules may be out of date.
+
+mod attempt;
+mod queue;
+mod status;
+mod tally;
+mod writes;
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
+
+use self::{
+    attempt::Attempts,
+    queue::Queue,
+    tally::{Standing, Tally},
+};
+pub use self::{
+    attempt::{Answer, Change, Write},
+    status::StatusWrite,
+};
+use crate::{
+    Text, Time,
+    decide::{Decision, Facts, Memory, Patch, decide},
+    index::{Event, Feed, Index, Seen},
+    record::Stored,
+    rules::{MirrorChange, Rules, Settings, Warning},
+    taint::{Taint, TaintId},
+};
+
+/// How many nodes one call of [`Engine::settle`] decides, so that its caller stays responsive.
+const SLICE: usize = 512;
+
+/// Something to tell the users about a node.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Notice {
+    pub node: Text,
+    pub uid: Text,
+    pub news: News,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum News {
+    Written(Patch),
+    Stranded { policy: Text, taint: Taint },
+    CorruptRecord(Text),
+    Denied(Text),
+}
+
+/// What is kept for a node besides its facts.
+#[derive(Default)]
+struct Slot {
+    uid: Text,
+    memory: Memory,
+    standings: Box<[Standing]>,
+    wake: Option<Time>,
+    /// Absent for a node whose writes have all succeeded.
+    attempts: Option<Box<Attempts>>,
+    /// The standing problems that users have been told of.
+    reported: Vec<News>,
+}
+
+#[derive(Default)]
+pub struct Engine {
+    index: Index,
+    rules: Arc<Rules>,
+    mirrors: Vec<MirrorChange>,
+    warnings: Vec<Warning>,
+    rules_outdated: bool,
+    /// Whether every watch has listed once.
+    synced: bool,
+    leading: bool,
+    slots: HashMap<Text, Slot>,
+    dirty: HashSet<Text>,
+    timers: BTreeSet<(Time, Text)>,
+    queue: Queue,
+    tallies: HashMap<Text, Tally>,
+    /// The policies whose stored status may be behind.
+    unreported: HashSet<Text>,
+    notices: Vec<Notice>,
+}
+
+impl Engine {
+    /// An engine that follows the cluster, and writes nothing until it is told to [`lead`](Self::lead).
+    pub fn new(settings: Settings) -> Self {
+        let mut engine = Self { rules_outdated: true, ..Self::default() };
+        engine.index.follow(settings.feeds());
+        engine.rules = Arc::new(Rules { settings, gates: Vec::new() });
+        engine
+    }
+
+    pub fn index(&self) -> &Index {
+        &self.index
+    }
+
+    pub fn rules(&self) -> &Arc<Rules> {
+        &self.rules
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.synced
+    }
+
+    /// The annotations that have no effect.
+    pub fn warnings(&self) -> &[Warning] {
+        &self.warnings
+    }
+
+    /// The writes that the mirrored policies need now.
+    pub fn mirror_changes(&self) -> &[MirrorChange] {
+        if self.may_write() { &self.mirrors } else { &[] }
+    }
+
+    pub fn take_notices(&mut self) -> Vec<Notice> {
+        std::mem::take(&mut self.notices)
+    }
+
+    /// Starts or stops writing. The caller must list every feed again after a start: a standby's watch may have died
+    /// silently, and the last leader's writes count against `retaint.max`.
+    pub fn lead(&mut self, leading: bool) {
+        self.leading = leading;
+        if leading {
+            self.index.invalidate();
+            self.rules_outdated = true;
+            self.dirty.extend(self.slots.keys().cloned());
+        }
+    }
+
+    pub fn is_leading(&self) -> bool {
+        self.leading
+    }
+
+    /// Takes in one event. The nodes it concerns are decided at once, so that no flap goes unseen.
+    pub fn apply(&mut self, feed: &Feed, event: Event, now: Time) {
+        if let (Feed::Policies, Event::Put(key, _)) = (feed, &event) {
+            self.unreported.insert(key.name.clone());
+        }
+        let touched = self.index.apply(feed, event, now);
+        self.rules_outdated |= touched.rules;
+        if self.synced {
+            if touched.all_nodes {
+                self.dirty.extend(self.slots.keys().cloned());
+            }
+            touched.nodes.iter().for_each(|name| self.evaluate(name, now));
+        }
+    }
+
+    /// Does the work that is due, up to a bound. Returns whether it is all done.
+    pub fn settle(&mut self, now: Time) -> bool {
+        if self.rules_outdated && self.index.feeds().all(|feed| !feed.shapes_rules() || self.index.is_current(feed)) {
+            self.recompile(now);
+        }
+        if !self.synced {
+            self.synced = !self.rules_outdated && self.index.feeds().all(|feed| self.index.is_current(feed));
+            if !self.synced {
+                return true;
+            }
+            self.dirty.extend(self.index.nodes().map(|seen| seen.node.name.clone()));
+        }
+        self.dirty.extend(self.timers.iter().take_while(|(at, _)| *at <= now).map(|(_, name)| name.clone()));
+        if self.dirty.is_empty() {
+            self.wake_limited();
+        }
+        let batch: Vec<Text> = self.dirty.extract_if(|_| true).take(SLICE).collect();
+        batch.iter().for_each(|name| self.evaluate(name, now));
+        self.dirty.is_empty()
+    }
+
+    /// When [`settle`](Self::settle) next has something to do, if no event comes first.
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.timers.first().map(|(at, _)| *at)
+    }
+
+    /// The decision for a node as things stand.
+    pub fn decision(&self, name: &Text, now: Time) -> Option<Decision<'_>> {
+        Some(self.decide(&self.rules, self.index.node(name)?, &[], now))
+    }
+
+    fn may_write(&self) -> bool {
+        self.leading && self.synced && !self.rules_outdated && self.dirty.is_empty()
+    }
+
+    fn recompile(&mut self, now: Time) {
+        let compiled = self.rules.compile(&self.index, now);
+        (self.mirrors, self.warnings, self.rules_outdated) = (compiled.mirrors, compiled.warnings, false);
+        if compiled.rules != *self.rules {
+            self.index.follow(compiled.rules.feeds());
+            self.rules = Arc::new(compiled.rules);
+            self.dirty.extend(self.slots.keys().cloned());
+            self.unreported.extend(self.rules.gates.iter().map(|gate| gate.name.clone()));
+        }
+    }
+
+    fn decide<'r>(&self, rules: &'r Rules, seen: &Seen, pinned: &[TaintId], now: Time) -> Decision<'r> {
+        let name = &seen.node.name;
+        let forgotten = Memory::default();
+        let slot = self.slots.get(name).filter(|slot| slot.uid == seen.node.uid);
+        let has_room = |policy: &Text| {
+            let counted =
+                slot.is_some_and(|slot| slot.standings.iter().any(|it| it.policy == *policy && it.uses_budget));
+            counted || self.room(policy) > 0
+        };
+        let memory = slot.map_or(&forgotten, |slot| &slot.memory);
+        decide(rules, Facts { seen, index: &self.index, memory, has_room: &has_room, pinned }, now)
+    }
+
+    /// How many more nodes the policy may taint again. None while the count of those it has may be out of date.
+    fn room(&self, policy: &Text) -> u32 {
+        match (self.rules.gate(policy), self.tallies.get(policy)) {
+            (Some(gate), Some(tally)) if self.index.is_current(&Feed::Nodes) => {
+                gate.policy.cap.of(tally.nodes.matched).saturating_sub(tally.budget_used)
+            }
+            _ => 0,
+        }
+    }
+
+    fn wake_limited(&mut self) {
+        for (policy, tally) in self.tallies.iter().filter(|(_, tally)| !tally.limited.is_empty()) {
+            // Nodes already queued will take some of the room. Any woken in vain are limited again when their turn comes.
+            let room = self.room(policy).saturating_sub(tally.budget_wanted);
+            self.dirty.extend(tally.limited.iter().take(room as usize).cloned());
+        }
+    }
+
+    /// Decides a node, and brings its tallies, timer, queue entry and notices in step.
+    fn evaluate(&mut self, name: &Text, now: Time) {
+        let rules = Arc::clone(&self.rules);
+        let seen = self.index.node(name);
+        let decision = seen.map(|seen| self.decide(&rules, seen, &[], now));
+        let mut slot = self.slots.remove(name).unwrap_or_default();
+        let before = std::mem::take(&mut slot.standings);
+        if let Some(at) = slot.wake.take() {
+            self.timers.remove(&(at, name.clone()));
+        }
+        let (Some(Seen { node, .. }), Some(decision)) = (seen, decision) else {
+            self.queue.set(name, None);
+            return self.retally(name, &before, &[]);
+        };
+        if slot.uid != node.uid {
+            slot = Slot { uid: node.uid.clone(), ..Slot::default() };
+        }
+        let mut news = Vec::new();
+        if let Some(attempts) = &mut slot.attempts {
+            news.extend(attempts.review(node, &decision, now).map(News::Written));
+        }
+        slot.attempts.take_if(|attempts| attempts.is_idle());
+        if self.leading {
+            let standing = standing_problems(&node.record, &decision);
+            news.extend(standing.iter().filter(|problem| !slot.reported.contains(problem)).cloned());
+            slot.reported = standing;
+        }
+        self.notices.extend(news.into_iter().map(|news| Notice { node: name.clone(), uid: node.uid.clone(), news }));
+
+        let attempts = slot.attempts.as_deref();
+        self.queue.set(name, writes::priority(&decision, attempts, now));
+        slot.wake =
+            decision.deadline.into_iter().chain(attempts.and_then(|attempts| attempts.next_deadline(now))).min();
+        self.timers.extend(slot.wake.map(|at| (at, name.clone())));
+        slot.standings = decision.verdicts.iter().map(|verdict| Standing::of(verdict, node, attempts)).collect();
+        slot.memory = decision.memory;
+        self.retally(name, &before, &slot.standings);
+        self.slots.insert(name.clone(), slot);
+    }
+
+    fn retally(&mut self, name: &Text, before: &[Standing], after: &[Standing]) {
+        for standing in after.iter().filter(|standing| standing.waiting.is_some() || !before.contains(standing)) {
+            self.unreported.insert(standing.policy.clone());
+        }
+        for standing in before.iter().filter(|standing| !after.contains(standing)) {
+            self.unreported.insert(standing.policy.clone());
+            self.tallies.entry(standing.policy.clone()).or_default().count(name, standing, false);
+        }
+        for standing in after.iter().filter(|standing| !before.contains(standing)) {
+            self.tallies.entry(standing.policy.clone()).or_default().count(name, standing, true);
+        }
+        for standing in before {
+            if self.tallies.get(&standing.policy).is_some_and(Tally::is_empty) {
+                self.tallies.remove(&standing.policy);
+            }
+        }
+    }
+}
+
+fn standing_problems(record: &Stored, decision: &Decision<'_>) -> Vec<News> {
+    let live = decision.verdicts.iter().filter(|verdict| !verdict.gate.policy.dry_run);
+    let stranded =
+        live.filter_map(|it| Some(News::Stranded { policy: it.gate.name.clone(), taint: it.stranded?.clone() }));
+    let corrupt = if let Stored::Corrupt(reason) = record { Some(News::CorruptRecord(reason.clone())) } else { None };
+    stranded.chain(corrupt).collect()
+}

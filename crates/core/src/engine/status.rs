@@ -1,0 +1,202 @@
+//! A policy's status, built from its tally.
+
+use std::sync::LazyLock;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
+use taintgate_api::{
+    duration,
+    status::{DaemonSetCounts, LIMITED, NODES_STALLED, NodeCounts, NodeTaintPolicyStatus, READY, Waiting},
+};
+
+use super::{
+    Engine,
+    tally::{Mark, Tally, concerns},
+};
+use crate::{
+    Text, Time,
+    index::Feed,
+    rules::{Gate, Need},
+    text::one_line,
+};
+
+const WAITING_SHOWN: usize = 20;
+const ADVICE_SHOWN: usize = 8;
+
+/// A status that differs from the stored one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StatusWrite {
+    pub policy: Text,
+    pub uid: Text,
+    pub status: NodeTaintPolicyStatus,
+}
+
+/// A condition's status, reason and message.
+type Finding = (bool, &'static str, String);
+
+impl Engine {
+    /// The statuses that need writing. Each is handed out once: after a failure, call [`Self::status_failed`].
+    pub fn status_writes(&mut self, now: Time) -> Vec<StatusWrite> {
+        if !self.may_write() || !self.index.is_current(&Feed::Nodes) {
+            return Vec::new();
+        }
+        let mut writes = Vec::new();
+        for policy in std::mem::take(&mut self.unreported) {
+            let (Some(gate), Some(stored)) = (self.rules.gate(&policy), self.index.policy(&policy)) else { continue };
+            let status = self.status(gate, now);
+            if status != stored.status {
+                writes.push(StatusWrite { policy, uid: stored.uid.clone(), status });
+            }
+        }
+        writes
+    }
+
+    pub fn status_failed(&mut self, policy: Text) {
+        self.unreported.insert(policy);
+    }
+
+    pub fn status(&self, gate: &Gate, now: Time) -> NodeTaintPolicyStatus {
+        let tally = self.tally(&gate.name);
+        let conditions = self.conditions(gate, now);
+        let summary = match conditions.each_ref().map(|condition| condition.status == "True") {
+            [false, ..] => &conditions[0].reason,
+            _ if gate.policy.dry_run => "DryRun",
+            [_, true, _] => NODES_STALLED,
+            [_, _, true] => LIMITED,
+            _ => READY,
+        };
+        NodeTaintPolicyStatus {
+            observed_generation: self.index.policy(&gate.name).map(|stored| stored.generation),
+            taint: gate.taints().next().map(ToString::to_string).unwrap_or_default(),
+            summary: summary.to_owned(),
+            nodes: Some(tally.nodes),
+            daemon_sets: daemon_set_counts(gate, tally),
+            waiting: tally.waiting.iter().take(WAITING_SHOWN).filter_map(|it| self.waiting(gate, it, now)).collect(),
+            conditions: conditions.into(),
+        }
+    }
+
+    pub fn node_counts(&self, policy: &Text) -> NodeCounts {
+        self.tally(policy).nodes
+    }
+
+    /// `Ready`, `NodesStalled` and `Limited`, in that order.
+    pub fn conditions(&self, gate: &Gate, now: Time) -> [meta::Condition; 3] {
+        let (tally, stored) = (self.tally(&gate.name), self.index.policy(&gate.name));
+        let condition = |(kind, (holds, reason, message)): (&str, Finding)| {
+            let status = if holds { "True" } else { "False" }.to_owned();
+            let earlier =
+                stored.iter().flat_map(|it| &it.status.conditions).find(|it| it.type_ == kind && it.status == status);
+            meta::Condition {
+                type_: kind.to_owned(),
+                last_transition_time: earlier
+                    .map_or_else(|| api_time(now), |earlier| earlier.last_transition_time.clone()),
+                status,
+                reason: reason.to_owned(),
+                message: one_line(&message, 4000),
+                observed_generation: stored.map(|stored| stored.generation),
+            }
+        };
+        [(READY, self.readiness(gate, tally, now)), (NODES_STALLED, stall(gate, tally)), (LIMITED, limit(gate, tally))]
+            .map(condition)
+    }
+
+    fn tally(&self, policy: &Text) -> &Tally {
+        static EMPTY: LazyLock<Tally> = LazyLock::new(Tally::default);
+        self.tallies.get(policy).unwrap_or(&EMPTY)
+    }
+
+    fn waiting(&self, gate: &Gate, (since, node): &(Time, Text), now: Time) -> Option<Waiting> {
+        let decision = self.decision(node, now)?;
+        let wait = decision.verdicts.iter().find(|verdict| verdict.gate.name == gate.name)?.waits_for();
+        let message = one_line(&wait.message, 1000);
+        Some(Waiting { node: node.to_string(), since: api_time(*since), reason: wait.reason.to_owned(), message })
+    }
+
+    fn readiness(&self, gate: &Gate, tally: &Tally, now: Time) -> Finding {
+        if let Some(fault) = &gate.fault {
+            return (false, fault.kind.reason(), fault.message.clone());
+        }
+        if let Some(node) = tally.denied.first() {
+            let why = self.denial(gate, node, now).unwrap_or_default();
+            return (
+                false,
+                "WriteDenied",
+                format!("the API server denies writes to {}; {node}: {why}", nodes(tally.denied.len())),
+            );
+        }
+        let advice = tally
+            .marks
+            .keys()
+            .filter_map(|mark| if let Mark::Deadlock(advice) = mark { Some(&**advice) } else { None });
+        let advice: Vec<&str> = advice.take(ADVICE_SHOWN).collect();
+        if !advice.is_empty() {
+            return (false, "TolerationMissing", advice.join("; "));
+        }
+        match commonest_cause(tally) {
+            _ if gate.policy.dry_run => {
+                (true, "DryRun", "the policy is sound; dryRun is on, so no node is touched".to_owned())
+            }
+            Some(cause) => (true, "Enforced", format!("the policy is enforced; {cause}")),
+            None => (true, "Enforced", "the policy is enforced".to_owned()),
+        }
+    }
+
+    fn denial(&self, gate: &Gate, node: &Text, now: Time) -> Option<Text> {
+        let (decision, seen) = (self.decision(node, now)?, self.index.node(node)?);
+        let verdict = decision.verdicts.iter().find(|verdict| verdict.gate.name == gate.name)?;
+        let denials = &self.slots.get(node)?.attempts.as_ref()?.denials;
+        denials.iter().find(|denial| concerns(&denial.part, verdict, &seen.node)).map(|denial| denial.message.clone())
+    }
+}
+
+fn stall(gate: &Gate, tally: &Tally) -> Finding {
+    let timeout = duration::format(gate.policy.timeout);
+    if tally.stalled == 0 {
+        return (false, "WithinTimeout", format!("no node has been held for longer than {timeout}"));
+    }
+    let cause = commonest_cause(tally).map(|cause| format!("; {cause}")).unwrap_or_default();
+    (true, "TimeoutExceeded", format!("{} held for longer than {timeout}{cause}", nodes(tally.stalled as usize)))
+}
+
+fn limit(gate: &Gate, tally: &Tally) -> Finding {
+    let max = gate.policy.cap.of(tally.nodes.matched);
+    match tally.limited.len() {
+        0 => (false, "WithinLimit", "retaint.max spares no failing node".to_owned()),
+        spared => {
+            let cause = commonest_cause(tally).map(|cause| format!("; {cause}")).unwrap_or_default();
+            (
+                true,
+                "RetaintMaxReached",
+                format!("retaint.max ({max}) is reached, which leaves {} failing and untainted{cause}", nodes(spared)),
+            )
+        }
+    }
+}
+
+/// The requirement that most of the held nodes wait for.
+fn commonest_cause(tally: &Tally) -> Option<String> {
+    let causes = tally
+        .marks
+        .iter()
+        .filter_map(|(mark, count)| if let Mark::Awaits(label) = mark { Some((count, label)) } else { None });
+    let (count, label) = causes.rev().max_by_key(|(count, _)| **count)?;
+    Some(format!("{} waiting for {label}", nodes(*count as usize)))
+}
+
+fn daemon_set_counts(gate: &Gate, tally: &Tally) -> Vec<DaemonSetCounts> {
+    let counts = gate.requirements.iter().filter_map(|requirement| {
+        let Need::DaemonSet { key, .. } = &requirement.need else { return None };
+        let count = |ready| tally.marks.get(&Mark::DaemonSet(requirement.label.clone(), ready)).copied().unwrap_or(0);
+        let (namespace, name) = (key.namespace.to_string(), key.name.to_string());
+        Some(DaemonSetCounts { namespace, name, matched: count(true) + count(false), ready: count(true) })
+    });
+    counts.collect()
+}
+
+fn nodes(count: usize) -> String {
+    if count == 1 { "1 node".to_owned() } else { format!("{count} nodes") }
+}
+
+fn api_time(time: Time) -> meta::Time {
+    meta::Time(time.second().into())
+}

@@ -1,0 +1,155 @@
+//! Running counts for each policy, so that neither a status nor `retaint.max` needs a pass over the nodes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use taintgate_api::status::NodeCounts;
+
+use super::attempt::{Attempts, Part};
+use crate::{
+    Text, Time,
+    decide::{Outcome, Verdict},
+    facts::Node,
+    rules::Need,
+};
+
+/// What one node adds to one policy's tally.
+#[derive(Debug, PartialEq)]
+pub(super) struct Standing {
+    pub policy: Text,
+    matched: bool,
+    ready: bool,
+    tainted: bool,
+    stranded: bool,
+    stalled: bool,
+    limited: bool,
+    pub uses_budget: bool,
+    wants_budget: bool,
+    pub waiting: Option<Time>,
+    marks: Box<[Mark]>,
+}
+
+/// A finer count that the node is part of.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Mark {
+    /// The DaemonSet requirement with this label applies, and is met or not.
+    DaemonSet(Text, bool),
+    /// The node is held for the requirement with this label.
+    Awaits(Text),
+    /// A deadlock, as the advice that ends it.
+    Deadlock(Text),
+    /// A write is denied.
+    Denied,
+}
+
+impl Standing {
+    pub fn of(verdict: &Verdict<'_>, node: &Node, attempts: Option<&Attempts>) -> Self {
+        let gate = verdict.gate;
+        let recorded = node.record.valid().and_then(|record| record.entry(&gate.name));
+        let wants_budget = verdict.phase().is_some_and(|phase| phase.uses_budget());
+        let uses_budget = match gate.policy.dry_run {
+            true => wants_budget,
+            false => {
+                recorded.is_some_and(|entry| entry.phase.uses_budget())
+                    || attempts.is_some_and(|it| it.reserves(&gate.name))
+            }
+        };
+        let daemon_sets = (verdict.checks.iter())
+            .filter(|check| matches!(check.requirement.need, Need::DaemonSet { .. }))
+            .map(|check| Mark::DaemonSet(check.requirement.label.clone(), matches!(check.outcome, Outcome::Met(_))));
+        let awaits =
+            verdict.unmet().filter(|_| verdict.held_since.is_some()).map(|(label, _)| Mark::Awaits(label.clone()));
+        let deadlocks = verdict.checks.iter().filter_map(|check| check.deadlock).map(|blocker| {
+            let (daemon_set, taint) = (&blocker.daemon_set, &blocker.taint);
+            let advice = format!(
+                "DaemonSet {daemon_set} does not tolerate {}, so it is not awaited; add to its pod template's \
+                 tolerations: {}",
+                taint.id(),
+                taint.toleration()
+            );
+            Mark::Deadlock(advice.into())
+        });
+        let denied =
+            attempts.iter().flat_map(|attempts| &attempts.denials).any(|denial| concerns(&denial.part, verdict, node));
+        Self {
+            policy: gate.name.clone(),
+            matched: verdict.matched,
+            ready: verdict.ready(),
+            tainted: verdict.tainted,
+            stranded: verdict.stranded.is_some(),
+            stalled: verdict.stalled,
+            limited: verdict.limited,
+            uses_budget,
+            wants_budget: wants_budget && !uses_budget && !denied,
+            waiting: verdict.held_since.filter(|_| verdict.tainted).map(Time::second),
+            marks: daemon_sets.chain(awaits).chain(deadlocks).chain(denied.then_some(Mark::Denied)).collect(),
+        }
+    }
+}
+
+/// Whether a denied part keeps this gate from being enforced.
+pub(super) fn concerns(part: &Part, verdict: &Verdict<'_>, node: &Node) -> bool {
+    let gate = verdict.gate;
+    let recorded = node.record.valid().and_then(|record| record.entry(&gate.name));
+    !gate.policy.dry_run
+        && match part {
+            Part::Taint(id) => {
+                gate.taints().any(|taint| taint.is(id)) || recorded.is_some_and(|entry| entry.taints.contains(id))
+            }
+            Part::Annotations => recorded != verdict.entry.as_ref(),
+            Part::Conditions => gate.policy.publish_condition,
+        }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Tally {
+    standings: u32,
+    pub nodes: NodeCounts,
+    pub stalled: u32,
+    /// Nodes that count against `retaint.max`, those with a write under way included.
+    pub budget_used: u32,
+    /// Nodes that are queued to join them.
+    pub budget_wanted: u32,
+    pub limited: BTreeSet<Text>,
+    pub denied: BTreeSet<Text>,
+    pub waiting: BTreeSet<(Time, Text)>,
+    pub marks: BTreeMap<Mark, u32>,
+}
+
+impl Tally {
+    pub fn is_empty(&self) -> bool {
+        self.standings == 0
+    }
+
+    /// Adds a node's standing, or takes it back.
+    pub fn count(&mut self, node: &Text, standing: &Standing, add: bool) {
+        let bump = |count: &mut u32| *count = if add { *count + 1 } else { *count - 1 };
+        let counters = [
+            (&mut self.standings, true),
+            (&mut self.nodes.matched, standing.matched),
+            (&mut self.nodes.ready, standing.ready),
+            (&mut self.nodes.tainted, standing.tainted),
+            (&mut self.nodes.stranded, standing.stranded),
+            (&mut self.stalled, standing.stalled),
+            (&mut self.budget_used, standing.uses_budget),
+            (&mut self.budget_wanted, standing.wants_budget),
+        ];
+        counters.into_iter().filter(|(_, counts)| *counts).for_each(|(counter, _)| bump(counter));
+        for mark in &standing.marks {
+            bump(self.marks.entry(mark.clone()).or_default());
+            if self.marks[mark] == 0 {
+                self.marks.remove(mark);
+            }
+        }
+        toggle(&mut self.limited, standing.limited.then(|| node.clone()), add);
+        toggle(&mut self.denied, standing.marks.contains(&Mark::Denied).then(|| node.clone()), add);
+        toggle(&mut self.waiting, standing.waiting.map(|since| (since, node.clone())), add);
+    }
+}
+
+fn toggle<T: Ord>(set: &mut BTreeSet<T>, member: Option<T>, add: bool) {
+    match member {
+        Some(member) if add => set.insert(member),
+        Some(member) => set.remove(&member),
+        None => false,
+    };
+}

@@ -1,0 +1,169 @@
+//! What taintgate keeps of each Kubernetes object: the few fields that a decision can depend on.
+
+use std::{collections::BTreeMap, fmt};
+
+use taintgate_api::{NodeTaintPolicySpec, policy::ConditionStatus, status::NodeTaintPolicyStatus};
+
+use crate::{
+    Text, Time,
+    placement::Placement,
+    record::Stored,
+    selector::{Labels, Selector},
+    taint::{Taint, TaintId},
+};
+
+/// A namespaced object's name. It prints as `namespace/name`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub namespace: Text,
+    pub name: Text,
+}
+
+impl Key {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub name: Text,
+    pub uid: Text,
+    /// The resourceVersion.
+    pub version: String,
+    pub created: Time,
+    pub boot_id: Text,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub conditions: Vec<Condition>,
+    /// The resources whose allocatable amount is above zero.
+    pub resources: Vec<Text>,
+    pub record: Stored,
+    /// The annotations, under any prefix, that say when the node turned ready, with the time if it is one.
+    pub stamps: Vec<(Text, Option<Time>)>,
+}
+
+impl Node {
+    pub fn carries(&self, id: &TaintId) -> bool {
+        self.taints.iter().any(|taint| taint.is(id))
+    }
+
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    /// Whether a kubelet that can run DaemonSets stands behind this node.
+    pub fn runs_daemon_sets(&self) -> bool {
+        !self.labels.has("eks.amazonaws.com/compute-type", "fargate") && !self.labels.has("type", "virtual-kubelet")
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Condition {
+    pub kind: Text,
+    pub status: ConditionStatus,
+    pub reason: Text,
+    pub message: Text,
+    /// The lastTransitionTime.
+    pub since: Time,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub name: Text,
+    /// The node it is bound to or, for a DaemonSet's pod that is not bound yet, meant for.
+    pub node: Option<Text>,
+    /// The DaemonSet that controls it.
+    pub daemon_set: Option<Text>,
+    pub state: PodState,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum PodState {
+    /// Bound, not terminating, and `Ready=True`.
+    Ready {
+        since: Time,
+        /// When a container last started.
+        started: Time,
+    },
+    /// Not ready, with the pod's own reason.
+    NotReady(Text),
+}
+
+impl Default for PodState {
+    fn default() -> Self {
+        Self::NotReady("Pending".into())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DaemonSet {
+    pub key: Key,
+    pub uid: Text,
+    pub placement: Placement,
+    pub runtime_class: Option<Text>,
+    pub pod_labels: Labels,
+    /// The annotations on its own metadata that look meant for taintgate.
+    pub annotations: BTreeMap<String, String>,
+    /// The keys of such annotations on its pod template, where they do nothing.
+    pub template_annotations: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Namespace {
+    pub name: Text,
+    pub allows_annotations: bool,
+    pub node_selector: Selector,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RuntimeClass {
+    pub name: Text,
+    pub node_selector: Selector,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CsiNode {
+    pub name: Text,
+    /// The UID of the Node that owns it. One left by an earlier Node of that name says nothing about this one.
+    pub owner: Option<Text>,
+    pub drivers: Vec<Text>,
+}
+
+/// A NodeTaintPolicy as the API server holds it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoredPolicy {
+    pub name: Text,
+    pub uid: Text,
+    /// The resourceVersion.
+    pub version: String,
+    pub generation: i64,
+    pub created: Time,
+    /// Whether it is labelled as kept for an annotated DaemonSet.
+    pub mirrored: bool,
+    /// The spec, or why it could not be decoded.
+    pub spec: Result<NodeTaintPolicySpec, String>,
+    pub status: NodeTaintPolicyStatus,
+}
+
+impl StoredPolicy {
+    /// A policy that no API server has seen.
+    pub fn unsaved(name: &str, spec: NodeTaintPolicySpec, created: Time) -> Self {
+        Self {
+            name: name.into(),
+            uid: Text::default(),
+            version: String::new(),
+            generation: 1,
+            created,
+            mirrored: false,
+            spec: Ok(spec),
+            status: NodeTaintPolicyStatus::default(),
+        }
+    }
+}

@@ -1,0 +1,303 @@
+//! The facts of the cluster as the watches report them, and which nodes each report concerns.
+//!
+//! Whatever the history of events, a finished list leaves the same contents as a fresh start. "Not listed yet" is a
+//! state of the feed and never looks like "absent".
+
+mod pods;
+mod table;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    fmt,
+};
+
+use self::{
+    pods::Pods,
+    table::{Sweep, Table},
+};
+use crate::{
+    Text, Time,
+    facts::{CsiNode, DaemonSet, Key, Namespace, Node, Pod, RuntimeClass, StoredPolicy},
+};
+
+/// One watch.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Feed {
+    Nodes,
+    Policies,
+    DaemonSets,
+    Namespaces,
+    RuntimeClasses,
+    CsiNodes,
+    Pods { namespace: Text, selector: Text },
+}
+
+impl Feed {
+    /// The pods of a namespace's DaemonSets. The DaemonSet controller gives all of them this label.
+    pub fn daemon_set_pods(namespace: &Text) -> Self {
+        Self::Pods { namespace: namespace.clone(), selector: "controller-revision-hash".into() }
+    }
+
+    /// Whether the rules are compiled from it.
+    pub fn shapes_rules(&self) -> bool {
+        matches!(self, Self::Policies | Self::DaemonSets | Self::Namespaces | Self::RuntimeClasses)
+    }
+}
+
+impl fmt::Display for Feed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pods { namespace, .. } => write!(f, "pods in {namespace}"),
+            other => fmt::Debug::fmt(other, f),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Object {
+    Node(Box<Node>),
+    Pod(Pod),
+    Policy(Box<StoredPolicy>),
+    DaemonSet(Box<DaemonSet>),
+    Namespace(Namespace),
+    RuntimeClass(RuntimeClass),
+    CsiNode(CsiNode),
+}
+
+/// What a watch reports. A list may begin again before it has ended.
+#[derive(Clone, Debug)]
+pub enum Event<T = Object> {
+    Listing,
+    Put(Key, T),
+    Delete(Key),
+    /// The object exists but could not be decoded.
+    Unreadable(Key),
+    Listed,
+    /// The watch is broken, and changes may be passing unseen.
+    Interrupted,
+    /// The watch goes on where it broke.
+    Resumed,
+}
+
+impl<T> Event<T> {
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Event<U> {
+        match self {
+            Self::Listing => Event::Listing,
+            Self::Put(key, object) => Event::Put(key, convert(object)),
+            Self::Delete(key) => Event::Delete(key),
+            Self::Unreadable(key) => Event::Unreadable(key),
+            Self::Listed => Event::Listed,
+            Self::Interrupted => Event::Interrupted,
+            Self::Resumed => Event::Resumed,
+        }
+    }
+}
+
+/// A node, and when this process learnt things about it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Seen {
+    pub node: Node,
+    /// When its present boot ID was first seen.
+    pub boot_seen: Time,
+    /// When it was seen being created. Absent if a list showed it first.
+    pub arrived: Option<Time>,
+}
+
+/// What an event may have changed.
+#[derive(Debug, Default)]
+pub struct Touched {
+    pub nodes: Vec<Text>,
+    pub all_nodes: bool,
+    pub rules: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Freshness {
+    Unlisted,
+    Current,
+    Interrupted,
+}
+
+#[derive(Debug, Default)]
+pub struct Index {
+    feeds: BTreeMap<Feed, Freshness>,
+    nodes: Table<Box<Seen>>,
+    policies: Table<StoredPolicy>,
+    daemon_sets: Table<DaemonSet>,
+    namespaces: Table<Namespace>,
+    runtime_classes: Table<RuntimeClass>,
+    csi_nodes: Table<CsiNode>,
+    pods: HashMap<Feed, Pods>,
+}
+
+fn cluster_key(name: &Text) -> Key {
+    Key { namespace: Text::default(), name: name.clone() }
+}
+
+/// Whether resourceVersion `a` is known to come before `b`. The API server's are decimal counters.
+fn precedes(a: &str, b: &str) -> bool {
+    matches!((a.parse::<u64>(), b.parse::<u64>()), (Ok(a), Ok(b)) if a < b)
+}
+
+impl Index {
+    pub fn node(&self, name: &Text) -> Option<&Seen> {
+        self.nodes.get(&cluster_key(name)).map(Box::as_ref)
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &Seen> {
+        self.nodes.values().map(Box::as_ref)
+    }
+
+    pub fn policy(&self, name: &Text) -> Option<&StoredPolicy> {
+        self.policies.get(&cluster_key(name))
+    }
+
+    pub fn policies(&self) -> impl Iterator<Item = &StoredPolicy> {
+        self.policies.values()
+    }
+
+    pub fn daemon_set(&self, key: &Key) -> Option<&DaemonSet> {
+        self.daemon_sets.get(key)
+    }
+
+    pub fn daemon_sets(&self) -> impl Iterator<Item = &DaemonSet> {
+        self.daemon_sets.values()
+    }
+
+    pub fn namespace(&self, name: &Text) -> Option<&Namespace> {
+        self.namespaces.get(&cluster_key(name))
+    }
+
+    pub fn runtime_class(&self, name: &Text) -> Option<&RuntimeClass> {
+        self.runtime_classes.get(&cluster_key(name))
+    }
+
+    pub fn csi_node(&self, name: &Text) -> Option<&CsiNode> {
+        self.csi_nodes.get(&cluster_key(name))
+    }
+
+    pub fn pods(&self, feed: &Feed, node: &Text) -> impl Iterator<Item = &Pod> {
+        self.pods.get(feed).into_iter().flat_map(|pods| pods.on(node))
+    }
+
+    pub fn feeds(&self) -> impl Iterator<Item = &Feed> {
+        self.feeds.keys()
+    }
+
+    /// Whether the feed has listed and its watch is not known to be broken.
+    pub fn is_current(&self, feed: &Feed) -> bool {
+        self.feeds.get(feed) == Some(&Freshness::Current)
+    }
+
+    /// Takes events from exactly these feeds from now on, and forgets what the others brought.
+    pub fn follow(&mut self, wanted: BTreeSet<Feed>) {
+        self.feeds.retain(|feed, _| wanted.contains(feed));
+        self.pods.retain(|feed, _| wanted.contains(feed));
+        if !wanted.contains(&Feed::CsiNodes) {
+            self.csi_nodes = Table::default();
+        }
+        for feed in wanted {
+            self.feeds.entry(feed).or_insert(Freshness::Unlisted);
+        }
+    }
+
+    /// Distrusts every feed until it has listed again.
+    pub fn invalidate(&mut self) {
+        self.feeds.values_mut().for_each(|freshness| *freshness = Freshness::Unlisted);
+    }
+
+    pub fn apply(&mut self, feed: &Feed, event: Event, now: Time) -> Touched {
+        let mut touched = Touched::default();
+        let Some(&before) = self.feeds.get(feed) else { return touched };
+        let mut after = before;
+        match event {
+            Event::Put(key, object) => self.put(feed, key, object, now, &mut touched),
+            Event::Delete(key) => self.remove(feed, key, &mut touched),
+            // A pod that cannot be read is not known to be ready. Anything else keeps its last readable form.
+            Event::Unreadable(key) if matches!(feed, Feed::Pods { .. }) => self.remove(feed, key, &mut touched),
+            Event::Unreadable(key) => self.table(feed).mark(&key),
+            Event::Listing => {
+                self.table(feed).begin_list();
+                after = Freshness::Unlisted;
+            }
+            Event::Listed => {
+                self.table(feed).unmarked().into_iter().for_each(|key| self.remove(feed, key, &mut touched));
+                after = Freshness::Current;
+            }
+            Event::Interrupted if before == Freshness::Current => after = Freshness::Interrupted,
+            Event::Resumed if before == Freshness::Interrupted => after = Freshness::Current,
+            Event::Interrupted | Event::Resumed => {}
+        }
+        if after != before {
+            self.feeds.insert(feed.clone(), after);
+            touched.rules |= feed.shapes_rules();
+            touched.all_nodes |= matches!(feed, Feed::Pods { .. } | Feed::CsiNodes);
+        }
+        touched
+    }
+
+    fn table(&mut self, feed: &Feed) -> &mut dyn Sweep {
+        match feed {
+            Feed::Nodes => &mut self.nodes,
+            Feed::Policies => &mut self.policies,
+            Feed::DaemonSets => &mut self.daemon_sets,
+            Feed::Namespaces => &mut self.namespaces,
+            Feed::RuntimeClasses => &mut self.runtime_classes,
+            Feed::CsiNodes => &mut self.csi_nodes,
+            Feed::Pods { .. } => &mut self.pods.entry(feed.clone()).or_default().table,
+        }
+    }
+
+    fn put(&mut self, feed: &Feed, key: Key, object: Object, now: Time, touched: &mut Touched) {
+        fn differs<T: PartialEq>(table: &mut Table<T>, key: Key, row: T) -> bool {
+            let differs = table.get(&key) != Some(&row);
+            table.put(key, row);
+            differs
+        }
+        match object {
+            Object::Node(node) => touched.nodes.extend(self.put_node(key, *node, now)),
+            Object::Pod(pod) => touched.nodes = self.pods.entry(feed.clone()).or_default().set(key, Some(pod)),
+            Object::Policy(policy) => {
+                let newer = |old: &StoredPolicy| old.uid == policy.uid && precedes(&policy.version, &old.version);
+                touched.rules =
+                    !self.policies.get_marked(&key).is_some_and(newer) && differs(&mut self.policies, key, *policy);
+            }
+            Object::DaemonSet(daemon_set) => touched.rules = differs(&mut self.daemon_sets, key, *daemon_set),
+            Object::Namespace(namespace) => touched.rules = differs(&mut self.namespaces, key, namespace),
+            Object::RuntimeClass(class) => touched.rules = differs(&mut self.runtime_classes, key, class),
+            Object::CsiNode(csi_node) => {
+                touched.nodes.extend(differs(&mut self.csi_nodes, key.clone(), csi_node).then_some(key.name));
+            }
+        }
+    }
+
+    /// The answer to a write overtakes the watch, so older versions are dropped. Only a new list may go back in
+    /// time, as it must after etcd is restored.
+    fn put_node(&mut self, key: Key, node: Node, now: Time) -> Option<Text> {
+        let newer = |old: &Seen| old.node.uid == node.uid && precedes(&node.version, &old.node.version);
+        if self.nodes.get_marked(&key).is_some_and(|old| newer(old)) {
+            return None;
+        }
+        let old = self.nodes.get(&key).filter(|old| old.node.uid == node.uid);
+        let changed = old.is_none_or(|old| old.node.version != node.version).then(|| node.name.clone());
+        let seen = Seen {
+            boot_seen: old.filter(|old| old.node.boot_id == node.boot_id).map_or(now, |old| old.boot_seen),
+            arrived: old.map_or(self.is_current(&Feed::Nodes).then_some(now), |old| old.arrived),
+            node,
+        };
+        self.nodes.put(key, seen.into());
+        changed
+    }
+
+    fn remove(&mut self, feed: &Feed, key: Key, touched: &mut Touched) {
+        match feed {
+            Feed::Nodes => touched.nodes.extend(self.nodes.remove(&key).map(|_| key.name)),
+            Feed::CsiNodes => touched.nodes.extend(self.csi_nodes.remove(&key).map(|_| key.name)),
+            Feed::Pods { .. } => touched.nodes.extend(self.pods.entry(feed.clone()).or_default().set(key, None)),
+            Feed::Policies => touched.rules |= self.policies.remove(&key).is_some(),
+            Feed::DaemonSets => touched.rules |= self.daemon_sets.remove(&key).is_some(),
+            Feed::Namespaces => touched.rules |= self.namespaces.remove(&key).is_some(),
+            Feed::RuntimeClasses => touched.rules |= self.runtime_classes.remove(&key).is_some(),
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! Every decision that taintgate makes, with no client, no runtime and no clock.
+//!
+//! ```text
+//! Change ──> index ──(policies, DaemonSets, namespaces)──> rules::compile ──> Rules
+//!              │                                                                │
+//!              └──(one node, its pods, its CSINode)──> decide(rules, facts, now) ┘
+//!                                                         │
+//!                          Decision: taints, record, reasons, next deadline
+//!                                                         │
+//!                                  engine: queue, timers, budget, tallies ──> Write, status
+//! ```
+//!
+//! [`decide::decide`] holds the rules for a node. The operator, the webhook and `kubectl ntp` all call it.
+//! [`engine::Engine`] is the state machine around it: callers feed it changes and the time, and carry out its writes.
+
+pub mod annotation;
+pub mod decide;
+pub mod engine;
+pub mod facts;
+pub mod index;
+pub mod nidhogg;
+pub mod placement;
+pub mod policy;
+pub mod record;
+pub mod rules;
+pub mod selector;
+pub mod taint;
+pub mod text;
+pub mod time;
+
+pub use text::Text;
+pub use time::Time;

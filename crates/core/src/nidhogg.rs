@@ -1,0 +1,167 @@
+//! Nidhogg's config file, read into policies.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde_yaml::Value;
+use taintgate_api::{
+    NodeTaintPolicySpec,
+    policy::{DaemonSetRef, Retaint, TaintSpec},
+    selector::LabelSelector,
+};
+
+use crate::{
+    Text,
+    annotation::policy_name,
+    facts::Key,
+    selector::{Selector, is_subdomain},
+    taint::{Effect, Taint},
+    text::nearest,
+};
+
+const DEFAULT_PREFIX: &str = "nidhogg.uswitch.com";
+const FIELDS: [&str; 5] =
+    ["daemonsets", "nodeSelector", "taintNamePrefix", "taintEffect", "taintRemovalDelayInSeconds"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    /// The prefix of its taint keys and Node annotations, without the slash.
+    pub prefix: Text,
+    pub daemon_sets: Vec<Key>,
+    pub selector: Selector,
+    pub effect: Effect,
+    pub delay_seconds: u64,
+}
+
+impl Config {
+    /// Parses YAML or JSON. The error names the key and the fix.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let mut document: Value = serde_yaml::from_str(text).map_err(|error| format!("not YAML or JSON: {error}"))?;
+        document.apply_merge().map_err(|error| error.to_string())?;
+        let top = fields(&document, &FIELDS, "the config")?;
+        let entries = match top.get("daemonsets") {
+            Some(Value::Sequence(entries)) => entries,
+            _ => return Err("daemonsets must be a list of {name, namespace}; write [] for none".to_owned()),
+        };
+        let mut config = Self {
+            prefix: optional_text(&top, "taintNamePrefix")?.as_deref().unwrap_or(DEFAULT_PREFIX).into(),
+            daemon_sets: Vec::new(),
+            selector: selector(top.get("nodeSelector").copied()).map_err(|error| format!("nodeSelector: {error}"))?,
+            effect: (optional_text(&top, "taintEffect")?.map_or(Ok(Effect::NoSchedule), |effect| effect.parse()))
+                .map_err(|error| format!("taintEffect: {error}"))?,
+            delay_seconds: (optional_text(&top, "taintRemovalDelayInSeconds")?.map_or(Ok(0), |delay| delay.parse()))
+                .map_err(|_| "taintRemovalDelayInSeconds must be a whole number of seconds, such as 10")?,
+        };
+        Taint::ownable(&format!("{}/name", config.prefix), "", config.effect)
+            .map_err(|error| format!("taintNamePrefix: {error}"))?;
+        for (at, entry) in entries.iter().enumerate() {
+            let place = format!("daemonsets[{at}]");
+            let key = daemon_set(entry, &place)?;
+            Taint::ownable(&config.taint_key(&key), "", config.effect).map_err(|error| format!("{place}: {error}"))?;
+            if !config.daemon_sets.contains(&key) {
+                config.daemon_sets.push(key);
+            }
+        }
+        Ok(config)
+    }
+
+    /// One named policy for each DaemonSet. The selector is left to the caller, since it may use `>` and `<`.
+    pub(crate) fn specs(&self) -> impl Iterator<Item = (Text, NodeTaintPolicySpec)> {
+        self.daemon_sets.iter().map(|key| {
+            let spec = NodeTaintPolicySpec {
+                taint: TaintSpec { key: self.taint_key(key), value: String::new(), effect: self.effect },
+                daemon_sets: vec![DaemonSetRef {
+                    namespace: key.namespace.to_string(),
+                    name: key.name.to_string(),
+                    ..DaemonSetRef::default()
+                }],
+                release_delay: (self.delay_seconds > 0).then(|| format!("{}s", self.delay_seconds)),
+                retaint: Retaint {
+                    after: (self.effect == Effect::NoExecute).then(|| "0s".to_owned()),
+                    max: Some(IntOrString::String("100%".to_owned())),
+                    key: String::new(),
+                },
+                ..NodeTaintPolicySpec::default()
+            };
+            (policy_name(key), spec)
+        })
+    }
+
+    /// The same gates as NodeTaintPolicies, under the names that the nodes' records already use.
+    pub fn policies(&self) -> Result<Vec<taintgate_api::NodeTaintPolicy>, String> {
+        let node_selector =
+            LabelSelector::try_from(&self.selector).map_err(|error| format!("nodeSelector: {error}"))?;
+        let policy = |(name, spec): (Text, _)| {
+            taintgate_api::NodeTaintPolicy::new(
+                &name,
+                NodeTaintPolicySpec { node_selector: node_selector.clone(), ..spec },
+            )
+        };
+        Ok(self.specs().map(policy).collect())
+    }
+
+    fn taint_key(&self, daemon_set: &Key) -> String {
+        format!("{}/{}.{}", self.prefix, daemon_set.namespace, daemon_set.name)
+    }
+}
+
+type Fields<'a> = BTreeMap<&'static str, &'a Value>;
+
+/// The fields of a mapping that are not null. Keys match in any case, as they do for Go's JSON decoder.
+fn fields<'a>(value: &'a Value, known: &[&'static str], place: &str) -> Result<Fields<'a>, String> {
+    let mapping = value.as_mapping().ok_or_else(|| format!("{place} must be a mapping of {}", known.join(", ")))?;
+    let mut found = Fields::new();
+    for (key, value) in mapping {
+        let key = scalar(key).unwrap_or_default();
+        let Some(name) = known.iter().find(|name| name.eq_ignore_ascii_case(&key)) else {
+            let fix = nearest(&key, known)
+                .map_or_else(|| format!("use {}", known.join(", ")), |name| format!("write {name}"));
+            return Err(format!("{place} has the unknown key {key:?}; {fix}"));
+        };
+        if !value.is_null() && found.insert(name, value).is_some() {
+            return Err(format!("{place} has {name} twice; keep one"));
+        }
+    }
+    Ok(found)
+}
+
+fn scalar(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.trim().to_owned()),
+        Value::Number(number) => Some(number.to_string()),
+        Value::Bool(flag) => Some(flag.to_string()),
+        _ => None,
+    }
+}
+
+fn optional_text(fields: &Fields<'_>, name: &str) -> Result<Option<String>, String> {
+    let text = fields.get(name).map(|value| scalar(value).ok_or_else(|| format!("{name} must be a single value")));
+    Ok(text.transpose()?.filter(|text| !text.is_empty()))
+}
+
+fn daemon_set(entry: &Value, place: &str) -> Result<Key, String> {
+    let entry = fields(entry, &["name", "namespace"], place)?;
+    let part = |name: &str| match optional_text(&entry, name)? {
+        Some(text) if is_subdomain(&text) => Ok(text),
+        Some(text) => Err(format!("{place}.{name}: {text:?} cannot name a Kubernetes object; check its spelling")),
+        None => Err(format!("{place} has no {name}; add it")),
+    };
+    Ok(Key::new(&part("namespace")?, &part("name")?))
+}
+
+fn selector(value: Option<&Value>) -> Result<Selector, String> {
+    let terms: Option<Vec<String>> = match value {
+        None => Some(Vec::new()),
+        Some(Value::Sequence(items)) => items.iter().map(scalar).collect(),
+        Some(Value::Mapping(labels)) => (labels.iter())
+            .map(|(key, value)| {
+                let value = if value.is_null() { String::new() } else { scalar(value)? };
+                Some(format!("{}={value}", scalar(key)?))
+            })
+            .collect(),
+        Some(other) => scalar(other).map(|text| vec![text]),
+    };
+    let terms = terms.ok_or("write a list of selector strings, and put quotes around one that starts with '!'")?;
+    let parsed: Vec<Selector> = terms.iter().map(|term| term.parse()).collect::<Result<_, _>>()?;
+    Ok(Selector(parsed.into_iter().flat_map(|selector| selector.0).collect()))
+}

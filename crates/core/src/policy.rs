@@ -1,0 +1,192 @@
+//! A policy's spec, checked and with its defaults filled in.
+//!
+//! The CRD refuses most bad input, but an older CRD, an annotation or a file given to `plan` may not have met it.
+
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use taintgate_api::{
+    NodeTaintPolicySpec, duration, keys,
+    policy::{Mode, TimeoutAction},
+};
+
+use crate::{
+    selector::{Selector, check_key, is_subdomain},
+    taint::{Effect, Taint, TaintId},
+};
+
+/// The most entries in each list of requirements, and in each half of a selector.
+pub const MAX_ENTRIES: usize = 32;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+
+/// A taint and the nodes on which it is a policy's own.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    pub selector: Selector,
+    pub taint: Taint,
+    /// The taint for nodes that were released before. Without `retaint.key` it equals `taint`.
+    pub retaint: Taint,
+}
+
+impl Claim {
+    pub fn taints(&self) -> impl Iterator<Item = &Taint> {
+        [&self.taint].into_iter().chain((self.retaint != self.taint).then_some(&self.retaint))
+    }
+
+    pub fn owns(&self, id: &TaintId) -> bool {
+        self.taint.is(id) || self.retaint.is(id)
+    }
+}
+
+/// `retaint.max`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cap {
+    Count(u32),
+    Percent(u32),
+}
+
+impl Cap {
+    /// The number of nodes that it allows, out of `matched`.
+    pub fn of(self, matched: u32) -> u32 {
+        match self {
+            Self::Count(count) => count,
+            Self::Percent(share) => (matched * share).div_ceil(100),
+        }
+    }
+}
+
+/// Everything in a spec but its requirements.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Policy {
+    /// Absent when the taint or the selector is invalid.
+    pub claim: Option<Claim>,
+    pub mode: Mode,
+    pub release_delay: Duration,
+    pub retaint_after: Duration,
+    pub cap: Cap,
+    pub timeout: Duration,
+    pub timeout_action: TimeoutAction,
+    pub publish_condition: bool,
+    pub dry_run: bool,
+}
+
+impl Policy {
+    /// Reads a spec, and lists what is wrong with it. The parts that are right are kept, because an invalid policy
+    /// still times out and still protects its taint.
+    pub fn read(name: &str, spec: &NodeTaintPolicySpec) -> (Self, Vec<String>) {
+        let mut errors = Errors::default();
+        let mut duration = |field: &str, text: &Option<String>, default: Duration| match text {
+            Some(text) => errors.check(field, duration::parse(text)),
+            None => Some(default),
+        };
+        let release_delay = duration("releaseDelay", &spec.release_delay, Duration::ZERO);
+        let retaint_after = duration("retaint.after", &spec.retaint.after, Duration::ZERO);
+        let timeout = duration("timeout.after", &spec.timeout.after, DEFAULT_TIMEOUT);
+        let policy = Self {
+            claim: claim(name, spec, &mut errors),
+            mode: spec.mode,
+            release_delay: release_delay.unwrap_or_default(),
+            retaint_after: retaint_after.unwrap_or_default(),
+            cap: errors.check("retaint.max", cap(spec.retaint.max.as_ref())).unwrap_or(Cap::Count(0)),
+            timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
+            timeout_action: if timeout.is_some() { spec.timeout.action } else { TimeoutAction::Hold },
+            publish_condition: spec.publish_condition
+                && errors.check("publishCondition", check_key(&condition_type(name))).is_some(),
+            dry_run: spec.dry_run,
+        };
+        check_requirements(spec, &mut errors);
+        check_mode(spec, &mut errors);
+        (policy, errors.0)
+    }
+}
+
+/// The type of the Node condition that a policy publishes.
+pub fn condition_type(name: &str) -> String {
+    format!("{}{name}", keys::PREFIX)
+}
+
+#[derive(Default)]
+struct Errors(Vec<String>);
+
+impl Errors {
+    fn check<T>(&mut self, field: &str, result: Result<T, String>) -> Option<T> {
+        result.map_err(|error| self.0.push(format!("spec.{field}: {error}"))).ok()
+    }
+
+    fn require(&mut self, field: &str, holds: bool, fix: &str) {
+        self.check(field, holds.then_some(()).ok_or_else(|| fix.to_owned()));
+    }
+}
+
+fn claim(name: &str, spec: &NodeTaintPolicySpec, errors: &mut Errors) -> Option<Claim> {
+    let key = if spec.taint.key.is_empty() { format!("{}{name}", keys::PREFIX) } else { spec.taint.key.clone() };
+    let with_key = |key: &str| Taint::ownable(key, &spec.taint.value, spec.taint.effect);
+    let selector = errors.check("nodeSelector", Selector::try_from(&spec.node_selector));
+    let taint = errors.check("taint", with_key(&key))?;
+    let retaint = match spec.retaint.key.as_str() {
+        "" => None,
+        key => errors.check("retaint.key", with_key(key)),
+    };
+    Some(Claim { selector: selector?, retaint: retaint.unwrap_or_else(|| taint.clone()), taint })
+}
+
+fn cap(max: Option<&IntOrString>) -> Result<Cap, String> {
+    let cap = match max {
+        None => Some(Cap::Percent(50)),
+        Some(IntOrString::Int(count)) => u32::try_from(*count).ok().map(Cap::Count),
+        Some(IntOrString::String(text)) => {
+            text.strip_suffix('%').and_then(|share| share.parse().ok()).filter(|share| *share <= 100).map(Cap::Percent)
+        }
+    };
+    cap.ok_or_else(|| "write a count without quotes, such as 3, or a share from 0% to 100%".to_owned())
+}
+
+fn requirement_counts(spec: &NodeTaintPolicySpec) -> [(&'static str, usize); 5] {
+    [
+        ("daemonSets", spec.daemon_sets.len()),
+        ("pods", spec.pods.len()),
+        ("conditions", spec.conditions.len()),
+        ("csiDrivers", spec.csi_drivers.len()),
+        ("resources", spec.resources.len()),
+    ]
+}
+
+fn check_requirements(spec: &NodeTaintPolicySpec, errors: &mut Errors) {
+    let selector = [
+        ("nodeSelector.matchLabels", spec.node_selector.match_labels.len()),
+        ("nodeSelector.matchExpressions", spec.node_selector.match_expressions.len()),
+    ];
+    for (field, count) in requirement_counts(spec).into_iter().chain(selector) {
+        errors.require(field, count <= MAX_ENTRIES, &format!("list at most {MAX_ENTRIES} entries"));
+    }
+    for (at, daemon_set) in spec.daemon_sets.iter().enumerate() {
+        let named = is_subdomain(&daemon_set.namespace) && is_subdomain(&daemon_set.name);
+        errors.require(&format!("daemonSets[{at}]"), named, "give a namespace and a name, each in lower case");
+    }
+    for (at, pods) in spec.pods.iter().enumerate() {
+        errors.require(&format!("pods[{at}].namespace"), is_subdomain(&pods.namespace), "give a namespace's name");
+        errors.check(&format!("pods[{at}].selector"), Selector::try_from(&pods.selector));
+    }
+    for (at, condition) in spec.conditions.iter().enumerate() {
+        let excludes = condition.message_excludes.as_deref();
+        let testable = excludes != Some("") && (condition.status.is_some() || excludes.is_some());
+        errors.require(&format!("conditions[{at}]"), testable, "set status, messageExcludes or both");
+        errors.check(&format!("conditions[{at}].type"), check_key(&condition.kind));
+    }
+    for (field, names) in [("csiDrivers", &spec.csi_drivers), ("resources", &spec.resources)] {
+        errors.check(field, names.iter().try_for_each(|name| check_key(name)));
+    }
+}
+
+fn check_mode(spec: &NodeTaintPolicySpec, errors: &mut Errors) {
+    if spec.mode == Mode::Always {
+        let selects = spec.node_selector != Default::default();
+        errors.require("nodeSelector", selects, "mode Always would taint every node for good; set a selector");
+        for (field, count) in requirement_counts(spec) {
+            errors.require(field, count == 0, "mode Always waits for nothing; remove it");
+        }
+    } else if spec.taint.effect == Effect::NoExecute {
+        let limited = spec.retaint.after.is_some() && spec.retaint.max.is_some();
+        errors.require("retaint", limited, "the effect NoExecute evicts running pods; set after and max");
+    }
+}

@@ -1,0 +1,125 @@
+//! The Node annotation `taintgate.dev/state`: what the operator has done to a node.
+//!
+//! It is written in the same patch as the taints, so the two never disagree. Every version that was ever released
+//! must stay readable.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Text, Time, taint::TaintId, text::one_line};
+
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    v: u32,
+    /// The Node it was written for. A kubelet cannot know this when it registers, and a restored Node has another.
+    pub uid: Text,
+    /// The boot that the entries describe.
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    pub boot: Text,
+    /// When that boot ID was first seen, if it replaced another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rebooted: Option<Time>,
+    /// One entry a policy, sorted by name.
+    pub gates: Vec<Entry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub policy: Text,
+    pub phase: Phase,
+    /// When the phase began.
+    pub since: Time,
+    /// The taints that the operator keeps on the node for this policy.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub taints: Vec<TaintId>,
+}
+
+/// Where a node stands with one policy in this boot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    /// Never released in this boot, yet not tainted: bypassed, frozen, or spared by the limits on `NoExecute`.
+    Pending,
+    /// Tainted, and never released in this boot.
+    Held,
+    /// As `Held`, for a `NoExecute` taint that counts against `retaint.max`.
+    Evicting,
+    Released,
+    /// Tainted again after a release. Counts against `retaint.max`.
+    Retainted,
+    /// Let go by `timeout.action: Release`, and its requirements have not held since.
+    TimedOut,
+    /// Tainted by mode `Always`.
+    Dedicated,
+}
+
+impl Phase {
+    /// Whether a gate is closed. A dedicated node's taint is no gate.
+    pub fn is_held(self) -> bool {
+        matches!(self, Self::Held | Self::Evicting | Self::Retainted)
+    }
+
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Released | Self::TimedOut)
+    }
+
+    pub fn uses_budget(self) -> bool {
+        matches!(self, Self::Evicting | Self::Retainted)
+    }
+
+    /// Whether the requirements have held at some time in this boot.
+    pub fn was_released(self) -> bool {
+        matches!(self, Self::Released | Self::Retainted)
+    }
+}
+
+impl Record {
+    pub fn new(uid: Text, boot: Text, rebooted: Option<Time>, gates: Vec<Entry>) -> Self {
+        Self { v: VERSION, uid, boot, rebooted, gates }
+    }
+
+    pub fn entry(&self, policy: &Text) -> Option<&Entry> {
+        self.gates.iter().find(|entry| entry.policy == *policy)
+    }
+
+    pub fn encode(&self) -> String {
+        serde_json::json!(self).to_string()
+    }
+}
+
+/// The annotation as found on a node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Stored {
+    #[default]
+    Absent,
+    Valid(Record),
+    /// Unusable, with the reason. Nothing in it is trusted.
+    Corrupt(Text),
+}
+
+impl Stored {
+    /// Reads the annotation of the Node with this UID.
+    pub fn decode(annotation: &str, uid: &Text) -> Self {
+        let corrupt = |reason: &str| Self::Corrupt(one_line(reason, 200).into());
+        match serde_json::from_str::<Record>(annotation) {
+            Err(error) => corrupt(&error.to_string()),
+            Ok(record) if record.v != VERSION => corrupt(&format!("version {} is unknown", record.v)),
+            Ok(record) if record.uid != *uid => corrupt("it was written for another Node"),
+            Ok(record) if !record.gates.is_sorted_by(|a, b| a.policy < b.policy) => {
+                corrupt("its gates are out of order")
+            }
+            Ok(mut record) => {
+                record.gates.shrink_to_fit();
+                record.gates.iter_mut().for_each(|entry| entry.taints.shrink_to_fit());
+                Self::Valid(record)
+            }
+        }
+    }
+
+    pub fn valid(&self) -> Option<&Record> {
+        match self {
+            Self::Valid(record) => Some(record),
+            _ => None,
+        }
+    }
+}

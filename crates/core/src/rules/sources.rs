@@ -1,0 +1,139 @@
+//! Where policies come from: NodeTaintPolicies, DaemonSet annotations, or a Nidhogg config.
+//!
+//! An annotation is enforced as it is written. Its NodeTaintPolicy only mirrors it, so editing or deleting the mirror
+//! opens no gate in the moment before it is put back.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use taintgate_api::{NodeTaintPolicySpec, keys, policy::Mode};
+
+use super::Settings;
+use crate::{
+    Text, Time,
+    annotation::{self, Own},
+    facts::{DaemonSet, Key, StoredPolicy},
+    index::Index,
+    taint::Effect,
+};
+
+pub(super) struct Source {
+    pub name: Text,
+    pub created: Option<Time>,
+    pub spec: Result<NodeTaintPolicySpec, String>,
+    /// The DaemonSets that joined by annotation.
+    pub joined: Vec<Key>,
+}
+
+/// A write that brings a mirrored policy in step with its annotation. `version` is the precondition.
+#[derive(Clone, Debug, PartialEq)]
+pub enum MirrorChange {
+    Create { name: Text, spec: NodeTaintPolicySpec },
+    Update { name: Text, version: String, spec: NodeTaintPolicySpec },
+    Delete { name: Text, version: String },
+}
+
+/// An annotation that has no effect, and the fix.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Warning {
+    pub daemon_set: Key,
+    pub uid: Text,
+    pub message: String,
+}
+
+#[derive(Default)]
+pub(super) struct Sources {
+    pub policies: Vec<Source>,
+    pub mirrors: Vec<MirrorChange>,
+    pub warnings: Vec<Warning>,
+}
+
+pub(super) fn gather(settings: &Settings, index: &Index) -> Sources {
+    if let Some(config) = &settings.nidhogg {
+        let source = |(name, spec)| Source { name, created: None, spec: Ok(spec), joined: Vec::new() };
+        return Sources { policies: config.specs().map(source).collect(), ..Sources::default() };
+    }
+    let mut gathering = Gathering { index, policies: BTreeMap::new(), mirrors: Vec::new(), warnings: Vec::new() };
+    index.policies().filter(|stored| !stored.mirrored).for_each(|stored| gathering.take_stored(stored));
+
+    let mut annotated: Vec<&DaemonSet> = (index.daemon_sets())
+        .filter(|daemon_set| !daemon_set.annotations.is_empty() || !daemon_set.template_annotations.is_empty())
+        .collect();
+    annotated.sort_by_key(|daemon_set| &daemon_set.key);
+    let mut joins = BTreeSet::new();
+    for daemon_set in &annotated {
+        let namespace = &daemon_set.key.namespace;
+        let allowed = *namespace == "kube-system" || index.namespace(namespace).is_some_and(|ns| ns.allows_annotations);
+        let request = annotation::read(daemon_set, allowed);
+        request.warnings.into_iter().for_each(|message| gathering.warn(daemon_set, message));
+        gathering.take_own(daemon_set, request.own);
+        joins.extend(request.joins.into_iter().map(|name| (daemon_set.key.clone(), name)));
+    }
+    for (key, name) in joins {
+        index.daemon_set(&key).into_iter().for_each(|daemon_set| gathering.join(daemon_set, &name));
+    }
+
+    let Gathering { policies, mut mirrors, warnings, .. } = gathering;
+    let orphans = index.policies().filter(|stored| !policies.contains_key(&stored.name));
+    mirrors.extend(
+        orphans.map(|stored| MirrorChange::Delete { name: stored.name.clone(), version: stored.version.clone() }),
+    );
+    Sources { policies: policies.into_values().collect(), mirrors, warnings }
+}
+
+struct Gathering<'a> {
+    index: &'a Index,
+    policies: BTreeMap<Text, Source>,
+    mirrors: Vec<MirrorChange>,
+    warnings: Vec<Warning>,
+}
+
+impl Gathering<'_> {
+    fn take(&mut self, name: Text, created: Option<Time>, spec: Result<NodeTaintPolicySpec, String>) {
+        self.policies.insert(name.clone(), Source { name, created, spec, joined: Vec::new() });
+    }
+
+    fn take_stored(&mut self, stored: &StoredPolicy) {
+        self.take(stored.name.clone(), Some(stored.created), stored.spec.clone());
+    }
+
+    fn warn(&mut self, daemon_set: &DaemonSet, message: String) {
+        self.warnings.push(Warning { daemon_set: daemon_set.key.clone(), uid: daemon_set.uid.clone(), message });
+    }
+
+    fn take_own(&mut self, daemon_set: &DaemonSet, own: Own) {
+        let name = annotation::policy_name(&daemon_set.key);
+        match (own, self.index.policy(&name)) {
+            (Own::None, _) | (Own::Invalid, None) => {}
+            (_, Some(stored)) if !stored.mirrored => {
+                let message = format!(
+                    "{} is ignored, because the NodeTaintPolicy {name} is not the operator's; rename or delete that \
+                     policy, or remove the annotation",
+                    keys::TAINT
+                );
+                self.warn(daemon_set, message);
+            }
+            // A slip in an edit must not open the gate, so the last good policy stays.
+            (Own::Invalid, Some(stored)) => self.take_stored(stored),
+            (Own::Spec(spec), stored) => {
+                self.take(name.clone(), stored.map(|stored| stored.created), Ok((*spec).clone()));
+                self.mirrors.extend(match stored {
+                    None => Some(MirrorChange::Create { name, spec: *spec }),
+                    Some(stored) if stored.spec.as_ref() == Ok(&spec) => None,
+                    Some(stored) => Some(MirrorChange::Update { name, version: stored.version.clone(), spec: *spec }),
+                });
+            }
+        }
+    }
+
+    fn join(&mut self, daemon_set: &DaemonSet, name: &Text) {
+        let guarded = |spec: &NodeTaintPolicySpec| spec.mode == Mode::Always || spec.taint.effect == Effect::NoExecute;
+        let problem = match self.policies.get_mut(name) {
+            None => "which does not exist; create it or correct the name",
+            Some(source) if source.spec.as_ref().is_ok_and(guarded) => {
+                "which uses NoExecute or Always and so cannot be joined; list the DaemonSet in a policy's spec"
+            }
+            Some(source) => return source.joined.push(daemon_set.key.clone()),
+        };
+        self.warn(daemon_set, format!("{} names the NodeTaintPolicy {name}, {problem}", keys::POLICY));
+    }
+}

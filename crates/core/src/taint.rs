@@ -1,0 +1,170 @@
+//! Taints, tolerations, and the keys that taintgate must leave alone or look past.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+use taintgate_api::keys;
+pub use taintgate_api::policy::Effect;
+
+use crate::{
+    Text, Time,
+    selector::{check_key, check_value},
+};
+
+/// A taint with every field that Kubernetes stores, so that writing a list back loses nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Taint {
+    pub key: Text,
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    pub value: Text,
+    pub effect: Effect,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_added: Option<Time>,
+}
+
+/// What makes a taint unique on a node: its key and effect.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct TaintId {
+    pub key: Text,
+    pub effect: Effect,
+}
+
+impl Taint {
+    pub fn id(&self) -> TaintId {
+        TaintId { key: self.key.clone(), effect: self.effect }
+    }
+
+    pub fn is(&self, id: &TaintId) -> bool {
+        self.key == id.key && self.effect == id.effect
+    }
+
+    /// Builds a taint that a policy may own. The error names the part that is wrong.
+    pub fn ownable(key: &str, value: &str, effect: Effect) -> Result<Self, String> {
+        check_key(key)?;
+        check_value(value)?;
+        if is_reserved(key) {
+            return Err(format!(
+                "the key {key} is reserved; use a prefix of your own, readiness.k8s.io/ or \
+                 *.cluster-autoscaler.kubernetes.io/"
+            ));
+        }
+        Ok(Self { key: key.into(), value: value.into(), effect, time_added: None })
+    }
+
+    /// The toleration for this taint, as JSON that is also YAML.
+    pub fn toleration(&self) -> String {
+        serde_json::json!({"key": self.key, "operator": "Exists", "effect": self.effect}).to_string()
+    }
+}
+
+/// Parses `KEY[=VALUE][:EFFECT]` into a taint that a policy may own.
+impl FromStr for Taint {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (rest, effect) = match text.split_once(':') {
+            Some((rest, effect)) => (rest, effect.parse().map_err(|error| format!("the effect {error}"))?),
+            None => (text, Effect::NoSchedule),
+        };
+        let (key, value) = rest.split_once('=').unwrap_or((rest, ""));
+        Self::ownable(key, value, effect)
+    }
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let equals = if self.value.is_empty() { "" } else { "=" };
+        write!(f, "{}{equals}{}:{}", self.key, self.value, self.effect)
+    }
+}
+
+impl fmt::Display for TaintId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.key, self.effect)
+    }
+}
+
+impl From<TaintId> for String {
+    fn from(id: TaintId) -> Self {
+        id.to_string()
+    }
+}
+
+/// Reserved keys do not parse, so no stored record can make the operator remove one.
+impl TryFrom<String> for TaintId {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse().map(|taint: Taint| taint.id())
+    }
+}
+
+/// A pod's toleration. Operator and effect stay strings, because later Kubernetes versions add to them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct Toleration {
+    pub key: Text,
+    pub operator: Text,
+    pub value: Text,
+    pub effect: Text,
+}
+
+impl Toleration {
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        let compare = || Some(taint.value.parse::<i64>().ok()?.cmp(&self.value.parse().ok()?));
+        (self.key.is_empty() || self.key == taint.key)
+            && (self.effect.is_empty() || self.effect.parse() == Ok(taint.effect))
+            && match &*self.operator {
+                "" | "Equal" => self.value == taint.value,
+                "Exists" => true,
+                "Gt" => compare().is_some_and(|order| order.is_gt()),
+                "Lt" => compare().is_some_and(|order| order.is_lt()),
+                _ => false,
+            }
+    }
+}
+
+/// Whether the key belongs to Kubernetes or to fencing, so that no policy may own it.
+pub fn is_reserved(key: &str) -> bool {
+    let Some((prefix, _)) = key.split_once('/') else { return false };
+    let under = |domain: &str| prefix.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+    let open = prefix == "readiness.k8s.io" || prefix.ends_with(".cluster-autoscaler.kubernetes.io");
+    key == keys::FENCING || ((under("kubernetes.io") || under("k8s.io")) && !open)
+}
+
+/// Whether the key marks a new node whose labels may still arrive.
+pub fn awaits_labels(key: &str) -> bool {
+    matches!(key, "karpenter.sh/unregistered" | "node.cloudprovider.kubernetes.io/uninitialized")
+}
+
+/// Whether the key is one that an agent removes once it has started on the node.
+pub fn is_startup(key: &str) -> bool {
+    const PREFIXES: [&str; 4] = [
+        "startup-taint.cluster-autoscaler.kubernetes.io/",
+        "ignore-taint.cluster-autoscaler.kubernetes.io/",
+        "readiness.k8s.io/",
+        "nidhogg.uswitch.com/",
+    ];
+    key.ends_with("/agent-not-ready")
+        || key == "cni.istio.io/not-ready"
+        || PREFIXES.iter().any(|prefix| key.starts_with(prefix))
+}
+
+/// Whether the key is known to pass, so that a DaemonSet that does not tolerate it will still run on the node.
+pub fn is_transient(key: &str) -> bool {
+    const KEYS: [&str; 7] = [
+        "node.kubernetes.io/not-ready",
+        "node.kubernetes.io/unreachable",
+        "node.kubernetes.io/network-unavailable",
+        "node.kubernetes.io/out-of-service",
+        "node.cloudprovider.kubernetes.io/shutdown",
+        "node.cluster.x-k8s.io/uninitialized",
+        keys::FENCING,
+    ];
+    KEYS.contains(&key)
+        || awaits_labels(key)
+        || is_startup(key)
+        || key.starts_with("status-taint.cluster-autoscaler.kubernetes.io/")
+}
