@@ -1,0 +1,301 @@
+//! Requests to the API server, each with a deadline and no hidden retry.
+//!
+//! kube supplies the kubeconfig, TLS and credentials. Its own retries are off, because a write or a lease renewal
+//! that lands minutes late is worse than one that fails.
+
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use http::{Method, Request, Response, StatusCode, header};
+use http_body_util::BodyExt;
+use kube::{
+    client::Body,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use leaky_bucket::RateLimiter;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+use taintgate_core::text::one_line;
+
+use crate::{flags::ClientFlags, lease::Leadership};
+
+const DEADLINE: Duration = Duration::from_secs(10);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Config(String),
+    #[error("cannot reach the API server at {server}: {cause}")]
+    Transport { server: String, cause: String },
+    #[error("the API server at {server} did not answer in time")]
+    Timeout { server: String },
+    #[error("{message} (HTTP {})", code.as_u16())]
+    Status { code: StatusCode, message: String, retry_after: Option<Duration> },
+    #[error("the API server's answer cannot be read: {0}")]
+    Decode(#[from] serde_json::Error),
+    #[error("this replica does not hold the lease")]
+    NotLeader,
+}
+
+impl Error {
+    /// The HTTP status, if the server answered.
+    pub fn code(&self) -> Option<u16> {
+        if let Self::Status { code, .. } = self { Some(code.as_u16()) } else { None }
+    }
+
+    pub fn retry_after(&self) -> Option<Duration> {
+        if let Self::Status { retry_after, .. } = self { *retry_after } else { None }
+    }
+}
+
+/// The kinds of patch.
+#[derive(Clone, Copy, Debug)]
+pub enum Patch {
+    Merge,
+    Strategic,
+    Json,
+}
+
+/// How a client's requests meet `--kube-api-qps`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lane {
+    Normal,
+    /// Takes only what normal requests leave over.
+    Background,
+    /// Is never held up. For leases.
+    Unlimited,
+}
+
+struct Shared {
+    config: kube::Config,
+    connections: Mutex<kube::Client>,
+    limiter: Option<RateLimiter>,
+}
+
+/// A handle on the API server. Clones share connections and the rate limit.
+#[derive(Clone)]
+pub struct Client {
+    shared: Arc<Shared>,
+    lane: Lane,
+    deadline: Duration,
+    leadership: Option<Leadership>,
+}
+
+impl Client {
+    /// Reads the configuration. It sends nothing, so an unreachable server is no error here.
+    pub async fn new(flags: &ClientFlags) -> Result<Self, Error> {
+        let mut config = load(flags).await.map_err(Error::Config)?;
+        config.default_retry = false;
+        config.disable_compression = flags.disable_compression;
+        let agent = header::HeaderValue::from_static(concat!("taintgate/", env!("CARGO_PKG_VERSION")));
+        config.headers.push((header::USER_AGENT, agent));
+        let connections = kube::Client::try_from(config.clone())
+            .map_err(|error| Error::Config(format!("cannot set up the API client: {}", chain(&error))))?;
+        let shared = Shared { config, connections: connections.into(), limiter: limiter(flags) };
+        Ok(Self { shared: shared.into(), lane: Lane::Normal, deadline: DEADLINE, leadership: None })
+    }
+
+    /// The namespace of the pod, or of the kubeconfig's context.
+    pub fn namespace(&self) -> &str {
+        &self.shared.config.default_namespace
+    }
+
+    pub fn in_lane(&self, lane: Lane) -> Self {
+        Self { lane, ..self.clone() }
+    }
+
+    pub fn with_deadline(&self, deadline: Duration) -> Self {
+        Self { deadline, ..self.clone() }
+    }
+
+    /// A client whose writes start only while the lease is held, and are abandoned before it ends.
+    pub fn guarded_by(&self, leadership: Leadership) -> Self {
+        Self { leadership: Some(leadership), ..self.clone() }
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+        Ok(serde_json::from_slice(&self.get_bytes(path).await?)?)
+    }
+
+    pub async fn get_bytes(&self, path: &str) -> Result<Vec<u8>, Error> {
+        self.exchange(Method::GET, path, "application/json", Vec::new()).await
+    }
+
+    pub async fn create<T: DeserializeOwned>(&self, path: &str, object: &Value) -> Result<T, Error> {
+        self.write(Method::POST, path, "application/json", object).await
+    }
+
+    pub async fn replace<T: DeserializeOwned>(&self, path: &str, object: &Value) -> Result<T, Error> {
+        self.write(Method::PUT, path, "application/json", object).await
+    }
+
+    pub async fn patch<T: DeserializeOwned>(&self, path: &str, kind: Patch, patch: &Value) -> Result<T, Error> {
+        let content_type = match kind {
+            Patch::Merge => "application/merge-patch+json",
+            Patch::Strategic => "application/strategic-merge-patch+json",
+            Patch::Json => "application/json-patch+json",
+        };
+        self.write(Method::PATCH, path, content_type, patch).await
+    }
+
+    /// Deletes an object. `options` is a DeleteOptions, and may hold preconditions.
+    pub async fn delete(&self, path: &str, options: &Value) -> Result<(), Error> {
+        self.write::<serde::de::IgnoredAny>(Method::DELETE, path, "application/json", options).await.map(drop)
+    }
+
+    /// Opens a response whose body the caller reads, under a deadline of its own.
+    pub(crate) async fn stream(&self, path: &str) -> Result<Body, Error> {
+        self.throttle().await;
+        let opening = self.send(Method::GET, path, "application/json", Vec::new());
+        Ok(self.within(self.deadline, opening).await?.into_body())
+    }
+
+    /// Gives up on the work after a time. The other pooled connections may have died as silently, so they go too.
+    pub(crate) async fn within<T>(
+        &self,
+        time: Duration,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        tokio::time::timeout(time, work).await.unwrap_or_else(|_| {
+            if let Ok(fresh) = kube::Client::try_from(self.shared.config.clone()) {
+                *self.shared.connections.lock().unwrap_or_else(PoisonError::into_inner) = fresh;
+            }
+            Err(Error::Timeout { server: self.server() })
+        })
+    }
+
+    pub(crate) fn transport(&self, error: &dyn std::error::Error) -> Error {
+        Error::Transport { server: self.server(), cause: root_cause(error) }
+    }
+
+    fn server(&self) -> String {
+        self.shared.config.cluster_url.to_string().trim_end_matches('/').to_owned()
+    }
+
+    async fn write<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        kind: &str,
+        body: &Value,
+    ) -> Result<T, Error> {
+        Ok(serde_json::from_slice(&self.exchange(method, path, kind, body.to_string().into_bytes()).await?)?)
+    }
+
+    async fn exchange(&self, method: Method, path: &str, content_type: &str, body: Vec<u8>) -> Result<Vec<u8>, Error> {
+        self.throttle().await;
+        let deadline = match self.leadership.as_ref().filter(|_| method != Method::GET) {
+            Some(leadership) => leadership.write_window().ok_or(Error::NotLeader)?.min(self.deadline),
+            None => self.deadline,
+        };
+        // The server is told too, so that it does not finish a write that has been given up.
+        let path = format!("{path}{}timeout={}ms", if path.contains('?') { '&' } else { '?' }, deadline.as_millis());
+        self.within(deadline, async {
+            self.read(self.send(method, &path, content_type, body).await?.into_body()).await
+        })
+        .await
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: Vec<u8>,
+    ) -> Result<Response<Body>, Error> {
+        let request = (Request::builder().method(method).uri(path))
+            .header(header::ACCEPT, "application/json")
+            .header(header::CONTENT_TYPE, content_type)
+            .body(body.into())
+            .map_err(|error| Error::Config(format!("cannot request {path:?}: {error}")))?;
+        let connections = self.shared.connections.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let response = connections.send(request).await.map_err(|error| self.transport(&error))?;
+        let code = response.status();
+        if code.is_success() {
+            return Ok(response);
+        }
+        let seconds = response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let retry_after = seconds.map(|seconds| Duration::from_secs(seconds).min(LONGEST_RETRY_AFTER));
+        Err(Error::Status { code, message: status_message(&self.read(response.into_body()).await?), retry_after })
+    }
+
+    async fn read(&self, mut body: Body) -> Result<Vec<u8>, Error> {
+        let mut bytes = Vec::new();
+        while let Some(frame) = body.frame().await {
+            bytes.extend_from_slice(&frame.map_err(|error| self.transport(&error))?.into_data().unwrap_or_default());
+        }
+        Ok(bytes)
+    }
+
+    async fn throttle(&self) {
+        match (&self.shared.limiter, self.lane) {
+            (Some(limiter), Lane::Normal) => limiter.acquire_one().await,
+            (Some(limiter), Lane::Background) => {
+                while !limiter.try_acquire(1) {
+                    tokio::time::sleep(limiter.interval()).await;
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+fn limiter(flags: &ClientFlags) -> Option<RateLimiter> {
+    // The timer's resolution is a millisecond, so fast rates refill several tokens at a time.
+    let refill = (flags.kube_api_qps / 100.0).ceil();
+    let interval =
+        Duration::try_from_secs_f64(refill / flags.kube_api_qps).ok().filter(|_| flags.kube_api_qps > 0.0)?;
+    let burst = flags.kube_api_burst.max(refill as usize);
+    Some(RateLimiter::builder().initial(burst).max(burst).refill(refill as usize).interval(interval).build())
+}
+
+async fn load(flags: &ClientFlags) -> Result<kube::Config, String> {
+    let options = KubeConfigOptions { context: flags.context.clone(), ..KubeConfigOptions::default() };
+    let master = flags.master.as_deref().filter(|master| !master.is_empty()).map(|master| {
+        let url = if master.contains("://") { master.to_owned() } else { format!("https://{master}") };
+        url.parse::<http::Uri>().map_err(|error| format!("--master {master:?} is not a URL: {error}"))
+    });
+    let master = master.transpose()?;
+    let mut config = match &flags.kubeconfig {
+        Some(path) => {
+            let unusable = |error| format!("cannot use the kubeconfig {}: {}", path.display(), chain(&error));
+            let file = Kubeconfig::read_from(path).map_err(unusable)?;
+            kube::Config::from_custom_kubeconfig(file, &options).await.map_err(unusable)?
+        }
+        None if flags.context.is_some() => kube::Config::from_kubeconfig(&options)
+            .await
+            .map_err(|error| format!("cannot use the kubeconfig: {}", chain(&error)))?,
+        None => match (kube::Config::infer().await, &master) {
+            (Ok(config), _) => config,
+            (Err(_), Some(master)) => kube::Config::new(master.clone()),
+            (Err(error), None) => {
+                return Err(format!("no cluster to talk to; pass --kubeconfig or run in a pod ({error})"));
+            }
+        },
+    };
+    config.cluster_url = master.unwrap_or(config.cluster_url);
+    Ok(config)
+}
+
+fn status_message(body: &[u8]) -> String {
+    #[derive(Deserialize)]
+    struct Status {
+        message: String,
+    }
+    let message = serde_json::from_slice(body)
+        .map_or_else(|_| String::from_utf8_lossy(body).into_owned(), |it: Status| it.message);
+    one_line(message.trim(), 600)
+}
+
+fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
+/// An error's message, with its root cause unless the message has it already.
+fn chain(error: &dyn std::error::Error) -> String {
+    let (message, cause) = (error.to_string(), root_cause(error));
+    one_line(&if message.contains(&cause) { message } else { format!("{message}: {cause}") }, 400)
+}

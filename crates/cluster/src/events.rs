@@ -1,0 +1,138 @@
+//! Kubernetes Events, sent from a bounded queue at a limited rate, so that they never hold up a write.
+//!
+//! They are core/v1 Events, which every role that may record Events at all is allowed to create.
+
+use std::time::Duration;
+
+use leaky_bucket::RateLimiter;
+use prometheus_client::metrics::counter::Counter;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use taintgate_core::{Text, Time, facts::Key, text::one_line};
+use tokio::{sync::mpsc, task::JoinHandle};
+
+use crate::{
+    Client, Error,
+    client::Lane,
+    retry::{Retry, missing_rule},
+};
+
+/// Enough for one Event on every node of a large cluster.
+const QUEUE: usize = 8192;
+const BURST: usize = 50;
+const SPACING: Duration = Duration::from_millis(50);
+const TRIES: usize = 6;
+
+/// The object that an Event is about.
+#[derive(Clone, Debug)]
+pub struct Subject {
+    pub api_version: &'static str,
+    pub kind: &'static str,
+    /// The namespace is empty for a cluster-scoped object.
+    pub key: Key,
+    /// Without it `kubectl describe` does not show the Event.
+    pub uid: Text,
+}
+
+impl Subject {
+    pub fn node(name: &Text, uid: &Text) -> Self {
+        Self { api_version: "v1", kind: "Node", key: Key::new("", name), uid: uid.clone() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Severity {
+    Normal,
+    Warning,
+}
+
+struct Queued {
+    subject: Subject,
+    severity: Severity,
+    reason: &'static str,
+    message: Box<str>,
+    at: Time,
+}
+
+pub struct Recorder {
+    queue: mpsc::Sender<Queued>,
+    sender: JoinHandle<()>,
+    lost: Counter,
+}
+
+impl Recorder {
+    /// `lost` counts the Events that could not be queued or sent.
+    pub fn start(client: &Client, component: &'static str, lost: Counter) -> Self {
+        let (queue, queued) = mpsc::channel(QUEUE);
+        let sender = tokio::spawn(send_all(client.in_lane(Lane::Background), component, queued, lost.clone()));
+        Self { queue, sender, lost }
+    }
+
+    /// Queues an Event, and never waits.
+    pub fn record(&self, subject: Subject, severity: Severity, reason: &'static str, message: &str) {
+        let event = Queued { subject, severity, reason, message: one_line(message, 1000).into(), at: crate::now() };
+        if self.queue.try_send(event).is_err() {
+            self.lost.inc();
+        }
+    }
+
+    /// Sends what is queued, for at most this long.
+    pub async fn flush(mut self, patience: Duration) {
+        drop(self.queue);
+        _ = tokio::time::timeout(patience, &mut self.sender).await;
+        self.sender.abort();
+    }
+}
+
+async fn send_all(client: Client, component: &'static str, mut queued: mpsc::Receiver<Queued>, lost: Counter) {
+    let pace = RateLimiter::builder().initial(BURST).max(BURST).refill(1).interval(SPACING).build();
+    let mut retry = Retry::new("record Events");
+    while let Some(event) = queued.recv().await {
+        pace.acquire_one().await;
+        if send(&client, &body(&event, component), &mut retry).await.is_err() {
+            lost.inc();
+        }
+    }
+}
+
+async fn send(client: &Client, event: &Value, retry: &mut Retry) -> Result<(), Error> {
+    let path = format!("/api/v1/namespaces/{}/events", event["metadata"]["namespace"].as_str().unwrap_or_default());
+    let mut tries = 0;
+    loop {
+        match client.create::<IgnoredAny>(&path, event).await {
+            // A conflict means that an earlier try landed.
+            Err(error) if error.code() != Some(409) => {
+                let delay = retry.failed(&error, &missing_rule(&error, "", "events", &["create"]));
+                tries += 1;
+                if tries == TRIES || matches!(error.code(), Some(400..=428)) {
+                    return Err(error);
+                }
+                tokio::time::sleep(delay).await;
+            }
+            _ => {
+                retry.succeeded();
+                return Ok(());
+            }
+        }
+    }
+}
+
+fn body(event: &Queued, component: &str) -> Value {
+    let Subject { api_version, kind, key, uid } = &event.subject;
+    let stem: String = key.name.chars().take(200).collect();
+    json!({
+        "metadata": {
+            "name": format!("{}.{:011x}{:05x}", stem.trim_end_matches(['.', '-']), event.at.0, fastrand::u32(..1 << 20)),
+            "namespace": if key.namespace.is_empty() { "default" } else { &key.namespace },
+        },
+        "involvedObject": {"apiVersion": api_version, "kind": kind, "namespace": key.namespace, "name": key.name, "uid": uid},
+        "type": format!("{:?}", event.severity),
+        "reason": event.reason,
+        "message": event.message,
+        "source": {"component": component},
+        "reportingComponent": component,
+        "firstTimestamp": event.at.second(),
+        "lastTimestamp": event.at.second(),
+        "count": 1,
+    })
+}

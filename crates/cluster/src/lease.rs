@@ -1,0 +1,235 @@
+//! Leader election on a Lease.
+//!
+//! Every write carries the resourceVersion, so two candidates cannot both win. Expiry is measured on this process's
+//! monotonic clock from when the record last changed, so no other host's clock is trusted. A lease is no fence:
+//! writes to Nodes still carry their own precondition.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::{
+    sync::watch,
+    task::JoinHandle,
+    time::{Instant, sleep_until},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Client, Error,
+    client::Lane,
+    flags::LeaderFlags,
+    retry::{Retry, missing_rule},
+};
+
+const LEASE: Duration = Duration::from_secs(15);
+/// No write starts later than this after the last good renewal was sent.
+const LEAD: Duration = Duration::from_secs(10);
+/// No write goes on later than this.
+const WRITES_END: Duration = Duration::from_secs(14);
+const RENEW_EVERY: Duration = Duration::from_secs(2);
+const POLL_EVERY: Duration = Duration::from_millis(500);
+const REQUEST_DEADLINE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum State {
+    Standby,
+    /// `term` counts this process's spells as leader. `renewed` is absent when there is no election.
+    Leading {
+        term: u64,
+        renewed: Option<Instant>,
+    },
+}
+
+/// Whether this process may write. It is right even just after the process was paused.
+#[derive(Clone, Debug)]
+pub struct Leadership(watch::Receiver<State>);
+
+impl Leadership {
+    /// The present spell as leader. A new number means that another replica may have led in between.
+    pub fn term(&self) -> Option<u64> {
+        match *self.0.borrow() {
+            State::Leading { term, renewed } if renewed.is_none_or(|at| at.elapsed() < LEAD) => Some(term),
+            _ => None,
+        }
+    }
+
+    /// How long a write that starts now may take, if one may start.
+    pub fn write_window(&self) -> Option<Duration> {
+        self.term()?;
+        match *self.0.borrow() {
+            State::Leading { renewed, .. } => {
+                Some(renewed.map_or(Duration::MAX, |at| WRITES_END.saturating_sub(at.elapsed())))
+            }
+            State::Standby => None,
+        }
+    }
+
+    /// Waits until [`term`](Self::term) may have changed.
+    pub async fn changed(&mut self) {
+        if self.0.changed().await.is_err() {
+            std::future::pending().await
+        }
+    }
+}
+
+/// A running candidacy.
+pub struct Election {
+    leadership: Leadership,
+    stop: CancellationToken,
+    task: Option<JoinHandle<()>>,
+}
+
+impl Election {
+    /// Stands for the Lease that the flags name, or else `default_name`. Without `--leader-election` it leads at once.
+    pub fn start(client: &Client, flags: &LeaderFlags, default_name: &str) -> Self {
+        let stop = CancellationToken::new();
+        if !flags.leader_election {
+            let (_, state) = watch::channel(State::Leading { term: 0, renewed: None });
+            return Self { leadership: Leadership(state), stop, task: None };
+        }
+        let given = |flag: &Option<String>| flag.clone().filter(|text| !text.is_empty());
+        let namespace = given(&flags.leader_namespace).unwrap_or_else(|| client.namespace().to_owned());
+        let (sender, state) = watch::channel(State::Standby);
+        let candidate = Candidate {
+            client: client.in_lane(Lane::Unlimited).with_deadline(REQUEST_DEADLINE),
+            collection: format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"),
+            name: given(&flags.leader_lease).unwrap_or_else(|| default_name.to_owned()),
+            identity: format!("{}_{:08x}", crate::process::hostname(), fastrand::u32(..)),
+            state: sender,
+            terms: 0,
+            observed: None,
+        };
+        Self { leadership: Leadership(state), task: Some(tokio::spawn(candidate.run(stop.clone()))), stop }
+    }
+
+    pub fn leadership(&self) -> Leadership {
+        self.leadership.clone()
+    }
+
+    /// Gives the Lease up, so that a standby takes over at once. Call it only after all writes have ended.
+    pub async fn resign(self) {
+        self.stop.cancel();
+        if let Some(task) = self.task {
+            _ = task.await;
+        }
+    }
+}
+
+/// Another holder's record, and when it runs out unless it changes.
+struct Observed {
+    spec: Value,
+    expires: Instant,
+}
+
+struct Candidate {
+    client: Client,
+    collection: String,
+    name: String,
+    identity: String,
+    state: watch::Sender<State>,
+    terms: u64,
+    observed: Option<Observed>,
+}
+
+impl Candidate {
+    async fn run(mut self, stop: CancellationToken) {
+        let mut retry = Retry::new(format!("hold or follow the Lease {}", self.name));
+        while !stop.is_cancelled() {
+            let started = Instant::now();
+            let next = match self.round().await {
+                Ok(next) => {
+                    retry.succeeded();
+                    next
+                }
+                Err(error) if error.code() == Some(409) => started + POLL_EVERY,
+                Err(error) => {
+                    let fix = missing_rule(&error, "coordination.k8s.io", "leases", &["get", "create", "update"]);
+                    Instant::now() + retry.failed(&error, &fix).min(RENEW_EVERY)
+                }
+            };
+            if Leadership(self.state.subscribe()).term().is_none() {
+                self.step_down("the lease could not be renewed in time");
+            }
+            stop.run_until_cancelled(sleep_until(next)).await;
+        }
+        if self.state.send_replace(State::Standby) != State::Standby
+            && let Err(error) = self.release().await
+        {
+            tracing::warn!("cannot give up the Lease {}: {error}; it will run out by itself", self.name);
+        }
+    }
+
+    fn path(&self) -> String {
+        format!("{}/{}", self.collection, self.name)
+    }
+
+    /// Reads the Lease, and takes or renews it if it may. Returns when to look again.
+    async fn round(&mut self) -> Result<Instant, Error> {
+        let lease: Option<Value> = match self.client.get(&self.path()).await {
+            Err(error) if error.code() == Some(404) => None,
+            other => Some(other?),
+        };
+        let now = Instant::now();
+        match lease.as_ref().map(|lease| &lease["spec"]) {
+            Some(spec) if holder(spec).is_none_or(|holder| holder == self.identity) => self.observed = None,
+            Some(spec) if self.observed.as_ref().is_none_or(|observed| observed.spec != *spec) => {
+                let lasts = spec["leaseDurationSeconds"].as_u64().map_or(LEASE, Duration::from_secs);
+                self.observed = Some(Observed { spec: spec.clone(), expires: now + lasts });
+                self.step_down("another replica holds the lease");
+            }
+            // Deleting the Lease does not stop its holder, so its time still has to run out.
+            _ => {}
+        }
+        if let Some(observed) = self.observed.as_ref().filter(|observed| now < observed.expires) {
+            return Ok(observed.expires.min(now + POLL_EVERY));
+        }
+        self.claim(lease).await?;
+        let unbroken = Leadership(self.state.subscribe()).term();
+        let term = unbroken.unwrap_or_else(|| {
+            tracing::info!(identity = self.identity, "leading");
+            self.terms += 1;
+            self.terms
+        });
+        self.state.send_replace(State::Leading { term, renewed: Some(now) });
+        Ok(now + RENEW_EVERY)
+    }
+
+    async fn claim(&self, lease: Option<Value>) -> Result<Value, Error> {
+        let exists = lease.is_some();
+        let mut lease = lease.unwrap_or_else(|| json!({"metadata": {"name": self.name}, "spec": {}}));
+        let now = format!("{:.6}", jiff::Timestamp::now());
+        let spec = &mut lease["spec"];
+        if holder(spec) != Some(&self.identity) {
+            spec["acquireTime"] = json!(now);
+            spec["leaseTransitions"] = json!(spec["leaseTransitions"].as_i64().map_or(0, |count| count + 1));
+        }
+        spec["holderIdentity"] = json!(self.identity);
+        spec["leaseDurationSeconds"] = json!(LEASE.as_secs());
+        spec["renewTime"] = json!(now);
+        if exists {
+            self.client.replace(&self.path(), &lease).await
+        } else {
+            self.client.create(&self.collection, &lease).await
+        }
+    }
+
+    async fn release(&self) -> Result<(), Error> {
+        let mut lease: Value = self.client.get(&self.path()).await?;
+        if holder(&lease["spec"]) == Some(&self.identity) {
+            lease["spec"]["holderIdentity"] = json!("");
+            lease["spec"]["leaseDurationSeconds"] = json!(1);
+            self.client.replace::<Value>(&self.path(), &lease).await?;
+        }
+        Ok(())
+    }
+
+    fn step_down(&self, why: &str) {
+        if self.state.send_if_modified(|state| std::mem::replace(state, State::Standby) != State::Standby) {
+            tracing::warn!("no longer leading: {why}");
+        }
+    }
+}
+
+fn holder(spec: &Value) -> Option<&str> {
+    spec["holderIdentity"].as_str().filter(|holder| !holder.is_empty())
+}

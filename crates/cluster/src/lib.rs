@@ -1,0 +1,20 @@
+//! What every taintgate component needs of Kubernetes and of its own process.
+//!
+//! Every request has a deadline, every retry a capped and jittered delay, and every queue a bound.
+
+pub mod client;
+pub mod events;
+pub mod feeds;
+pub mod file;
+pub mod flags;
+pub mod lease;
+pub mod metrics;
+pub mod nodes;
+pub mod process;
+pub mod retry;
+pub mod serve;
+pub mod slim;
+pub mod watch;
+
+pub use client::{Client, Error};
+pub use process::now;

@@ -1,0 +1,151 @@
+//! Nodes and CSINodes.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use taintgate_api::keys;
+use taintgate_core::{
+    Text, Time,
+    facts::{self, Key},
+    record::Stored,
+    selector::Labels,
+    taint::Taint,
+    text::one_line,
+};
+
+use super::{Annotations, Keep, Meta};
+use crate::watch::Slim;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    metadata: Meta<Labels, Annotations<Own>>,
+    spec: Spec,
+    status: Status,
+}
+
+struct Own;
+
+impl Keep for Own {
+    fn keeps(key: &str) -> bool {
+        key == keys::STATE || key.ends_with("/first-time-ready") || key.ends_with("/ready-since")
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    taints: Option<Vec<Taint>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    conditions: Option<Vec<Condition>>,
+    allocatable: Option<BTreeMap<Text, String>>,
+    node_info: Info,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Info {
+    #[serde(rename = "bootID")]
+    boot_id: Text,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Condition {
+    #[serde(rename = "type")]
+    kind: Text,
+    status: Text,
+    reason: Text,
+    message: Text,
+    last_transition_time: Option<Time>,
+}
+
+/// Whether a quantity such as `0`, `0Gi` or `500m` is above zero.
+fn is_positive(quantity: &str) -> bool {
+    quantity
+        .trim_start_matches('+')
+        .chars()
+        .take_while(|c| c.is_ascii_digit() || *c == '.')
+        .any(|c| matches!(c, '1'..='9'))
+}
+
+impl Slim for Node {
+    type Fact = facts::Node;
+
+    fn identity(&self) -> (Key, &str) {
+        self.metadata.identity()
+    }
+
+    fn shrink(self) -> facts::Node {
+        let Self { metadata, spec, status } = self;
+        let uid = Text::from(metadata.uid);
+        let mut annotations = metadata.annotations.0;
+        let condition = |it: Condition| facts::Condition {
+            kind: it.kind,
+            status: it.status.parse().unwrap_or_default(),
+            reason: it.reason,
+            message: it.message,
+            since: it.last_transition_time.unwrap_or_default(),
+        };
+        let stamp =
+            |(key, value): (String, String)| (key.into(), value.parse::<jiff::Timestamp>().ok().map(Time::from));
+        let resources = status.allocatable.into_iter().flatten().filter(|(_, amount)| is_positive(amount));
+        facts::Node {
+            name: metadata.name,
+            version: metadata.resource_version,
+            created: metadata.creation_timestamp.unwrap_or_default(),
+            boot_id: one_line(&status.node_info.boot_id, 128).into(),
+            labels: metadata.labels,
+            taints: exact(spec.taints.unwrap_or_default()),
+            conditions: exact(status.conditions.into_iter().flatten().map(condition).collect()),
+            resources: exact(resources.map(|(name, _)| name).collect()),
+            record: annotations.remove(keys::STATE).map_or(Stored::Absent, |text| Stored::decode(&text, &uid)),
+            stamps: exact(annotations.into_iter().map(stamp).collect()),
+            uid,
+        }
+    }
+}
+
+/// Drops spare capacity, which adds up over thousands of nodes.
+fn exact<T>(mut items: Vec<T>) -> Vec<T> {
+    items.shrink_to_fit();
+    items
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct CsiNode {
+    metadata: Meta,
+    spec: CsiSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CsiSpec {
+    drivers: Option<Vec<Driver>>,
+}
+
+#[derive(Deserialize)]
+struct Driver {
+    name: Text,
+}
+
+impl Slim for CsiNode {
+    type Fact = facts::CsiNode;
+
+    fn identity(&self) -> (Key, &str) {
+        self.metadata.identity()
+    }
+
+    fn shrink(self) -> facts::CsiNode {
+        facts::CsiNode {
+            name: self.metadata.name,
+            owner: self.metadata.owner_references.into_iter().find(|owner| owner.kind == "Node").map(|owner| owner.uid),
+            drivers: self.spec.drivers.into_iter().flatten().map(|driver| driver.name).collect(),
+        }
+    }
+}

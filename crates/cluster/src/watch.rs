@@ -1,0 +1,338 @@
+//! Lists and watches that shrink each object as it is decoded, and never stop.
+//!
+//! kube's watcher falls short in ways that would wedge a node: its list has no deadline, one undecodable object fails
+//! a whole page, and a broken watch is not reported. Streaming lists are avoided because older etcd refuses them.
+
+use std::{fmt, time::Duration};
+
+use http_body_util::BodyExt;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
+pub use taintgate_core::index::Event;
+use taintgate_core::{Text, facts::Key, text::one_line};
+use tokio::{
+    sync::{Semaphore, mpsc},
+    time::Instant,
+};
+
+use crate::{
+    Client, Error,
+    retry::{Retry, missing_rule},
+};
+
+/// A page is held whole while it is decoded, so its size and the number held at once set the peak of memory.
+const PAGE: u32 = 250;
+static PAGES: Semaphore = Semaphore::const_new(2);
+/// How long a list waits for its turn. A hung list must not hold up the others.
+const TURN: Duration = Duration::from_secs(2);
+const LIST_DEADLINE: Duration = Duration::from_secs(15);
+/// The server ends each watch after about this long. One that stays silent beyond it is dead.
+const WATCH_SECONDS: std::ops::Range<u64> = 15..20;
+const WATCH_SLACK: Duration = Duration::from_secs(5);
+
+/// The fields of an object that are worth decoding.
+pub trait Slim: DeserializeOwned + Send {
+    type Fact: Send;
+
+    /// The object's name, and its resourceVersion.
+    fn identity(&self) -> (Key, &str);
+    fn shrink(self) -> Self::Fact;
+}
+
+/// What to watch.
+#[derive(Clone, Debug, Default)]
+pub struct Target {
+    /// Empty for the core group.
+    pub group: &'static str,
+    pub version: &'static str,
+    /// The plural name, as in RBAC.
+    pub resource: &'static str,
+    pub namespace: Option<String>,
+    pub label_selector: String,
+    pub field_selector: String,
+}
+
+impl Target {
+    pub fn all(group: &'static str, version: &'static str, resource: &'static str) -> Self {
+        Self { group, version, resource, ..Self::default() }
+    }
+
+    fn url(&self, parameters: &[(&str, &str)]) -> String {
+        let Self { group, version, resource, .. } = self;
+        let root = if group.is_empty() { "/api".to_owned() } else { format!("/apis/{group}") };
+        let scope = self.namespace.as_ref().map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
+        let selectors = [("labelSelector", &*self.label_selector), ("fieldSelector", &*self.field_selector)];
+        let pairs = parameters.iter().chain(&selectors).filter(|(_, value)| !value.is_empty());
+        format!(
+            "{root}/{version}{scope}/{resource}?{}",
+            form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
+        )
+    }
+
+    /// What the user can do about a failed list or watch. It may be empty.
+    pub fn fix(&self, error: &Error) -> String {
+        match error.code() {
+            Some(404) if self.group == "taintgate.dev" => {
+                "the CRD is not installed; run: taintgate crds | kubectl apply --server-side -f -".to_owned()
+            }
+            _ => missing_rule(error, self.group, self.resource, &["list", "watch"]),
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.resource)?;
+        self.namespace.iter().try_for_each(|namespace| write!(f, " in {namespace}"))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Meta {
+    name: Text,
+    namespace: Text,
+    resource_version: String,
+    #[serde(rename = "continue")]
+    next: String,
+}
+
+/// What can be read of any object or Status, however odd the rest.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Envelope {
+    metadata: Meta,
+    code: serde_json::Value,
+    message: serde_json::Value,
+}
+
+#[derive(Deserialize)]
+struct List<T> {
+    metadata: Meta,
+    items: Option<Vec<T>>,
+}
+
+#[derive(Deserialize)]
+struct Line<'a, T> {
+    #[serde(rename = "type")]
+    kind: &'a str,
+    object: T,
+}
+
+fn put<W: Slim>(object: W) -> Event<W::Fact> {
+    Event::Put(object.identity().0, object.shrink())
+}
+
+fn unreadable<T>(target: &Target, meta: Meta, error: &serde_json::Error) -> Event<T> {
+    let name =
+        if meta.namespace.is_empty() { meta.name.to_string() } else { format!("{}/{}", meta.namespace, meta.name) };
+    tracing::warn!(
+        "cannot decode {} {}: {}; skipping it",
+        target.resource,
+        one_line(&name, 320),
+        one_line(&error.to_string(), 200)
+    );
+    Event::Unreadable(Key { namespace: meta.namespace, name: meta.name })
+}
+
+async fn page<W: Slim>(client: &Client, target: &Target, token: &str) -> Result<(Meta, Vec<Event<W::Fact>>), Error> {
+    let _turn = tokio::time::timeout(TURN, PAGES.acquire()).await;
+    let url = target.url(&[("limit", &PAGE.to_string()), ("continue", token)]);
+    let bytes = client.with_deadline(LIST_DEADLINE).get_bytes(&url).await?;
+    if let Ok(list) = serde_json::from_slice::<List<W>>(&bytes) {
+        return Ok((list.metadata, list.items.into_iter().flatten().map(put).collect()));
+    }
+    let list: List<&RawValue> = serde_json::from_slice(&bytes)?;
+    let events = list.items.into_iter().flatten().map(|item| {
+        serde_json::from_str(item.get()).map(put::<W>).unwrap_or_else(|error| {
+            unreadable(target, serde_json::from_str::<Envelope>(item.get()).unwrap_or_default().metadata, &error)
+        })
+    });
+    Ok((list.metadata, events.collect()))
+}
+
+/// Lists once, from `Listing` to `Listed`, with no retry.
+pub async fn list<W: Slim>(client: &Client, target: &Target) -> Result<Vec<Event<W::Fact>>, Error> {
+    let (mut events, mut token) = (vec![Event::Listing], String::new());
+    loop {
+        let (meta, more) = page::<W>(client, target, &token).await?;
+        events.extend(more);
+        token = meta.next;
+        if token.is_empty() {
+            events.push(Event::Listed);
+            return Ok(events);
+        }
+    }
+}
+
+/// Lists, then watches, until the receiver is dropped. `failed` is called for each failure, all of which are retried.
+pub async fn watch<W: Slim, M>(
+    client: Client,
+    target: Target,
+    sender: mpsc::Sender<M>,
+    wrap: impl Fn(Event<W::Fact>) -> M,
+    failed: impl Fn(),
+) {
+    let retry = Retry::new(format!("watch {target}"));
+    let mut watcher = Watcher { client, target, sender: sender.clone(), wrap, failed, retry, version: String::new() };
+    let following = async {
+        loop {
+            watcher.relist::<W>().await;
+            watcher.follow::<W>().await;
+        }
+    };
+    tokio::select! {
+        () = sender.closed() => {}
+        () = following => {}
+    }
+}
+
+struct Watcher<M, Wrap, Failed> {
+    client: Client,
+    target: Target,
+    sender: mpsc::Sender<M>,
+    wrap: Wrap,
+    failed: Failed,
+    retry: Retry,
+    version: String,
+}
+
+impl<M, Wrap, Failed: Fn()> Watcher<M, Wrap, Failed> {
+    async fn emit<T>(&mut self, event: Event<T>)
+    where
+        Wrap: Fn(Event<T>) -> M,
+    {
+        _ = self.sender.send((self.wrap)(event)).await;
+    }
+
+    async fn pause(&mut self, error: &Error) {
+        (self.failed)();
+        tokio::time::sleep(self.retry.failed(error, &self.target.fix(error))).await;
+    }
+
+    async fn relist<W: Slim>(&mut self)
+    where
+        Wrap: Fn(Event<W::Fact>) -> M,
+    {
+        let mut token = String::new();
+        loop {
+            if token.is_empty() {
+                self.emit(Event::Listing).await;
+            }
+            match page::<W>(&self.client, &self.target, &token).await {
+                Ok((meta, events)) => {
+                    for event in events {
+                        self.emit(event).await;
+                    }
+                    (token, self.version) = (meta.next, meta.resource_version);
+                    if token.is_empty() {
+                        return self.emit(Event::Listed).await;
+                    }
+                }
+                Err(error) => {
+                    // Any other failure leaves the pages so far good.
+                    if matches!(error.code(), Some(400 | 410)) {
+                        token.clear();
+                    }
+                    self.pause(&error).await;
+                }
+            }
+        }
+    }
+
+    /// Watches from the last version seen, and returns when only a new list can go on.
+    async fn follow<W: Slim>(&mut self)
+    where
+        Wrap: Fn(Event<W::Fact>) -> M,
+    {
+        let mut interrupted = false;
+        loop {
+            let Err(error) = self.connection::<W>(interrupted).await else {
+                interrupted = false;
+                continue;
+            };
+            interrupted = true;
+            self.emit(Event::Interrupted).await;
+            self.pause(&error).await;
+            // 404: the CRD was removed. 410: the version is too old. 504: it is too new, after a restore of etcd.
+            if matches!(error.code(), Some(404 | 410 | 504)) {
+                return;
+            }
+        }
+    }
+
+    /// One watch request, from its start to its end.
+    async fn connection<W: Slim>(&mut self, interrupted: bool) -> Result<(), Error>
+    where
+        Wrap: Fn(Event<W::Fact>) -> M,
+    {
+        let seconds = fastrand::u64(WATCH_SECONDS);
+        let url = self.target.url(&[
+            ("watch", "true"),
+            ("allowWatchBookmarks", "true"),
+            ("timeoutSeconds", &seconds.to_string()),
+            ("resourceVersion", &self.version),
+        ]);
+        let client = self.client.clone();
+        let mut body = client.stream(&url).await?;
+        let started = Instant::now();
+        let mut catching_up = interrupted;
+        let mut pending: Vec<u8> = Vec::new();
+        loop {
+            let patience = Duration::from_secs(seconds).saturating_sub(started.elapsed()) + WATCH_SLACK;
+            let next = client
+                .within(patience, async { body.frame().await.transpose().map_err(|error| client.transport(&error)) });
+            tokio::pin!(next);
+            // The server sends what was missed, or its refusal, at once. Until then the facts are still behind.
+            let proven = started + Duration::from_millis(250);
+            let frame = tokio::select! {
+                biased;
+                () = tokio::time::sleep_until(proven), if catching_up || self.retry.is_failing() => {
+                    self.retry.succeeded();
+                    if std::mem::take(&mut catching_up) {
+                        self.emit(Event::Resumed).await;
+                    }
+                    continue;
+                }
+                frame = &mut next => frame?,
+            };
+            let Some(frame) = frame else {
+                let early = std::io::Error::other("it closed the watch at once");
+                return if started.elapsed() < Duration::from_secs(1) { Err(client.transport(&early)) } else { Ok(()) };
+            };
+            let data = frame.into_data().unwrap_or_default();
+            for piece in data.split_inclusive(|byte| *byte == b'\n') {
+                pending.extend_from_slice(piece);
+                if piece.ends_with(b"\n") {
+                    let event = self.decode::<W>(&pending)?;
+                    pending.clear();
+                    if let Some(event) = event {
+                        self.emit(event).await;
+                    }
+                }
+            }
+        }
+    }
+
+    fn decode<W: Slim>(&mut self, line: &[u8]) -> Result<Option<Event<W::Fact>>, Error> {
+        let problem = match serde_json::from_slice::<Line<'_, W>>(line) {
+            Ok(Line { kind: "ADDED" | "MODIFIED", object }) => {
+                object.identity().1.clone_into(&mut self.version);
+                return Ok(Some(put(object)));
+            }
+            other => other.err(),
+        };
+        let Line { kind, object: Envelope { mut metadata, code, message } } = serde_json::from_slice(line)?;
+        if kind == "ERROR" {
+            let code = code.as_u64().and_then(|code| http::StatusCode::from_u16(code.try_into().ok()?).ok());
+            let message = one_line(message.as_str().unwrap_or_default(), 400);
+            return Err(Error::Status { code: code.unwrap_or(http::StatusCode::GONE), message, retry_after: None });
+        }
+        self.version = std::mem::take(&mut metadata.resource_version);
+        Ok(match (kind, problem) {
+            ("DELETED", _) => Some(Event::Delete(Key { namespace: metadata.namespace, name: metadata.name })),
+            ("ADDED" | "MODIFIED", Some(problem)) => Some(unreadable(&self.target, metadata, &problem)),
+            _ => None,
+        })
+    }
+}
