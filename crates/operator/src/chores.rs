@@ -1,0 +1,78 @@
+//! Writes to NodeTaintPolicies: their statuses, and the mirrors of annotations. One batch runs at a time.
+
+use serde_json::json;
+use taintgate_api::{NodeTaintPolicy, keys};
+use taintgate_cluster::{Client, Error, client::Patch, feeds::POLICIES, slim, watch::Slim};
+use taintgate_core::{Text, engine::StatusWrite, facts::StoredPolicy, rules::MirrorChange};
+
+use crate::metrics::Failure;
+
+#[derive(Default)]
+pub struct Done {
+    /// The policies as the status writes left them.
+    pub written: Vec<StoredPolicy>,
+    pub unwritten: Vec<Text>,
+    pub errors: Vec<(Failure, Error)>,
+}
+
+impl Done {
+    /// A policy that has changed or gone meanwhile is no failure: its watch event brings the next try.
+    fn note(&mut self, kind: Failure, error: Error) {
+        if !matches!(error.code(), Some(404 | 409)) {
+            self.errors.push((kind, error));
+        }
+    }
+
+    fn throttled(&self) -> bool {
+        self.errors.iter().any(|(_, error)| error.code().is_none_or(|code| code == 429))
+    }
+}
+
+pub async fn run(client: &Client, mirrors: Vec<MirrorChange>, statuses: Vec<StatusWrite>) -> Done {
+    let mut done = Done::default();
+    for change in mirrors {
+        if !done.throttled()
+            && let Err(error) = mirror(client, change).await
+        {
+            done.note(Failure::Mirror, error);
+        }
+    }
+    for StatusWrite { policy, uid, status } in statuses {
+        if done.throttled() {
+            done.unwritten.push(policy);
+            continue;
+        }
+        let patch = json!([
+            {"op": "test", "path": "/metadata/uid", "value": uid},
+            {"op": "add", "path": "/status", "value": status},
+        ]);
+        match client.patch::<slim::Policy>(&format!("{POLICIES}/{policy}/status"), Patch::Json, &patch).await {
+            Ok(stored) => done.written.push(stored.shrink()),
+            Err(error) => {
+                done.unwritten.push(policy);
+                done.note(Failure::Status, error);
+            }
+        }
+    }
+    done
+}
+
+async fn mirror(client: &Client, change: MirrorChange) -> Result<(), Error> {
+    match change {
+        MirrorChange::Create { name, spec } => {
+            let mut policy = json!(NodeTaintPolicy::new(&name, spec));
+            policy["metadata"]["labels"] = json!({keys::SOURCE: keys::SOURCE_ANNOTATION});
+            client.create::<slim::Policy>(POLICIES, &policy).await.map(drop)
+        }
+        MirrorChange::Update { name, version, spec } => {
+            let patch = json!([
+                {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
+                {"op": "add", "path": "/spec", "value": spec},
+            ]);
+            client.patch::<slim::Policy>(&format!("{POLICIES}/{name}"), Patch::Json, &patch).await.map(drop)
+        }
+        MirrorChange::Delete { name, version } => {
+            client.delete(&format!("{POLICIES}/{name}"), &json!({"preconditions": {"resourceVersion": version}})).await
+        }
+    }
+}

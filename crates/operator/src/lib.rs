@@ -1,0 +1,150 @@
+//! The operator: the I/O around [`taintgate_core::engine::Engine`].
+//!
+//! ```text
+//! watches ──┐                        ┌─> node writes (a bounded pool) ─┐
+//!           ├─> one channel ─> owner ┼─> statuses and mirrors ─────────┤
+//! answers ──┘        ▲               ├─> Events, logs, metrics         │
+//!                    │               └─> rules ─> webhook              │
+//!                    └─────────────────────────────────────────────────┘
+//! ```
+//!
+//! Only the owner changes the engine. Answers travel in the same channel as watch events, so it sees both in the
+//! order in which they happened.
+
+mod chores;
+mod metrics;
+mod owner;
+mod report;
+mod watches;
+mod webhook;
+mod writer;
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use clap::Args;
+use taintgate_cluster::{
+    Client,
+    events::Recorder,
+    file,
+    flags::{ClientFlags, LeaderFlags, Listen, ProcessFlags},
+    lease::Election,
+    serve,
+};
+use taintgate_core::{engine::Engine, nidhogg, rules::Settings};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    metrics::{Failure, Metrics},
+    owner::Owner,
+    report::Reporter,
+};
+
+/// The flags that change what the rules are.
+#[derive(Args, Clone, Debug, Default)]
+pub struct SettingsFlags {
+    /// Run as Nidhogg, from its config file (YAML or JSON) instead of NodeTaintPolicies
+    #[arg(long, value_name = "FILE")]
+    pub config_file: Option<PathBuf>,
+
+    /// A taint key that passes by itself, so that a DaemonSet that does not tolerate it is still awaited. Repeat it or
+    /// separate keys with commas; a trailing * matches any rest
+    #[arg(long, value_name = "KEY", value_delimiter = ',', value_parser = transient_taint)]
+    pub transient_taint: Vec<String>,
+}
+
+fn transient_taint(pattern: &str) -> Result<String, String> {
+    taintgate_core::selector::check_key(
+        &pattern.strip_suffix('*').map_or(pattern.to_owned(), |head| format!("{head}x")),
+    )?;
+    Ok(pattern.to_owned())
+}
+
+impl SettingsFlags {
+    pub fn load(&self) -> Result<Settings, String> {
+        let config = self.config_file.as_ref().map(|path| {
+            nidhogg::Config::parse(&file::read_text(path)?).map_err(|error| format!("{}: {error}", path.display()))
+        });
+        Ok(Settings { nidhogg: config.transpose()?, transient_taints: self.transient_taint.clone() })
+    }
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct Flags {
+    #[command(flatten)]
+    pub settings: SettingsFlags,
+
+    /// Where to serve the admission webhook, POST /mutate-node, over TLS
+    #[arg(long, value_name = "[HOST]:PORT", requires = "webhook_cert_dir")]
+    pub webhook_addr: Option<Listen>,
+
+    /// The folder with the webhook's tls.crt and tls.key, which are read again when they change
+    #[arg(long, value_name = "DIR", requires = "webhook_addr")]
+    pub webhook_cert_dir: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub client: ClientFlags,
+    #[command(flatten)]
+    pub leader: LeaderFlags,
+    #[command(flatten)]
+    pub process: ProcessFlags,
+}
+
+/// Why the operator could not start. Once it runs, every failure is retried.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Input(String),
+    #[error(transparent)]
+    Client(#[from] taintgate_cluster::Error),
+    #[error(transparent)]
+    Listen(#[from] std::io::Error),
+}
+
+/// The engine, which the owner changes and the metrics and probes read.
+#[derive(Clone)]
+struct Shared(Arc<Mutex<Engine>>);
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, Engine> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Runs the operator until `stop` is cancelled.
+pub async fn run(flags: Flags, stop: CancellationToken) -> Result<(), Error> {
+    let settings = flags.settings.load().map_err(Error::Input)?;
+    let client = Client::new(&flags.client).await?;
+    let engine = Shared(Arc::new(Mutex::new(Engine::new(settings))));
+    let (rules, synced_rules) = watch::channel(None);
+    let (metrics, registry) = Metrics::new(engine.clone());
+    if let (Some(listen), Some(folder)) = (flags.webhook_addr, &flags.webhook_cert_dir) {
+        webhook::start(listen, folder, synced_rules, metrics.clone()).await?;
+    }
+    let probed = engine.clone();
+    serve::observability(flags.process.metrics_addr, registry, move || readiness(&probed.lock())).await?;
+
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
+    let election = Election::start(&client, &flags.leader, "taintgate");
+    let recorder = Recorder::start(&client, "taintgate", metrics.failures(Failure::Event));
+    let reporter = Reporter::new(&recorder, metrics.clone());
+    let parallel = writer::parallelism(flags.client.kube_api_qps);
+    Owner::new(engine, client, election.leadership(), reporter, metrics, rules, parallel).run(stop).await;
+    tokio::join!(election.resign(), recorder.flush(Duration::from_secs(1)));
+    tracing::info!("stopped");
+    Ok(())
+}
+
+/// A replica stays ready once it has synced: its last rules serve the webhook better than none.
+fn readiness(engine: &Engine) -> Result<(), String> {
+    if engine.is_synced() {
+        return Ok(());
+    }
+    let index = engine.index();
+    let missing: Vec<String> = index.feeds().filter(|feed| !index.is_current(feed)).map(ToString::to_string).collect();
+    Err(format!("not listed yet: {}", missing.join(", ")))
+}

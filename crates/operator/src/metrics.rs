@@ -1,0 +1,218 @@
+//! The operator's metrics. Gauges are read from the engine at each scrape, so none outlives its node or policy.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use prometheus_client::{
+    collector::Collector,
+    encoding::DescriptorEncoder,
+    metrics::{MetricType, counter::Counter, family::Family, histogram::Histogram},
+    registry::Registry,
+};
+use taintgate_api::keys;
+use taintgate_cluster::{
+    metrics::{gauge, gauges},
+    now,
+};
+use taintgate_core::{Text, decide::Patch, engine::Engine, rules::Rules};
+
+use crate::Shared;
+
+const HOLD_BUCKETS: [f64; 12] = [1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0, 900.0, 3600.0];
+const OPERATIONS: [&str; 2] = ["added", "removed"];
+
+/// What can fail: the values of the label `operation` on `taintgate_errors_total`.
+#[derive(Clone, Copy, Debug)]
+pub enum Failure {
+    Watch,
+    NodeWrite,
+    Status,
+    Mirror,
+    Event,
+    Webhook,
+}
+
+impl Failure {
+    const ALL: [Self; 6] = [Self::Watch, Self::NodeWrite, Self::Status, Self::Mirror, Self::Event, Self::Webhook];
+
+    fn label(self) -> &'static str {
+        match self {
+            Self::Watch => "watch",
+            Self::NodeWrite => "node_write",
+            Self::Status => "status_write",
+            Self::Mirror => "mirror_write",
+            Self::Event => "event",
+            Self::Webhook => "webhook",
+        }
+    }
+}
+
+type Labels<const N: usize> = [(&'static str, String); N];
+
+#[derive(Clone)]
+pub struct Metrics {
+    errors: Family<Labels<1>, Counter>,
+    operations: Family<Labels<2>, Counter>,
+    holds: Family<Labels<1>, Histogram>,
+    history: Arc<Mutex<History>>,
+}
+
+#[derive(Default)]
+struct History {
+    /// The policies that have series.
+    policies: BTreeSet<Text>,
+    /// Nidhogg's counts by operation and taint key. Absent unless running as Nidhogg.
+    nidhogg: Option<BTreeMap<(&'static str, Text), u64>>,
+}
+
+impl Metrics {
+    pub fn new(engine: Shared) -> (Self, Registry) {
+        let nidhogg = engine.lock().rules().settings.nidhogg.as_ref().map(|_| BTreeMap::new());
+        let metrics = Self {
+            errors: Family::default(),
+            operations: Family::default(),
+            holds: Family::new_with_constructor(|| Histogram::new(HOLD_BUCKETS)),
+            history: Arc::new(Mutex::new(History { nidhogg, ..History::default() })),
+        };
+        Failure::ALL.into_iter().for_each(|kind| drop(metrics.failures(kind)));
+        let mut registry = taintgate_cluster::metrics::registry();
+        registry.register("taintgate_errors", "Failed operations", metrics.errors.clone());
+        registry.register("taintgate_taint_operations", "Taints added and removed", metrics.operations.clone());
+        registry.register(
+            "taintgate_hold_duration_seconds",
+            "How long nodes were held before release",
+            metrics.holds.clone(),
+        );
+        registry.register_collector(Box::new(Scrape { engine, metrics: metrics.clone() }));
+        (metrics, registry)
+    }
+
+    pub fn failures(&self, kind: Failure) -> Counter {
+        self.errors.get_or_create_owned(&[("operation", kind.label().to_owned())])
+    }
+
+    pub fn written(&self, patch: &Patch) {
+        let mut history = self.history();
+        for change in &patch.changes {
+            let operation = OPERATIONS[usize::from(!change.added)];
+            self.operations.get_or_create(&operation_labels(&change.policy, operation)).inc();
+            history.policies.insert(change.policy.clone());
+            if let Some(counts) = &mut history.nidhogg {
+                *counts.entry((operation, change.taint.key.clone())).or_default() += 1;
+            }
+        }
+        for (policy, held) in &patch.holds_ended {
+            self.holds.get_or_create(&[("policy", policy.to_string())]).observe(held.as_secs_f64());
+        }
+    }
+
+    /// Starts the series of new policies at zero, so that their first increase shows, and ends those of gone ones.
+    pub fn forget_all_but(&self, rules: &Rules) {
+        let present: BTreeSet<Text> = rules.gates.iter().map(|gate| gate.name.clone()).collect();
+        let mut history = self.history();
+        for policy in history.policies.difference(&present) {
+            OPERATIONS.iter().for_each(|operation| _ = self.operations.remove(&operation_labels(policy, operation)));
+            self.holds.remove(&[("policy", policy.to_string())]);
+        }
+        for policy in present.difference(&history.policies) {
+            OPERATIONS
+                .iter()
+                .for_each(|operation| drop(self.operations.get_or_create(&operation_labels(policy, operation))));
+            drop(self.holds.get_or_create(&[("policy", policy.to_string())]));
+        }
+        history.policies = present;
+    }
+
+    fn history(&self) -> MutexGuard<'_, History> {
+        self.history.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn operation_labels(policy: &Text, operation: &str) -> Labels<2> {
+    [("policy", policy.to_string()), ("operation", operation.to_owned())]
+}
+
+struct Scrape {
+    engine: Shared,
+    metrics: Metrics,
+}
+
+impl fmt::Debug for Scrape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Scrape")
+    }
+}
+
+impl Collector for Scrape {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        self.nidhogg(&mut encoder)?;
+        let engine = self.engine.lock();
+        let encoder = &mut encoder;
+        gauge(encoder, "taintgate_leader", "Whether this replica may write.", i64::from(engine.is_leading()))?;
+        gauge(
+            encoder,
+            "taintgate_synced",
+            "Whether every watch has listed and is unbroken.",
+            i64::from(is_current(&engine)),
+        )?;
+        gauge(encoder, "taintgate_queue_depth", "Nodes that wait for a write.", engine.queue_depth() as i64)?;
+        // Standbys leave these out, so that a sum over replicas counts each node once.
+        if engine.is_leading() && engine.is_synced() { cluster_state(encoder, &engine) } else { Ok(()) }
+    }
+}
+
+impl Scrape {
+    /// Nidhogg's counters lack `_total`, which the encoder gives every counter. So they are untyped.
+    fn nidhogg(&self, encoder: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let Some(counts) = self.metrics.history().nidhogg.clone() else { return Ok(()) };
+        let mut family =
+            encoder.encode_descriptor("taint_operations", "Taints added and removed.", None, MetricType::Unknown)?;
+        for ((operation, key), count) in &counts {
+            family.encode_family(&[("operation", *operation), ("taint", key)])?.encode_gauge(&(*count as i64))?;
+        }
+        let mut family =
+            encoder.encode_descriptor("taint_operation_errors", "Failed operations.", None, MetricType::Unknown)?;
+        [("calculateTaints", Failure::Watch), ("nodeUpdate", Failure::NodeWrite)].into_iter().try_for_each(
+            |(name, kind)| {
+                family.encode_family(&[("operation", name)])?.encode_gauge(&(self.metrics.failures(kind).get() as i64))
+            },
+        )
+    }
+}
+
+fn is_current(engine: &Engine) -> bool {
+    engine.is_synced() && engine.index().feeds().all(|feed| engine.index().is_current(feed))
+}
+
+fn cluster_state(encoder: &mut DescriptorEncoder<'_>, engine: &Engine) -> fmt::Result {
+    let gates = &engine.rules().gates;
+    let nodes = gates.iter().flat_map(|gate| {
+        let counts = engine.node_counts(&gate.name);
+        [
+            ("matched", counts.matched),
+            ("ready", counts.ready),
+            ("tainted", counts.tainted),
+            ("stranded", counts.stranded),
+        ]
+        .map(|(state, count)| ([("policy", &*gate.name), ("state", state)], i64::from(count)))
+    });
+    gauges(encoder, "taintgate_policy_nodes", "Nodes by state, as in the policy's status.", nodes)?;
+    let conditions = gates.iter().flat_map(|gate| {
+        let series = |kind, status| ([("policy", gate.name.to_string()), ("type", kind)], i64::from(status == "True"));
+        engine.conditions(gate, now()).into_iter().map(move |condition| series(condition.type_, condition.status))
+    });
+    gauges(encoder, "taintgate_policy_condition", "Whether the policy's condition is True.", conditions)?;
+    let key = match &engine.rules().settings.nidhogg {
+        Some(config) => format!("{}/first-time-ready", config.prefix).into(),
+        None => Text::from(keys::FIRST_TIME_READY),
+    };
+    let first_ready = engine.index().nodes().filter_map(|seen| {
+        let (_, time) = seen.node.stamps.iter().find(|(stamp, _)| *stamp == key)?;
+        Some(([("node", &*seen.node.name)], time.as_ref()?.0 / 1000))
+    });
+    let help = "When all of the node's gates were first open, in Unix time.";
+    gauges(encoder, "taintgate_node_first_ready_timestamp_seconds", help, first_ready)
+}

@@ -1,0 +1,238 @@
+//! The one task that changes the engine. It never waits for the API server: all I/O runs in other tasks.
+
+use std::{sync::Arc, time::Duration};
+
+use taintgate_cluster::{Client, client::Lane, lease::Leadership, now, retry::Retry};
+use taintgate_core::{
+    engine::Engine,
+    facts::Key,
+    index::{Event, Feed, Object},
+    rules::Rules,
+};
+use tokio::{
+    sync::{mpsc, watch},
+    time::{Instant, sleep_until},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Shared, chores,
+    metrics::{Failure, Metrics},
+    report::Reporter,
+    watches::Watches,
+    writer,
+};
+
+const CHANNEL: usize = 256;
+/// The least time between two batches of status writes.
+const CHORE_SPACING: Duration = Duration::from_secs(1);
+/// The longest sleep. It bounds the harm of a step in the wall clock, which the engine's deadlines follow.
+const TICK: Duration = Duration::from_secs(1);
+/// How long a stop waits for the writes under way.
+const DRAIN: Duration = Duration::from_secs(11);
+
+pub enum Message {
+    /// An event, and the number of the watch that sent it.
+    Event(u64, Event),
+    Written(Box<writer::Done>),
+    Chores(chores::Done),
+}
+
+pub struct Owner<'a> {
+    engine: Shared,
+    client: Client,
+    leadership: Leadership,
+    term: Option<u64>,
+    reporter: Reporter<'a>,
+    metrics: Metrics,
+    /// The rules for the webhook, from the first sync on.
+    rules: watch::Sender<Option<Arc<Rules>>>,
+    /// The rules that the running watches serve.
+    followed: Option<Arc<Rules>>,
+    watches: Watches,
+    sender: mpsc::Sender<Message>,
+    receiver: mpsc::Receiver<Message>,
+    parallel: usize,
+    writing: usize,
+    writes_paused_until: Instant,
+    write_retry: Retry,
+    /// When the next batch of chores may start. Absent while one runs.
+    chores_at: Option<Instant>,
+    chore_retry: Retry,
+}
+
+impl<'a> Owner<'a> {
+    pub fn new(
+        engine: Shared,
+        client: Client,
+        leadership: Leadership,
+        reporter: Reporter<'a>,
+        metrics: Metrics,
+        rules: watch::Sender<Option<Arc<Rules>>>,
+        parallel: usize,
+    ) -> Self {
+        let (sender, receiver) = mpsc::channel(CHANNEL);
+        Self {
+            engine,
+            watches: Watches::new(client.clone(), sender.clone(), metrics.clone()),
+            client: client.guarded_by(leadership.clone()),
+            leadership,
+            term: None,
+            reporter,
+            metrics,
+            rules,
+            followed: None,
+            sender,
+            receiver,
+            parallel,
+            writing: 0,
+            writes_paused_until: Instant::now(),
+            write_retry: Retry::new("write nodes"),
+            chores_at: Some(Instant::now()),
+            chore_retry: Retry::new("write NodeTaintPolicies"),
+        }
+    }
+
+    pub async fn run(mut self, stop: CancellationToken) {
+        let engine = self.engine.clone();
+        let mut inbox = Vec::new();
+        while !stop.is_cancelled() {
+            let wake = self.step(&mut engine.lock(), &mut inbox);
+            tokio::select! {
+                _ = self.receiver.recv_many(&mut inbox, CHANNEL) => {}
+                () = sleep_until(wake) => {}
+                () = self.leadership.changed() => {}
+                () = stop.cancelled() => {}
+            }
+        }
+        self.watches.follow(&[]);
+        let deadline = Instant::now() + DRAIN;
+        loop {
+            inbox.drain(..).for_each(|message| self.take(&mut engine.lock(), message));
+            self.reporter.report(&mut engine.lock());
+            if self.writing == 0
+                || tokio::time::timeout_at(deadline, self.receiver.recv_many(&mut inbox, CHANNEL)).await.is_err()
+            {
+                break;
+            }
+        }
+    }
+
+    /// Does all that can be done now, and returns when there will be more.
+    fn step(&mut self, engine: &mut Engine, inbox: &mut Vec<Message>) -> Instant {
+        self.track_lease(engine);
+        inbox.drain(..).for_each(|message| self.take(engine, message));
+        let settled = engine.settle(now());
+        self.track_rules(engine);
+        self.start_writes(engine);
+        self.start_chores(engine);
+        self.reporter.report(engine);
+
+        let moment = Instant::now();
+        let sleep = engine.next_deadline().map_or(TICK, |deadline| deadline.since(now()).min(TICK));
+        let waits = [Some(self.writes_paused_until), self.chores_at].into_iter().flatten().filter(|at| *at > moment);
+        waits.fold(if settled { moment + sleep } else { moment }, Instant::min)
+    }
+
+    fn track_lease(&mut self, engine: &mut Engine) {
+        let term = self.leadership.term();
+        if term != self.term {
+            self.term = term;
+            engine.lead(term.is_some());
+            if term.is_some() {
+                self.watches.follow(&[]);
+                self.followed = None;
+            }
+        }
+    }
+
+    fn track_rules(&mut self, engine: &Engine) {
+        let rules = engine.rules();
+        let is_present = |known: &Option<Arc<Rules>>| known.as_ref().is_some_and(|known| Arc::ptr_eq(known, rules));
+        if !is_present(&self.followed) {
+            self.watches.follow(&engine.index().feeds().collect::<Vec<_>>());
+            self.followed = Some(Arc::clone(rules));
+            self.metrics.forget_all_but(rules);
+        }
+        if engine.is_synced()
+            && !is_present(&self.rules.borrow())
+            && self.rules.send_replace(Some(Arc::clone(rules))).is_none()
+        {
+            tracing::info!(nodes = engine.index().nodes().count(), policies = rules.gates.len(), "synced");
+        }
+    }
+
+    fn take(&mut self, engine: &mut Engine, message: Message) {
+        match message {
+            Message::Event(watch, event) => {
+                if let Some(feed) = self.watches.feed(watch) {
+                    engine.apply(feed, event, now());
+                }
+            }
+            Message::Written(done) => {
+                self.writing -= 1;
+                self.writes_paused_until =
+                    self.writes_paused_until.max(Instant::now() + done.pause().unwrap_or_default());
+                match &done.error {
+                    Some(error) => {
+                        self.metrics.failures(Failure::NodeWrite).inc();
+                        self.write_retry.failed(error, "");
+                    }
+                    None => self.write_retry.succeeded(),
+                }
+                if matches!(done.answer, taintgate_core::engine::Answer::Denied(_)) {
+                    self.metrics.failures(Failure::NodeWrite).inc();
+                }
+                engine.finish(done.write, done.answer, now());
+            }
+            Message::Chores(done) => self.finish_chores(engine, done),
+        }
+    }
+
+    fn start_writes(&mut self, engine: &mut Engine) {
+        while self.writing < self.parallel
+            && self.writes_paused_until <= Instant::now()
+            && let Some(write) = engine.next_write(now())
+        {
+            self.writing += 1;
+            let (client, sender) = (self.client.clone(), self.sender.clone());
+            tokio::spawn(
+                async move { sender.send(Message::Written(writer::write(&client, write).await.into())).await },
+            );
+        }
+    }
+
+    fn start_chores(&mut self, engine: &mut Engine) {
+        if self.chores_at.is_none_or(|at| at > Instant::now()) {
+            return;
+        }
+        let (mirrors, statuses) = (engine.mirror_changes().to_vec(), engine.status_writes(now()));
+        if !mirrors.is_empty() || !statuses.is_empty() {
+            self.chores_at = None;
+            let (client, sender) = (self.client.in_lane(Lane::Background), self.sender.clone());
+            tokio::spawn(
+                async move { sender.send(Message::Chores(chores::run(&client, mirrors, statuses).await)).await },
+            );
+        }
+    }
+
+    fn finish_chores(&mut self, engine: &mut Engine, done: chores::Done) {
+        for policy in done.written {
+            // Only the watch may bring a policy into the index: this answer can be older than its deletion.
+            if engine.index().policy(&policy.name).is_some_and(|known| known.uid == policy.uid) {
+                engine.apply(
+                    &Feed::Policies,
+                    Event::Put(Key::new("", &policy.name), Object::Policy(policy.into())),
+                    now(),
+                );
+            }
+        }
+        done.unwritten.into_iter().for_each(|policy| engine.status_failed(policy));
+        done.errors.iter().for_each(|(kind, _)| _ = self.metrics.failures(*kind).inc());
+        let backoff = done.errors.last().map(|(_, error)| self.chore_retry.failed(error, ""));
+        if backoff.is_none() {
+            self.chore_retry.succeeded();
+        }
+        self.chores_at = Some(Instant::now() + backoff.unwrap_or_default().max(CHORE_SPACING));
+    }
+}

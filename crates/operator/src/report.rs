@@ -1,0 +1,124 @@
+//! Tells users what the engine did and found: as Events, log lines and counters.
+
+use std::collections::BTreeMap;
+
+use taintgate_api::{keys, status::READY};
+use taintgate_cluster::{
+    events::{Recorder, Severity, Subject},
+    now,
+};
+use taintgate_core::{
+    Text,
+    decide::{Cause, Patch, TaintChange},
+    engine::{Engine, News, Notice},
+    rules::Warning,
+    text::one_line,
+};
+use tokio::time::{Duration, Instant};
+
+use crate::metrics::Metrics;
+
+/// Events expire after an hour, so a warning that still stands is repeated.
+const REPEAT: Duration = Duration::from_secs(45 * 60);
+const REVIEW_EVERY: Duration = Duration::from_secs(1);
+
+pub struct Reporter<'a> {
+    recorder: &'a Recorder,
+    metrics: Metrics,
+    warned: BTreeMap<Warning, Instant>,
+    /// What was last logged of each policy that is not Ready.
+    unready: BTreeMap<Text, String>,
+    reviewed: Instant,
+}
+
+impl<'a> Reporter<'a> {
+    pub fn new(recorder: &'a Recorder, metrics: Metrics) -> Self {
+        Self { recorder, metrics, warned: BTreeMap::new(), unready: BTreeMap::new(), reviewed: Instant::now() }
+    }
+
+    pub fn report(&mut self, engine: &mut Engine) {
+        engine.take_notices().into_iter().for_each(|notice| self.notice(notice));
+        if engine.is_leading() && engine.is_synced() && self.reviewed.elapsed() >= REVIEW_EVERY {
+            self.reviewed = Instant::now();
+            self.annotations(engine.warnings());
+            self.policies(engine);
+        }
+    }
+
+    fn notice(&self, Notice { node, uid, news }: Notice) {
+        let (severity, reason, message) = match news {
+            News::Written(patch) => {
+                self.metrics.written(&patch);
+                let Some((severity, message)) = describe(&patch) else { return };
+                (severity, "TaintsChanged", message)
+            }
+            News::Stranded { policy, taint } => {
+                let message = format!(
+                    "the node carries {}, but the policy {policy} does not select it, so nothing will remove it; widen \
+                     the policy's nodeSelector, or stop setting the taint on this node",
+                    taint.id()
+                );
+                (Severity::Warning, "TaintStranded", message)
+            }
+            News::CorruptRecord(why) => (
+                Severity::Warning,
+                "StateCorrupt",
+                format!("the annotation {} is unusable and will be rebuilt: {why}", keys::STATE),
+            ),
+            News::Denied(why) => {
+                (Severity::Warning, "WriteDenied", format!("a write to the node is denied and will be retried: {why}"))
+            }
+        };
+        let message = one_line(&message, 2000);
+        match severity {
+            Severity::Normal => tracing::info!(%node, reason, "{message}"),
+            Severity::Warning => tracing::warn!(%node, reason, "{message}"),
+        }
+        self.recorder.record(Subject::node(&node, &uid), severity, reason, &message);
+    }
+
+    fn annotations(&mut self, warnings: &[Warning]) {
+        self.warned.retain(|warning, at| at.elapsed() < REPEAT && warnings.contains(warning));
+        for warning in warnings {
+            self.warned.entry(warning.clone()).or_insert_with(|| {
+                let Warning { daemon_set, uid, message } = warning;
+                tracing::warn!(%daemon_set, "{}", one_line(message, 1000));
+                let subject =
+                    Subject { api_version: "apps/v1", kind: "DaemonSet", key: daemon_set.clone(), uid: uid.clone() };
+                self.recorder.record(subject, Severity::Warning, "AnnotationIgnored", message);
+                Instant::now()
+            });
+        }
+    }
+
+    /// A Nidhogg config has no status to carry these, so they are logged.
+    fn policies(&mut self, engine: &Engine) {
+        let before = std::mem::take(&mut self.unready);
+        for gate in &engine.rules().gates {
+            let conditions = engine.conditions(gate, now());
+            if let Some(ready) = conditions.into_iter().find(|it| it.type_ == READY && it.status == "False") {
+                if before.get(&gate.name) != Some(&ready.reason) {
+                    tracing::warn!(policy = %gate.name, reason = ready.reason, "{}", ready.message);
+                }
+                self.unready.insert(gate.name.clone(), ready.reason);
+            }
+        }
+    }
+}
+
+/// The keys first, so that a long list of causes cannot push them out of the Event.
+fn describe(patch: &Patch) -> Option<(Severity, String)> {
+    let keys = |verb: &str, added: bool| {
+        let taints: Vec<String> =
+            patch.changes.iter().filter(|it| it.added == added).map(|it| it.taint.to_string()).collect();
+        (!taints.is_empty()).then(|| format!("{verb} {}", taints.join(", ")))
+    };
+    let what =
+        [keys("added", true), keys("removed", false)].into_iter().flatten().reduce(|a, b| format!("{a}; {b}"))?;
+    let cause =
+        |it: &TaintChange| if it.policy.is_empty() { it.why.clone() } else { format!("{}: {}", it.policy, it.why) };
+    let mut causes: Vec<String> = patch.changes.iter().map(cause).collect();
+    causes.dedup();
+    let forced = patch.changes.iter().any(|change| change.cause == Cause::TimedOut);
+    Some((if forced { Severity::Warning } else { Severity::Normal }, format!("{what} ({})", causes.join("; "))))
+}

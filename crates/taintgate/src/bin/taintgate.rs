@@ -1,0 +1,78 @@
+//! The `taintgate` binary: flags in, a call out.
+
+use std::{io::Write, path::Path, process::ExitCode};
+
+use clap::{CommandFactory, Parser, Subcommand};
+use taintgate_cluster::{
+    flags::{LogFormat, accept_single_dash},
+    process,
+};
+use tokio_util::sync::CancellationToken;
+
+/// Keeps a Kubernetes node tainted until the DaemonSets that workloads need there are ready.
+///
+/// With no command it runs the operator. Long flags also work with one dash.
+#[derive(Parser)]
+#[command(name = "taintgate", version, args_conflicts_with_subcommands = true, args_override_self = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+
+    #[command(flatten)]
+    run: taintgate_operator::Flags,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the operator (the default)
+    Run(Box<taintgate_operator::Flags>),
+    /// Print the CustomResourceDefinitions
+    Crds,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse_from(accept_single_dash(&Cli::command(), std::env::args_os()));
+    match cli.command.unwrap_or(Command::Run(cli.run.into())) {
+        Command::Run(mut flags) => {
+            if is_nidhogg() {
+                flags.settings.config_file.get_or_insert_with(|| "config.json".into());
+            }
+            serve(flags.process.log_format, async |stop| Ok(taintgate_operator::run(*flags, stop).await?))
+        }
+        Command::Crds => print_crds().map_or_else(
+            |error| {
+                eprintln!("error: cannot print the CRDs: {error}");
+                ExitCode::FAILURE
+            },
+            |()| ExitCode::SUCCESS,
+        ),
+    }
+}
+
+/// Nidhogg's manifests start `/manager`, which reads `config.json` unless told otherwise.
+fn is_nidhogg() -> bool {
+    std::env::args_os()
+        .next()
+        .is_some_and(|program| Path::new(&program).file_name().is_some_and(|name| name == "manager"))
+}
+
+fn print_crds() -> anyhow::Result<()> {
+    Ok(std::io::stdout().write_all(taintgate_api::yaml_stream(&taintgate_api::crds())?.as_bytes())?)
+}
+
+/// Runs a long-lived component until it ends, which it should do soon after SIGTERM or SIGINT cancels its token.
+fn serve(log_format: LogFormat, component: impl AsyncFnOnce(CancellationToken) -> anyhow::Result<()>) -> ExitCode {
+    process::start_logging(log_format);
+    // A thread for each of the host's cores would cost memory and gain nothing.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    match runtime
+        .map_err(anyhow::Error::from)
+        .and_then(|runtime| runtime.block_on(async { component(process::stop_signal()?).await }))
+    {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
