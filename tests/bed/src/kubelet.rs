@@ -1,0 +1,141 @@
+//! Simulated kubelets. Each writes as its node, under NodeRestriction, what a real one would.
+
+use std::{collections::HashSet, time::Duration};
+
+use http::Method;
+use serde_json::{Value, json};
+
+use crate::{
+    Api, Cluster,
+    api::{self, NODES, PODS, Refusal, STRATEGIC, items, pod_path, text},
+    fixtures::{condition, timestamp},
+    history::{Task, follow},
+    wait::found,
+};
+
+#[derive(Clone)]
+pub struct Kubelet {
+    pub name: String,
+    /// A client with this kubelet's identity.
+    pub api: Api,
+    admin: Api,
+}
+
+impl Cluster {
+    pub fn kubelet(&self, node: &str) -> Kubelet {
+        Kubelet::new(&self.api, node)
+    }
+
+    /// Registers a node as its kubelet would.
+    pub async fn join(&self, node: Value) -> Kubelet {
+        let kubelet = self.kubelet(api::name(&node));
+        kubelet.api.create(&node).await;
+        kubelet
+    }
+
+    /// Runs every node's kubelet until the task is dropped. Each finishes deletions, and starts a pod that is bound
+    /// to it after the time that `start_after` gives, if any.
+    pub fn run_kubelets(&self, start_after: impl Fn(&Value) -> Option<Duration> + Send + 'static) -> Task {
+        let (admin, mut seen) = (self.api.clone(), HashSet::new());
+        let mut work = tokio::task::JoinSet::new();
+        follow(&self.api, PODS, "0", move |kind, pod| {
+            let (Some(node), true) = (pod["spec"]["nodeName"].as_str(), kind != "DELETED") else { return };
+            let kubelet = Kubelet::new(&admin, node);
+            while work.try_join_next().is_some() {}
+            if !pod["metadata"]["deletionTimestamp"].is_null() {
+                let admin = admin.clone();
+                work.spawn(async move { persist(async || admin.try_delete(&pod_path(&pod)).await).await });
+            } else if seen.insert(text(&pod["metadata"]["uid"]).to_owned())
+                && let Some(delay) = start_after(&pod)
+            {
+                work.spawn(async move {
+                    tokio::time::sleep(delay).await;
+                    persist(async || kubelet.report(&pod, None).await).await;
+                });
+            }
+        })
+    }
+}
+
+/// Tries again while the API server is down or has not yet linked a pod to its node.
+async fn persist<F: Future<Output = Result<Value, Refusal>>>(request: impl Fn() -> F) {
+    for _ in 0..300 {
+        match request().await {
+            Err(Refusal { code: 0 | 403 | 429 | 500.., .. }) => tokio::time::sleep(Duration::from_millis(200)).await,
+            _ => return,
+        }
+    }
+}
+
+/// The status of a pod that has just turned Ready, or has just failed for a reason such as `CrashLoopBackOff`.
+pub fn pod_status(pod: &Value, failure: Option<&str>) -> Value {
+    let ready = if failure.is_none() { "True" } else { "False" };
+    let state = match failure {
+        None => json!({"running": {"startedAt": timestamp()}}),
+        Some(reason) => json!({"waiting": {"reason": reason}}),
+    };
+    let container = |it: &Value| json!({"name": it["name"], "image": it["image"], "imageID": "", "ready": failure.is_none(), "restartCount": 0, "state": state});
+    json!({
+        "phase": "Running",
+        "conditions": [condition("Ready", ready, ""), condition("ContainersReady", ready, "")],
+        "containerStatuses": items(&pod["spec"]["containers"]).iter().map(container).collect::<Value>(),
+    })
+}
+
+impl Kubelet {
+    pub fn new(admin: &Api, node: &str) -> Self {
+        Self { name: node.to_owned(), api: admin.as_kubelet(node), admin: admin.clone() }
+    }
+
+    /// The pods labelled `app=APP` that are bound to the node.
+    pub async fn pods(&self, app: &str) -> Vec<Value> {
+        self.admin.list(&format!("{PODS}?fieldSelector=spec.nodeName%3D{}&labelSelector=app%3D{app}", self.name)).await
+    }
+
+    /// Waits for such a pod that is not terminating.
+    pub async fn pod(&self, app: &str) -> Value {
+        let live = async || self.pods(app).await.into_iter().find(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        found(&format!("a pod of {app} on {}", self.name), live).await
+    }
+
+    /// Reports a pod Ready, or failed for a reason.
+    pub async fn report(&self, pod: &Value, failure: Option<&str>) -> Result<Value, Refusal> {
+        let status = json!({"status": pod_status(pod, failure)});
+        self.api.try_patch(&format!("{}/status", pod_path(pod)), &status).await
+    }
+
+    /// Waits for the app's pod and reports it Ready.
+    pub async fn start(&self, app: &str) -> Value {
+        api::expect(self.report(&self.pod(app).await, None).await, "start", app)
+    }
+
+    /// Waits for the app's pod and reports it in CrashLoopBackOff.
+    pub async fn fail(&self, app: &str) -> Value {
+        api::expect(self.report(&self.pod(app).await, Some("CrashLoopBackOff")).await, "fail", app)
+    }
+
+    /// Ends the app's pod, and removes it as a kubelet does once its containers have stopped.
+    pub async fn stop(&self, app: &str) {
+        self.api.delete(&pod_path(&self.pod(app).await)).await;
+    }
+
+    /// Merges into the node's status. Conditions merge by type.
+    pub async fn try_post_status(&self, status: Value) -> Result<Value, Refusal> {
+        self.api
+            .request(Method::PATCH, &format!("{NODES}/{}/status", self.name), STRATEGIC, &json!({"status": status}))
+            .await
+    }
+
+    pub async fn post_status(&self, status: Value) -> Value {
+        api::expect(self.try_post_status(status).await, "post the status of", &self.name)
+    }
+
+    pub async fn set_condition(&self, kind: &str, status: &str, message: &str) {
+        self.post_status(json!({"conditions": [condition(kind, status, message)]})).await;
+    }
+
+    /// A reboot so fast that only the boot ID shows it. Pods keep their old status.
+    pub async fn reboot(&self) {
+        self.post_status(json!({"nodeInfo": {"bootID": format!("{:032x}", fastrand::u128(..))}})).await;
+    }
+}

@@ -1,0 +1,182 @@
+//! Finds the programs that the bed runs, and installs them if need be.
+//!
+//! In order: the folder in `TAINTGATE_TOOLS`; the cache; conda-forge through micromamba, mamba or conda; the projects'
+//! own release downloads, checked against their published checksums.
+
+mod download;
+
+use std::{
+    env,
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use self::download::Download;
+
+const KUBERNETES: &str = "1.34.3";
+/// For the download. conda-forge's own etcd is taken as it is.
+const ETCD: &str = "3.5.21";
+const HELM: &str = "3.19.0";
+const PROMETHEUS: &str = "3.5.0";
+
+/// Programs that are installed together.
+pub struct Kit {
+    name: String,
+    programs: &'static [&'static str],
+    conda: Vec<String>,
+    downloads: Vec<Download>,
+}
+
+/// The Kubernetes version under test: `TAINTGATE_KUBERNETES`, or the default.
+pub fn kubernetes_version() -> String {
+    env::var("TAINTGATE_KUBERNETES").unwrap_or_else(|_| KUBERNETES.to_owned())
+}
+
+/// The minor version under test, such as 34.
+pub fn kubernetes_minor() -> u32 {
+    kubernetes_version().split('.').nth(1).and_then(|minor| minor.parse().ok()).expect("a version such as 1.34.3")
+}
+
+fn platform() -> (&'static str, &'static str) {
+    let os = if env::consts::OS == "macos" { "darwin" } else { env::consts::OS };
+    (os, if env::consts::ARCH == "aarch64" { "arm64" } else { "amd64" })
+}
+
+impl Kit {
+    pub fn kubernetes() -> Self {
+        let (version, (os, arch)) = (kubernetes_version(), platform());
+        let programs = &["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
+        let binary =
+            |name: &&'static str| Download::bare(format!("dl.k8s.io/release/v{version}/bin/{os}/{arch}/{name}"), name);
+        let etcd = Download::archive(
+            &format!("github.com/etcd-io/etcd/releases/download/v{ETCD}"),
+            &format!("etcd-v{ETCD}-{os}-{arch}"),
+            "SHA256SUMS",
+            "etcd",
+        );
+        Self {
+            name: format!("kubernetes-{version}"),
+            programs,
+            conda: vec![
+                format!("kubernetes-server={version}"),
+                format!("kubernetes-client={version}"),
+                "etcd".to_owned(),
+            ],
+            downloads: programs[1..].iter().map(binary).chain([etcd]).collect(),
+        }
+    }
+
+    pub fn helm() -> Self {
+        let (os, arch) = platform();
+        let stem = format!("helm-v{HELM}-{os}-{arch}");
+        let download = Download::archive("get.helm.sh", &stem, &format!("{stem}.tar.gz.sha256sum"), "helm");
+        Self {
+            name: format!("helm-{HELM}"),
+            programs: &["helm"],
+            conda: vec![format!("kubernetes-helm={HELM}")],
+            downloads: vec![download],
+        }
+    }
+
+    pub fn promtool() -> Self {
+        let (os, arch) = platform();
+        let release = format!("github.com/prometheus/prometheus/releases/download/v{PROMETHEUS}");
+        let download =
+            Download::archive(&release, &format!("prometheus-{PROMETHEUS}.{os}-{arch}"), "sha256sums.txt", "promtool");
+        Self {
+            name: "prometheus".to_owned(),
+            programs: &["promtool"],
+            conda: vec!["prometheus".to_owned()],
+            downloads: vec![download],
+        }
+    }
+
+    /// The path of one of the kit's programs. Panics if it cannot be had.
+    pub fn program(&self, name: &str) -> PathBuf {
+        self.locate(&Sources::from_environment()).unwrap_or_else(|error| panic!("{error:#}")).join(name)
+    }
+
+    /// The folder that holds all of the kit's programs.
+    pub fn locate(&self, sources: &Sources) -> Result<PathBuf> {
+        if let Some(folder) = sources.folder.as_ref().filter(|folder| self.is_in(folder)) {
+            return Ok(folder.clone());
+        }
+        let prefix = sources.cache.join(&self.name);
+        fs::create_dir_all(&sources.cache).with_context(|| format!("cannot create {}", sources.cache.display()))?;
+        let lock = File::create(sources.cache.join(format!("{}.lock", self.name)))?;
+        lock.lock()?;
+        let (bin, complete) = (prefix.join("bin"), prefix.join("complete"));
+        if !(complete.exists() && self.is_in(&bin)) {
+            self.install(sources, &prefix)?;
+            fs::write(complete, "")?;
+        }
+        Ok(bin)
+    }
+
+    fn is_in(&self, folder: &Path) -> bool {
+        self.programs.iter().all(|program| folder.join(program).is_file())
+    }
+
+    fn install(&self, sources: &Sources, prefix: &Path) -> Result<()> {
+        eprintln!("Installing {} into {}", self.name, prefix.display());
+        let mut failures = Vec::new();
+        for manager in sources.managers.iter().map(Some).chain([None]) {
+            _ = fs::remove_dir_all(prefix);
+            let result = match manager {
+                Some(manager) => self.install_from_conda_forge(manager, prefix),
+                None => {
+                    self.downloads.iter().try_for_each(|download| download.fetch(&sources.mirror, &prefix.join("bin")))
+                }
+            };
+            match result {
+                Ok(()) => return Ok(()),
+                Err(error) => failures.push(format!("  {}: {error:#}", manager.map_or("download", String::as_str))),
+            }
+        }
+        _ = fs::remove_dir_all(prefix);
+        let programs = self.programs.join(", ");
+        bail!(
+            "cannot install {}:\n{}\nPut {programs} in a folder and name it in TAINTGATE_TOOLS.",
+            self.name,
+            failures.join("\n")
+        )
+    }
+
+    fn install_from_conda_forge(&self, manager: &str, prefix: &Path) -> Result<()> {
+        let create = ["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"];
+        run(Command::new(manager).args(create).arg(prefix).args(&self.conda))?;
+        ensure!(self.is_in(&prefix.join("bin")), "the packages lack one of {}", self.programs.join(", "));
+        Ok(())
+    }
+}
+
+/// Where programs may come from.
+pub struct Sources {
+    pub folder: Option<PathBuf>,
+    pub cache: PathBuf,
+    pub managers: Vec<String>,
+    /// What goes before `HOST/PATH` in a download's address.
+    pub mirror: String,
+}
+
+impl Sources {
+    pub fn from_environment() -> Self {
+        let home = || env::home_dir().unwrap_or_else(env::temp_dir).join(".cache");
+        Self {
+            folder: env::var_os("TAINTGATE_TOOLS").map(PathBuf::from),
+            cache: env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("taintgate"),
+            managers: ["micromamba", "mamba", "conda"].map(str::to_owned).into(),
+            mirror: env::var("TAINTGATE_MIRROR")
+                .map_or("https://".to_owned(), |url| format!("{}/", url.trim_end_matches('/'))),
+        }
+    }
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let output = command.output().with_context(|| format!("cannot run {}", command.get_program().display()))?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(())
+}

@@ -1,0 +1,36 @@
+//! Development commands. Each does all of its own set-up.
+
+mod demo;
+mod generate;
+mod test;
+
+use anyhow::Result;
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about = "Development commands")]
+enum Task {
+    /// Show a node being held and released on a real control plane on loopback
+    Demo {
+        /// Leave the cluster up until Ctrl-C, and print a kubeconfig for it
+        #[arg(long)]
+        keep: bool,
+    },
+    /// Check formatting, lints and generated files, and run every test
+    Test,
+    /// Write the generated files
+    Generate {
+        /// Write nothing, and fail if one is out of date
+        #[arg(long)]
+        check: bool,
+    },
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Demo { keep } => demo::run(keep).await,
+        Task::Test => test::run(),
+        Task::Generate { check } => generate::run(check),
+    }
+}
