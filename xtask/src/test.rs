@@ -11,6 +11,8 @@ pub fn run() -> Result<()> {
     step(&["clippy", "--workspace", "--all-targets", "--locked", "--", "--deny", "warnings"])?;
     crate::generate::run(true)?;
     Kit::kubernetes().program("kubectl");
+    Kit::helm().program("helm");
+    Kit::promtool().program("promtool");
     // Most tests have a control plane of their own, and spend half of their time waiting for it.
     let threads = std::thread::available_parallelism().map_or(4, |cores| (cores.get() * 2).min(8)).to_string();
     step(&["test", "--workspace", "--locked", "--no-fail-fast", "--", "--test-threads", &threads])?;

@@ -1,0 +1,98 @@
+{{- /*
+What every component's templates share. Objects have fixed names, because a cluster takes one taintgate: Helm then
+refuses a second release instead of starting a second operator.
+
+The two label templates take (list $ "COMPONENT"). The others take the root context.
+*/ -}}
+
+{{- define "taintgate.selectorLabels" -}}
+app.kubernetes.io/name: taintgate
+app.kubernetes.io/component: {{ index . 1 }}
+{{- end }}
+
+{{- define "taintgate.labels" -}}
+{{- $root := index . 0 -}}
+{{ include "taintgate.selectorLabels" . }}
+app.kubernetes.io/instance: {{ $root.Release.Name | quote }}
+app.kubernetes.io/managed-by: {{ $root.Release.Service | quote }}
+helm.sh/chart: {{ printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace "+" "_" | trunc 63 | quote }}
+{{- end }}
+
+{{- /* The image's address, quoted. Its entry point is taintgate. */ -}}
+{{- define "taintgate.image" -}}
+{{- $image := .Values.image -}}
+{{- $repository := required "image.repository is not set, and no image is published: build the Dockerfile, push it, and pass --set image.repository=REGISTRY/taintgate" $image.repository -}}
+{{- if regexMatch "[:@][^/]*$" $repository -}}
+{{- fail (printf "image.repository %q ends in a tag or digest: move that to image.tag or image.digest" $repository) -}}
+{{- end -}}
+{{- if $image.digest -}}
+{{ printf "%s@%s" $repository $image.digest | quote }}
+{{- else -}}
+{{ printf "%s:%s" $repository ($image.tag | default .Chart.AppVersion) | quote }}
+{{- end -}}
+{{- end }}
+
+{{- /* With the container's below, this meets the restricted pod security profile. */ -}}
+{{- define "taintgate.podSecurityContext" -}}
+runAsNonRoot: true
+runAsUser: 65532
+runAsGroup: 65532
+seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{- define "taintgate.containerSecurityContext" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- /*
+The first toleration that matches a taint decides about eviction, so the limited ones come first. A node without a CNI
+is not ready, and on the host's network that is no reason to leave it.
+*/ -}}
+{{- define "taintgate.tolerations" -}}
+{{- if .Values.tolerations -}}
+{{ toYaml .Values.tolerations }}
+{{- else -}}
+- {key: node.kubernetes.io/out-of-service, operator: Exists, effect: NoExecute, tolerationSeconds: 0}
+- {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
+{{- if not .Values.hostNetwork }}
+- {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 120}
+{{- end }}
+- {operator: Exists}
+{{- end -}}
+{{- end }}
+
+{{- define "taintgate.priorityClassName" -}}
+{{ .Values.priorityClassName | default "taintgate" | quote }}
+{{- end }}
+
+{{- /* A container's `env` entries for apiServer, or nothing. */ -}}
+{{- define "taintgate.apiServerEnv" -}}
+{{- with .Values.apiServer.host -}}
+{{- if not (regexMatch "^([-A-Za-z0-9.]+|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)$" .) -}}
+{{- fail (printf "apiServer.host %q is not a bare name or IP address: leave out the scheme, and put the port in apiServer.port" .) -}}
+{{- end -}}
+- {name: KUBERNETES_SERVICE_HOST, value: {{ quote . }}}
+- {name: KUBERNETES_SERVICE_PORT, value: {{ $.Values.apiServer.port | int | quote }}}
+{{- end -}}
+{{- end }}
+
+{{- /* The fields of a pod's spec that let it start where the operator does, on a held node too. */ -}}
+{{- define "taintgate.podPlacement" -}}
+priorityClassName: {{ include "taintgate.priorityClassName" . }}
+tolerations:
+  {{- include "taintgate.tolerations" . | nindent 2 }}
+{{- with .Values.nodeSelector }}
+nodeSelector:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with .Values.imagePullSecrets }}
+imagePullSecrets:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- if .Values.hostNetwork }}
+hostNetwork: true
+dnsPolicy: Default
+{{- end }}
+{{- end }}

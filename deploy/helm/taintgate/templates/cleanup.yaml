@@ -1,0 +1,112 @@
+{{- /* All of this is a hook, so its rights exist only while `helm uninstall` runs. Takes (list $ WEIGHT). */ -}}
+{{- define "taintgate.cleanupMetadata" -}}
+name: taintgate-cleanup
+labels:
+  {{- include "taintgate.labels" (list (first .) "cleanup") | nindent 2 }}
+annotations:
+  helm.sh/hook: pre-delete
+  helm.sh/hook-weight: {{ last . | quote }}
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+{{- end }}
+
+{{- if .Values.cleanup.enabled }}
+{{- $namespace := .Release.Namespace }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "taintgate.cleanupMetadata" (list . 0) | nindent 2 }}
+  namespace: {{ quote $namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "taintgate.cleanupMetadata" (list . 0) | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
+  - {apiGroups: [taintgate.dev], resources: [nodetaintpolicies], verbs: [list{{ if .Values.cleanup.deletePolicies }}, delete{{ end }}]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "taintgate.cleanupMetadata" (list . 1) | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: taintgate-cleanup}
+subjects:
+  - {kind: ServiceAccount, name: taintgate-cleanup, namespace: {{ quote $namespace }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "taintgate.cleanupMetadata" (list . 0) | nindent 2 }}
+  namespace: {{ quote $namespace }}
+rules:
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [taintgate], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments/scale], resourceNames: [taintgate], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "taintgate.cleanupMetadata" (list . 1) | nindent 2 }}
+  namespace: {{ quote $namespace }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintgate-cleanup}
+subjects:
+  - {kind: ServiceAccount, name: taintgate-cleanup, namespace: {{ quote $namespace }}}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  {{- include "taintgate.cleanupMetadata" (list . 2) | nindent 2 }}
+  namespace: {{ quote $namespace }}
+spec:
+  backoffLimit: 3
+  {{- /* A Job that never started must not stop an operator that is installed later. */}}
+  activeDeadlineSeconds: 900
+  template:
+    metadata:
+      labels:
+        {{- include "taintgate.selectorLabels" (list . "cleanup") | nindent 8 }}
+        {{- with .Values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      restartPolicy: Never
+      serviceAccountName: taintgate-cleanup
+      {{- include "taintgate.podPlacement" . | nindent 6 }}
+      {{- with (.Values.affinity | default dict).nodeAffinity }}
+      affinity:
+        nodeAffinity:
+          {{- toYaml . | nindent 10 }}
+      {{- end }}
+      securityContext:
+        {{- include "taintgate.podSecurityContext" . | nindent 8 }}
+      containers:
+        - name: cleanup
+          image: {{ include "taintgate.image" . }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [/usr/local/bin/kubectl-ntp]
+          args:
+            - cleanup
+            - --yes
+            - {{ printf "--stop-operator=%s/taintgate" $namespace | quote }}
+            {{- if .Values.cleanup.deletePolicies }}
+            - --delete-policies
+            {{- end }}
+          {{- with include "taintgate.apiServerEnv" . }}
+          env:
+            {{- . | nindent 12 }}
+          {{- end }}
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            {{- include "taintgate.containerSecurityContext" . | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}

@@ -1,0 +1,56 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: taintgate
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "taintgate.labels" (list . "operator") | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: taintgate
+  labels:
+    {{- include "taintgate.labels" (list . "operator") | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods, namespaces], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list, watch]}
+  - {apiGroups: [taintgate.dev], resources: [nodetaintpolicies], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [taintgate.dev], resources: [nodetaintpolicies/status], verbs: [patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: taintgate
+  labels:
+    {{- include "taintgate.labels" (list . "operator") | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: taintgate}
+subjects:
+  - {kind: ServiceAccount, name: taintgate, namespace: {{ .Release.Namespace | quote }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: taintgate
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "taintgate.labels" (list . "operator") | nindent 4 }}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [taintgate], verbs: [get, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: taintgate
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "taintgate.labels" (list . "operator") | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintgate}
+subjects:
+  - {kind: ServiceAccount, name: taintgate, namespace: {{ .Release.Namespace | quote }}}

@@ -1,0 +1,72 @@
+{{- if .Values.webhook.enabled }}
+{{- $labels := include "taintgate.labels" (list . "webhook") }}
+{{- $authority := "" }}
+{{- if eq .Values.webhook.certificate.source "helm" }}
+{{- if .Values.webhook.certificate.issuerRef }}
+{{- fail "webhook.certificate.issuerRef is for cert-manager: set webhook.certificate.source=cert-manager, or remove it" }}
+{{- end }}
+{{- /* A new certificate on upgrade would fail every call until the kubelets had refreshed the pods' volumes. */}}
+{{- $data := (lookup "v1" "Secret" .Release.Namespace "taintgate-webhook").data | default dict }}
+{{- if not (and (get $data "ca.crt") (get $data "tls.crt") (get $data "tls.key")) }}
+{{- $host := printf "taintgate-webhook.%s.svc" .Release.Namespace }}
+{{- $ca := genCA "taintgate-webhook-ca" 3650 }}
+{{- $pair := genSignedCert "taintgate-webhook" nil (list $host) 3650 $ca }}
+{{- $data = dict "ca.crt" (b64enc $ca.Cert) "tls.crt" (b64enc $pair.Cert) "tls.key" (b64enc $pair.Key) }}
+{{- end }}
+{{- $authority = get $data "ca.crt" }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: taintgate-webhook
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- $labels | nindent 4 }}
+type: kubernetes.io/tls
+data:
+  {{- toYaml $data | nindent 2 }}
+{{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: taintgate-webhook
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- $labels | nindent 4 }}
+spec:
+  selector:
+    {{- include "taintgate.selectorLabels" (list . "operator") | nindent 4 }}
+  ports:
+    - {name: webhook, port: {{ int .Values.webhook.port }}, targetPort: webhook}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: taintgate
+  labels:
+    {{- $labels | nindent 4 }}
+  {{- if not $authority }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ printf "%s/taintgate-webhook" .Release.Namespace | quote }}
+  {{- end }}
+webhooks:
+  - name: nodes.taintgate.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: {{ .Values.webhook.failurePolicy }}
+    timeoutSeconds: {{ int .Values.webhook.timeoutSeconds }}
+    {{- /* A later webhook may add the labels that a policy selects. */}}
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [nodes], scope: Cluster}
+    clientConfig:
+      service:
+        name: taintgate-webhook
+        namespace: {{ .Release.Namespace | quote }}
+        port: {{ int .Values.webhook.port }}
+        path: /mutate-node
+      {{- with $authority }}
+      caBundle: {{ quote . }}
+      {{- end }}
+{{- end }}

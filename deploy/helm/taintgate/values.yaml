@@ -1,0 +1,96 @@
+image:
+  # Required. No image is published: build the repository's Dockerfile and push it to a registry of yours.
+  repository: ""
+  # Default: the chart's appVersion.
+  tag: ""
+  # sha256:..., used instead of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+# As in a pod: [{name: my-registry}]
+imagePullSecrets: []
+
+# NodeTaintPolicies: each name with its spec.
+#   network:
+#     daemonSets: [{namespace: kube-system, name: cilium}]
+policies: {}
+
+# One replica leads. The others keep their watches warm and serve the webhook.
+replicas: 2
+resources:
+  requests: {cpu: 20m, memory: 48Mi}
+  limits: {memory: 128Mi}
+# text or json
+logFormat: text
+# Taint keys that pass by themselves, so a DaemonSet that does not tolerate them is still awaited. A trailing * matches
+# any rest.
+transientTaints: []
+# More flags for `taintgate run`.
+extraArgs: []
+
+podLabels: {}
+podAnnotations: {}
+nodeSelector: {kubernetes.io/os: linux}
+# Default: replicas prefer different nodes.
+affinity: {}
+# Default: every taint, because a policy may use any key, with a time limit on nodes that have failed.
+tolerations: []
+# Default: over zones, where possible.
+topologySpreadConstraints: []
+# Default: the chart's own class, taintgate, which has the highest priority below the system's.
+priorityClassName: ""
+podDisruptionBudget:
+  enabled: true
+
+# For a cluster that has no CNI yet. The namespace must then allow the privileged pod security profile.
+hostNetwork: false
+# The API server's own address, for a cluster in which the kubernetes Service does not work yet.
+apiServer:
+  host: ""
+  port: 6443
+
+# Adds to each new Node the taints that it will need, before anything can be scheduled there.
+webhook:
+  enabled: true
+  port: 9443
+  # While no replica answers, Ignore admits nodes without their taints, and Fail lets no node register.
+  failurePolicy: Ignore
+  timeoutSeconds: 5
+  certificate:
+    # helm: made at install, valid for ten years, kept on upgrade. cert-manager: issued and renewed by it.
+    source: helm
+    # For cert-manager: {kind: ClusterIssuer, name: my-ca}. Default: a CA of the chart's own.
+    issuerRef: {}
+
+admissionPolicies:
+  # A ValidatingAdmissionPolicy that keeps kubelets from changing the Node annotations under taintgate.dev/.
+  protectAnnotations: true
+  # MutatingAdmissionPolicies, which taint new Nodes even while the operator is down. Each taint must belong to a
+  # NodeTaintPolicy that selects those nodes, or nothing removes it. An entry named as one of `policies` takes that
+  # policy's taint and nodeSelector.
+  #   network: {}
+  #   gpu:
+  #     taint: {key: example.com/gpu, value: "", effect: NoSchedule}
+  #     nodeSelector: {matchLabels: {pool: gpu}}
+  taintNewNodes: {}
+
+metrics:
+  # Also serves the probes.
+  port: 8080
+  # These two need the Prometheus Operator's CRDs.
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+
+# A Job that `helm uninstall` runs first. It stops admission and the operator, and takes their taints off every node.
+cleanup:
+  enabled: true
+  # Also delete the NodeTaintPolicies that are not in `policies`.
+  deletePolicies: true
