@@ -28,6 +28,8 @@ enum Command {
     Run(Box<taintgate_operator::Flags>),
     /// Print the CustomResourceDefinitions
     Crds,
+    /// Report changes to nodes' labels, annotations and taints to the log, an HTTP endpoint or a CronJob
+    Monitor(Box<taintgate_monitor::Flags>),
 }
 
 fn main() -> ExitCode {
@@ -38,6 +40,9 @@ fn main() -> ExitCode {
                 flags.settings.config_file.get_or_insert_with(|| "config.json".into());
             }
             serve(flags.process.log_format, async |stop| Ok(taintgate_operator::run(*flags, stop).await?))
+        }
+        Command::Monitor(flags) => {
+            serve(flags.process.log_format, async |stop| Ok(taintgate_monitor::run(*flags, stop).await?))
         }
         Command::Crds => print_crds().map_or_else(
             |error| {

@@ -1,0 +1,147 @@
+//! The nodes as they are, and every sink's track. Nothing is reported before the first list is complete.
+
+use std::{collections::HashSet, sync::Arc, time::Instant};
+
+use taintgate_cluster::watch::Event;
+use taintgate_core::Text;
+
+use crate::{
+    Now,
+    report::Report,
+    schedule::Pace,
+    sink::Failure,
+    snapshot::Snapshot,
+    track::{Context, Nodes, Start, Track},
+};
+
+pub struct Ledger {
+    pub tracks: Vec<Track>,
+    nodes: Nodes,
+    /// During a list, the nodes that it has not shown yet.
+    unseen: HashSet<Text>,
+    synced: bool,
+    watching: bool,
+    revision: u64,
+    /// The newest revision that reports need not wait for.
+    saved: u64,
+    ids: fastrand::Rng,
+}
+
+impl Ledger {
+    /// In a `durable` ledger a report waits for [`Self::saved`].
+    pub fn new(durable: bool, seed: u64) -> Self {
+        Self {
+            tracks: Vec::new(),
+            nodes: Nodes::new(),
+            unseen: HashSet::new(),
+            synced: false,
+            watching: false,
+            revision: 0,
+            saved: if durable { 0 } else { u64::MAX },
+            ids: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    pub fn add_track(&mut self, sink: &'static str, pace: Pace, start: Start) {
+        self.tracks.push(Track::new(sink, pace, start));
+    }
+
+    /// Takes in what the watch saw. Returns whether there may be something new to report.
+    pub fn observe(&mut self, event: Event<Snapshot>, now: Now) -> bool {
+        match event {
+            Event::Listing => (self.unseen, self.watching) = (self.nodes.keys().cloned().collect(), false),
+            Event::Put(key, node) => return self.set(key.name, Some(node), now),
+            Event::Delete(key) => return self.set(key.name, None, now),
+            Event::Unreadable(key) => self.keep(key.name),
+            Event::Interrupted => self.watching = false,
+            Event::Resumed => self.watching = true,
+            Event::Listed => {
+                for name in std::mem::take(&mut self.unseen) {
+                    self.set(name, None, now);
+                }
+                self.watching = true;
+                if !std::mem::replace(&mut self.synced, true) {
+                    let (tracks, mut context) = self.split(now);
+                    tracks.iter_mut().for_each(|track| track.begin(&mut context));
+                }
+                return true;
+            }
+        }
+        false
+    }
+
+    fn set(&mut self, name: Text, node: Option<Snapshot>, now: Now) -> bool {
+        self.unseen.remove(&name);
+        if self.nodes.get(&name).map(|known| &**known) == node.as_ref() {
+            return false;
+        }
+        match node {
+            Some(node) => {
+                // After a restart most nodes are as the state file has them, and one copy serves.
+                let same = self.confirmed(&name).find(|confirmed| ***confirmed == node).cloned();
+                self.nodes.insert(name.clone(), same.unwrap_or_else(|| node.into()))
+            }
+            None => self.nodes.remove(&name),
+        };
+        if self.synced {
+            let (tracks, mut context) = self.split(now);
+            tracks.iter_mut().for_each(|track| track.changed(&name, &mut context));
+        }
+        self.synced
+    }
+
+    /// A node that cannot be decoded still exists, so it stays as it was last known.
+    fn keep(&mut self, name: Text) {
+        self.unseen.remove(&name);
+        let last = self.nodes.get(&name).or_else(|| self.confirmed(&name).next().filter(|_| !self.synced)).cloned();
+        self.nodes.extend(last.map(|node| (name, node)));
+    }
+
+    fn confirmed(&self, name: &Text) -> impl Iterator<Item = &Arc<Snapshot>> {
+        self.tracks.iter().filter_map(move |track| track.confirmed.get(name))
+    }
+
+    fn split(&mut self, now: Now) -> (&mut [Track], Context<'_>) {
+        (&mut self.tracks, Context { nodes: &self.nodes, now, revision: &mut self.revision, ids: &mut self.ids })
+    }
+
+    pub fn take(&mut self, track: usize, now: Now) -> Vec<Arc<Report>> {
+        let saved = self.saved;
+        let (tracks, mut context) = self.split(now);
+        tracks[track].take(saved, &mut context)
+    }
+
+    pub fn finish(&mut self, track: usize, reports: &[Arc<Report>], outcome: Result<(), &Failure>, now: Now) {
+        let (tracks, mut context) = self.split(now);
+        tracks[track].finish(reports, outcome, &mut context);
+    }
+
+    pub fn due(&self, track: usize, now: Instant) -> Option<Instant> {
+        self.tracks[track].due(self.saved, now)
+    }
+
+    /// Grows with every change that the state file must take up.
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    /// Lets go the reports made up to this revision.
+    pub fn saved(&mut self, revision: u64) {
+        self.saved = revision;
+    }
+
+    pub fn nodes(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.synced
+    }
+
+    pub fn is_watching(&self) -> bool {
+        self.watching
+    }
+}
+
+#[cfg(test)]
+mod tests;

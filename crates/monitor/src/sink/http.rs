@@ -1,0 +1,182 @@
+//! The HTTP sink: one POST a report. Only a 2xx is a delivery, and nothing of an answer's body is logged.
+
+use std::{
+    fmt,
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, SystemTime},
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Request, StatusCode, header};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
+use rustls::{ClientConfig, RootCertStore};
+use taintgate_core::text::one_line;
+
+use super::{Delivery, Failure, Sink, credentials, endpoint::Endpoint};
+use crate::{Flags, payload::Payload, report::Report, schedule::Pace};
+
+const PARALLEL: usize = 8;
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(600);
+/// An answer's body is read only so that its connection can serve again, and only up to this size and time.
+const DRAIN: (usize, Duration) = (64 * 1024, Duration::from_secs(1));
+
+type Connections = legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
+
+pub struct Http {
+    endpoint: Endpoint,
+    token_file: Option<PathBuf>,
+    ca_file: Option<PathBuf>,
+    timeout: Duration,
+    connections: Mutex<Connections>,
+}
+
+impl Http {
+    pub fn new(url: &str, flags: &Flags) -> Result<Self, String> {
+        let endpoint: Endpoint = url.parse()?;
+        let (token_file, ca_file) = (flags.endpoint_token_file.clone(), flags.endpoint_ca_file.clone());
+        let roots = match (&ca_file, endpoint.is_tls()) {
+            (Some(path), true) => credentials::authorities(path)?,
+            (None, true) => credentials::system_authorities()?,
+            (Some(_), false) => return Err("--endpoint-ca-file needs an --endpoint that starts with https://".into()),
+            (None, false) => RootCertStore::empty(),
+        };
+        if token_file.is_some() && endpoint.login.is_some() {
+            return Err("--endpoint holds a login, and --endpoint-token-file is given too; keep one of them".into());
+        }
+        let connections = connections(roots).into();
+        let http = Self { endpoint, token_file, ca_file, timeout: flags.endpoint_timeout, connections };
+        if http.authorization()?.is_some() && !http.endpoint.is_tls() && !http.endpoint.is_loopback() {
+            tracing::warn!("the credentials for {http} travel unencrypted; use https://");
+        }
+        Ok(http)
+    }
+
+    fn authorization(&self) -> Result<Option<HeaderValue>, String> {
+        let basic = |login| credentials::authorization("Basic", &BASE64_STANDARD.encode(login));
+        let bearer = self.token_file.as_deref().map(credentials::bearer).transpose()?;
+        Ok(bearer.or_else(|| self.endpoint.login.as_ref().and_then(basic)))
+    }
+
+    fn connections(&self) -> MutexGuard<'_, Connections> {
+        self.connections.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn post(&self, report: &Report) -> Result<(), Failure> {
+        let mut request = Request::post(self.endpoint.uri.clone())
+            .header(header::CONTENT_TYPE, "application/json")
+            .header(header::USER_AGENT, concat!("taintgate/", env!("CARGO_PKG_VERSION")));
+        if let Some(authorization) = self.authorization().map_err(Failure::refused)? {
+            request = request.header(header::AUTHORIZATION, authorization);
+        }
+        let request = request.body(Payload::of(report).json().into()).map_err(|it| Failure::refused(it.to_string()))?;
+        let answer = self.connections().request(request);
+        let late = |_| Failure::unconfirmed(format!("no answer within {:?} (--endpoint-timeout)", self.timeout));
+        let answer = tokio::time::timeout(self.timeout, answer).await.map_err(late)?;
+        let (head, body) = answer.map_err(|error| self.broken(&error))?.into_parts();
+        _ = tokio::time::timeout(DRAIN.1, Limited::new(body, DRAIN.0).collect()).await;
+        judge(head.status, &head.headers, SystemTime::now())
+    }
+
+    fn broken(&self, error: &legacy::Error) -> Failure {
+        let root = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source()).last();
+        let cause = one_line(&root.map(ToString::to_string).unwrap_or_default(), 300);
+        if !error.is_connect() {
+            return Failure::unconfirmed(cause);
+        }
+        // The CA may have been rotated.
+        if let Some(Ok(fresh)) = self.ca_file.as_deref().map(|path| credentials::authorities(path).map(connections)) {
+            *self.connections() = fresh;
+        }
+        let fix = if cause.contains("certificate") { "; check the endpoint's name and --endpoint-ca-file" } else { "" };
+        Failure::refused(cause + fix)
+    }
+}
+
+#[allow(deprecated, reason = "this picks ring, the one provider in the build, which has no post-quantum key exchange")]
+fn connections(roots: RootCertStore) -> Connections {
+    let tls = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    let connector =
+        HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().wrap_connector(tcp);
+    let mut client = legacy::Client::builder(TokioExecutor::new());
+    client.pool_timer(TokioTimer::new()).pool_idle_timeout(Duration::from_secs(30)).build(connector)
+}
+
+fn judge(status: StatusCode, headers: &HeaderMap, now: SystemTime) -> Result<(), Failure> {
+    let fix = match status.as_u16() {
+        200..=299 => return Ok(()),
+        300..=399 => "; redirects are not followed, so give the final URL",
+        401 | 403 => "; check --endpoint-token-file",
+        404 | 405 => "; check the URL's path",
+        413 => "; leave large annotations out with --exclude-keys",
+        _ => "",
+    };
+    let asked = headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()).and_then(|text| {
+        let date = || httpdate::parse_http_date(text).ok()?.duration_since(now).ok();
+        text.parse().ok().map(Duration::from_secs).or_else(date)
+    });
+    Err(Failure {
+        cause: format!("it answered {status}{fix}"),
+        // A receiver may fail, or redirect, after it has applied the report, and a gateway may give up on it.
+        may_have_arrived: !status.is_client_error() || status == StatusCode::REQUEST_TIMEOUT,
+        wait: asked.unwrap_or_default().min(LONGEST_RETRY_AFTER),
+        held: false,
+    })
+}
+
+impl fmt::Display for Http {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.endpoint.fmt(f)
+    }
+}
+
+impl Sink for Http {
+    fn name(&self) -> &'static str {
+        "http"
+    }
+
+    fn pace(&self) -> Pace {
+        Pace::Each { parallel: PARALLEL }
+    }
+
+    fn deliver<'a>(&'a self, reports: &'a [Arc<Report>]) -> Delivery<'a> {
+        Box::pin(async move {
+            for report in reports {
+                self.post(report).await?;
+            }
+            Ok(())
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_2xx_is_a_delivery() {
+        for code in 100..600 {
+            let verdict = judge(StatusCode::from_u16(code).unwrap(), &HeaderMap::new(), SystemTime::UNIX_EPOCH);
+            assert_eq!(verdict.is_ok(), code / 100 == 2, "{code}");
+        }
+    }
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date_and_is_capped() {
+        let cases = [("7", 7), ("Thu, 01 Jan 1970 00:01:00 GMT", 60), ("99999999999", 600), ("-1", 0), ("soon", 0)];
+        for (text, seconds) in cases {
+            let headers = HeaderMap::from_iter([(header::RETRY_AFTER, HeaderValue::from_static(text))]);
+            let failure = judge(StatusCode::TOO_MANY_REQUESTS, &headers, SystemTime::UNIX_EPOCH).unwrap_err();
+            assert_eq!(failure.wait.as_secs(), seconds, "{text}");
+        }
+    }
+}

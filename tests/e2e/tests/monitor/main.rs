@@ -1,0 +1,9 @@
+//! `taintgate monitor`, against a real API server and a receiver on loopback.
+
+mod cronjob;
+mod delivery;
+mod input;
+mod receiver;
+mod reports;
+mod restart;
+mod scene;
