@@ -13,8 +13,10 @@ pub mod nodes;
 pub mod process;
 pub mod retry;
 pub mod serve;
+pub mod settings;
 pub mod slim;
 pub mod watch;
+pub mod watches;
 
 pub use client::{Client, Error};
 pub use process::now;

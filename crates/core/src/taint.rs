@@ -52,10 +52,12 @@ impl Taint {
         }
         Ok(Self { key: key.into(), value: value.into(), effect, time_added: None })
     }
+}
 
-    /// The toleration for this taint, as JSON that is also YAML.
-    pub fn toleration(&self) -> String {
-        serde_json::json!({"key": self.key, "operator": "Exists", "effect": self.effect}).to_string()
+impl TaintId {
+    /// The toleration for this taint.
+    pub fn toleration(&self) -> serde_json::Value {
+        serde_json::json!({"key": self.key, "operator": "Exists", "effect": self.effect})
     }
 }
 

@@ -2,9 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
-use taintgate_cluster::{Client, client::Lane, lease::Leadership, now, retry::Retry};
+use taintgate_cluster::{
+    Client,
+    client::Lane,
+    lease::Leadership,
+    now,
+    retry::Retry,
+    watches::{Numbered, Watches},
+};
 use taintgate_core::{
-    engine::Engine,
+    engine::{Answer, Engine},
     facts::Key,
     index::{Event, Feed, Object},
     rules::Rules,
@@ -19,7 +26,6 @@ use crate::{
     Shared, chores,
     metrics::{Failure, Metrics},
     report::Reporter,
-    watches::Watches,
     writer,
 };
 
@@ -32,10 +38,15 @@ const TICK: Duration = Duration::from_secs(1);
 const DRAIN: Duration = Duration::from_secs(11);
 
 pub enum Message {
-    /// An event, and the number of the watch that sent it.
-    Event(u64, Event),
+    Event(Numbered),
     Written(Box<writer::Done>),
     Chores(chores::Done),
+}
+
+impl From<Numbered> for Message {
+    fn from(event: Numbered) -> Self {
+        Self::Event(event)
+    }
 }
 
 pub struct Owner<'a> {
@@ -49,7 +60,7 @@ pub struct Owner<'a> {
     rules: watch::Sender<Option<Arc<Rules>>>,
     /// The rules that the running watches serve.
     followed: Option<Arc<Rules>>,
-    watches: Watches,
+    watches: Watches<Message>,
     sender: mpsc::Sender<Message>,
     receiver: mpsc::Receiver<Message>,
     parallel: usize,
@@ -74,7 +85,7 @@ impl<'a> Owner<'a> {
         let (sender, receiver) = mpsc::channel(CHANNEL);
         Self {
             engine,
-            watches: Watches::new(client.clone(), sender.clone(), metrics.clone()),
+            watches: Watches::new(client.clone(), sender.clone(), metrics.failures(Failure::Watch)),
             client: client.guarded_by(leadership.clone()),
             leadership,
             term: None,
@@ -164,7 +175,7 @@ impl<'a> Owner<'a> {
 
     fn take(&mut self, engine: &mut Engine, message: Message) {
         match message {
-            Message::Event(watch, event) => {
+            Message::Event((watch, event)) => {
                 if let Some(feed) = self.watches.feed(watch) {
                     engine.apply(feed, event, now());
                 }
@@ -180,7 +191,7 @@ impl<'a> Owner<'a> {
                     }
                     None => self.write_retry.succeeded(),
                 }
-                if matches!(done.answer, taintgate_core::engine::Answer::Denied(_)) {
+                if matches!(done.answer, Answer::Denied(_)) {
                     self.metrics.failures(Failure::NodeWrite).inc();
                 }
                 engine.finish(done.write, done.answer, now());

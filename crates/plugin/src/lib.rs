@@ -1,1 +1,136 @@
 //! The commands of `kubectl ntp`.
+//!
+//! Each lists the cluster into the operator's own engine and asks that, so its answers cannot drift from what the
+//! operator does. Results go to stdout, and progress and errors to stderr.
+
+mod check;
+mod cleanup;
+mod kept_out;
+mod lease;
+mod manifest;
+mod output;
+mod plan;
+mod snapshot;
+mod wait;
+mod why;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::{Result, anyhow};
+use clap::{CommandFactory, Parser, Subcommand};
+use serde_json::json;
+use taintgate_cluster::{Client, flags::ClientFlags, settings::SettingsFlags};
+
+use crate::output::Format;
+
+/// Explains and checks taintgate's gates.
+///
+/// Exit codes: 0 for all clear; 1 for a held node, a finding or a timeout; 2 for an error.
+#[derive(Parser)]
+#[command(name = "kubectl-ntp", bin_name = "kubectl ntp", version, args_override_self = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's ServiceAccount]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig context to use
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+
+    /// The API server's address, overriding the kubeconfig's
+    #[arg(long, short, global = true, visible_alias = "master", value_name = "URL")]
+    server: Option<String>,
+
+    /// Print the result for programs
+    #[arg(long, short, global = true, value_enum, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show each gate of a node, what it waits for, and the fix
+    Why(why::Flags),
+    /// Find what would leave nodes held, or confuse an autoscaler
+    Check(check::Flags),
+    /// Show the nodes that a file would taint and release, without applying it
+    Plan(plan::Flags),
+    /// Wait until a node or a policy is released
+    Wait(wait::Flags),
+    /// Print a Nidhogg config as NodeTaintPolicies
+    Import {
+        /// The config, in YAML or JSON; - reads standard input
+        #[arg(value_name = "NIDHOGG_CONFIG")]
+        config: PathBuf,
+    },
+    /// Remove every taint, annotation and condition that the operator put on nodes
+    Cleanup(cleanup::Flags),
+    /// Print a completion script for kubectl-ntp
+    Completion { shell: clap_complete::Shell },
+}
+
+/// How a command that ran to its end turned out.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Outcome {
+    Clear,
+    Finding,
+}
+
+impl Outcome {
+    fn clear_if(clear: bool) -> Self {
+        if clear { Self::Clear } else { Self::Finding }
+    }
+}
+
+impl Cli {
+    pub async fn run(self) -> ExitCode {
+        match self.dispatch().await {
+            Ok(Outcome::Clear) => ExitCode::SUCCESS,
+            Ok(Outcome::Finding) => ExitCode::from(1),
+            Err(error) => {
+                output::error(&error);
+                ExitCode::from(2)
+            }
+        }
+    }
+
+    async fn dispatch(self) -> Result<Outcome> {
+        let Self { command, kubeconfig, context, server, output } = self;
+        let connection = ClientFlags { kubeconfig, context, master: server, ..ClientFlags::default() };
+        let client = async || Client::new(&connection).await;
+        match command {
+            Command::Why(flags) => why::run(&client().await?, flags, output).await,
+            Command::Check(flags) => check::run(&client().await?, flags, output).await,
+            Command::Plan(flags) => {
+                let manifest = manifest::read(&flags.filename)?;
+                plan::run(&client().await?, manifest, flags, output).await
+            }
+            Command::Wait(flags) => wait::run(&client().await?, flags, output).await,
+            Command::Cleanup(flags) => cleanup::run(&client().await?, flags, output).await,
+            Command::Import { config } => import(config, output),
+            Command::Completion { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "kubectl-ntp", &mut script);
+                output::print(&String::from_utf8(script)?).map(|()| Outcome::Clear)
+            }
+        }
+    }
+}
+
+fn import(config: PathBuf, format: Option<Format>) -> Result<Outcome> {
+    let name = config.display().to_string();
+    let settings =
+        SettingsFlags { config_file: Some(config), ..SettingsFlags::default() }.load().map_err(anyhow::Error::msg)?;
+    let policies =
+        settings.nidhogg.map(|config| config.policies()).transpose().map_err(|error| anyhow!("{name}: {error}"))?;
+    let policies = policies.unwrap_or_default();
+    match format {
+        Some(Format::Json) => {
+            output::data(Format::Json, &json!({"apiVersion": "v1", "kind": "List", "items": policies}))?
+        }
+        _ => output::print(&taintgate_api::yaml_stream(&policies)?)?,
+    }
+    Ok(Outcome::Clear)
+}

@@ -6,6 +6,7 @@
 
 mod attempt;
 mod queue;
+mod rehearsal;
 mod status;
 mod tally;
 mod writes;

@@ -64,7 +64,7 @@ impl Standing {
                 "DaemonSet {daemon_set} does not tolerate {}, so it is not awaited; add to its pod template's \
                  tolerations: {}",
                 taint.id(),
-                taint.toleration()
+                taint.id().toleration()
             );
             Mark::Deadlock(advice.into())
         });

@@ -2,27 +2,27 @@
 
 use std::collections::BTreeMap;
 
-use taintgate_cluster::{Client, feeds};
-use taintgate_core::index::Feed;
+use prometheus_client::metrics::counter::Counter;
+use taintgate_core::index::{Event, Feed};
 use tokio::{sync::mpsc, task::AbortHandle};
 
-use crate::{
-    metrics::{Failure, Metrics},
-    owner::Message,
-};
+use crate::{Client, feeds};
 
-pub struct Watches {
+/// An event, and the number of the watch that sent it.
+pub type Numbered = (u64, Event);
+
+pub struct Watches<M> {
     client: Client,
-    sender: mpsc::Sender<Message>,
-    metrics: Metrics,
+    sender: mpsc::Sender<M>,
+    failures: Counter,
     /// By a number that is never reused, because events of a stopped watch may still be in the channel.
     running: BTreeMap<u64, (Feed, AbortHandle)>,
     started: u64,
 }
 
-impl Watches {
-    pub fn new(client: Client, sender: mpsc::Sender<Message>, metrics: Metrics) -> Self {
-        Self { client, sender, metrics, running: BTreeMap::new(), started: 0 }
+impl<M: From<Numbered> + Send + 'static> Watches<M> {
+    pub fn new(client: Client, sender: mpsc::Sender<M>, failures: Counter) -> Self {
+        Self { client, sender, failures, running: BTreeMap::new(), started: 0 }
     }
 
     /// The feed of a watch that still runs.
@@ -35,8 +35,8 @@ impl Watches {
         for &feed in wanted {
             if self.running.values().all(|(running, _)| running != feed) {
                 self.started += 1;
-                let (watch, failures) = (self.started, self.metrics.failures(Failure::Watch));
-                let wrap = move |event| Message::Event(watch, event);
+                let (watch, failures) = (self.started, self.failures.clone());
+                let wrap = move |event| M::from((watch, event));
                 let failed = move || _ = failures.inc();
                 let task =
                     tokio::spawn(feeds::follow(self.client.clone(), feed.clone(), self.sender.clone(), wrap, failed));

@@ -1,0 +1,36 @@
+//! The flags that change what the rules are. The operator and `kubectl ntp` must be given the same ones.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use taintgate_core::{nidhogg, rules::Settings};
+
+use crate::file;
+
+#[derive(Args, Clone, Debug, Default)]
+pub struct SettingsFlags {
+    /// Run as Nidhogg, from its config file (YAML or JSON) instead of NodeTaintPolicies
+    #[arg(long, value_name = "FILE")]
+    pub config_file: Option<PathBuf>,
+
+    /// A taint key that passes by itself, so that a DaemonSet that does not tolerate it is still awaited. Repeat it or
+    /// separate keys with commas; a trailing * matches any rest
+    #[arg(long, value_name = "KEY", value_delimiter = ',', value_parser = transient_taint)]
+    pub transient_taint: Vec<String>,
+}
+
+fn transient_taint(pattern: &str) -> Result<String, String> {
+    taintgate_core::selector::check_key(
+        &pattern.strip_suffix('*').map_or(pattern.to_owned(), |head| format!("{head}x")),
+    )?;
+    Ok(pattern.to_owned())
+}
+
+impl SettingsFlags {
+    pub fn load(&self) -> Result<Settings, String> {
+        let config = self.config_file.as_ref().map(|path| {
+            nidhogg::Config::parse(&file::read_text(path)?).map_err(|error| format!("{}: {error}", path.display()))
+        });
+        Ok(Settings { nidhogg: config.transpose()?, transient_taints: self.transient_taint.clone() })
+    }
+}

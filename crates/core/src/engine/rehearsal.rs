@@ -1,0 +1,54 @@
+//! Plays the engine's writes against its own index, to show where they lead without making them.
+
+use taintgate_api::keys;
+
+use super::{Answer, Change, Engine, Write};
+use crate::{Time, decide::ConditionChange, facts::Node, record::Stored};
+
+impl Change {
+    /// The node as the API server would hold it after this change, at the next version.
+    pub fn applied_to(&self, node: &Node) -> Node {
+        let version =
+            node.version.parse::<u64>().map_or_else(|_| format!("{}+", node.version), |it| (it + 1).to_string());
+        let mut node = Node { version, ..node.clone() };
+        match self {
+            Self::Node(patch) => {
+                node.taints = patch.taints.clone().unwrap_or(node.taints);
+                for (key, value) in &patch.annotations {
+                    if key == keys::STATE {
+                        node.record = value.as_ref().map_or(Stored::Absent, |text| Stored::decode(text, &node.uid));
+                    } else {
+                        node.stamps.retain(|(stamp, _)| *stamp != key.as_str());
+                        let time = |text: &String| text.parse::<jiff::Timestamp>().ok().map(Time::from);
+                        node.stamps.extend(value.as_ref().map(|text| (key.as_str().into(), time(text))));
+                    }
+                }
+            }
+            Self::Conditions(changes) => {
+                for change in changes {
+                    let (kind, new) = match change {
+                        ConditionChange::Set(condition) => (&condition.kind, Some(condition.clone())),
+                        ConditionChange::Remove(kind) => (kind, None),
+                    };
+                    node.conditions.retain(|condition| condition.kind != *kind);
+                    node.conditions.extend(new);
+                }
+            }
+        }
+        node
+    }
+}
+
+impl Engine {
+    /// Takes every write that is due as made, until none is, and returns them in order. The engine must be leading.
+    pub fn rehearse(&mut self, now: Time) -> Vec<Write> {
+        let mut writes = Vec::new();
+        loop {
+            while !self.settle(now) {}
+            let Some(write) = self.next_write(now) else { return writes };
+            let written = self.index.node(&write.node).map(|seen| write.change.applied_to(&seen.node).into());
+            self.finish(write.clone(), written.map_or(Answer::Refused, Answer::Written), now);
+            writes.push(write);
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! cluster-autoscaler keeps adding nodes unless it knows that a taint means "still starting".
+
+use serde::Deserialize;
+use serde_json::Value;
+use taintgate_api::policy::Mode;
+use taintgate_cluster::{
+    Client, Error,
+    slim::Meta,
+    watch::{self, Event, Slim, Target},
+};
+use taintgate_core::facts::Key;
+
+use super::{Cluster, Finding};
+
+const STARTUP: &str = "startup-taint.cluster-autoscaler.kubernetes.io/";
+const IGNORE: &str = "ignore-taint.cluster-autoscaler.kubernetes.io/";
+const STATUS: &str = "status-taint.cluster-autoscaler.kubernetes.io/";
+/// Managed autoscalers run out of sight, and leave only this.
+const STATUS_MAP: &str = "/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status";
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Deployment {
+    metadata: Meta,
+    spec: Value,
+}
+
+impl Slim for Deployment {
+    /// The words of its command line, if it runs cluster-autoscaler.
+    type Fact = Option<Vec<String>>;
+
+    fn identity(&self) -> (Key, &str) {
+        self.metadata.identity()
+    }
+
+    fn shrink(self) -> Self::Fact {
+        self.spec["template"]["spec"]["containers"].as_array()?.iter().find_map(|container| {
+            let parts = ["command", "args"].into_iter().filter_map(|field| container[field].as_array()).flatten();
+            let words: Vec<String> =
+                parts.filter_map(Value::as_str).flat_map(str::split_whitespace).map(str::to_owned).collect();
+            let is_it = |path: &str| path.rsplit('/').next().is_some_and(|name| name.starts_with("cluster-autoscaler"));
+            (container["image"].as_str().is_some_and(is_it) || words.first().is_some_and(|program| is_it(program)))
+                .then_some(words)
+        })
+    }
+}
+
+struct Autoscaler {
+    object: String,
+    /// Absent when it is managed, and takes no flags.
+    words: Option<Vec<String>>,
+}
+
+impl Autoscaler {
+    fn values(&self, flag: &'static str) -> impl Iterator<Item = &str> {
+        let words = self.words.as_deref().unwrap_or_default();
+        words.iter().enumerate().filter_map(move |(at, word)| {
+            match word.trim_start_matches('-').strip_prefix(flag)? {
+                "" => words.get(at + 1).map(String::as_str),
+                rest => rest.strip_prefix('='),
+            }
+        })
+    }
+
+    fn is_startup(&self, key: &str) -> bool {
+        [STARTUP, IGNORE].into_iter().chain(self.values("startup-taint-prefix")).any(|prefix| key.starts_with(prefix))
+            || self.values("startup-taint").chain(self.values("ignore-taint")).any(|known| known == key)
+    }
+
+    fn is_status(&self, key: &str) -> bool {
+        key.starts_with(STATUS) || self.values("status-taint").any(|known| known == key)
+    }
+
+    fn or_flag(&self, flag: &str, key: &str) -> String {
+        self.words.as_ref().map(|_| format!(", or start cluster-autoscaler with --{flag}={key}")).unwrap_or_default()
+    }
+}
+
+pub(super) async fn check(client: &Client, cluster: &Cluster<'_>) -> Result<Vec<Finding>, Error> {
+    let deployments = watch::list::<Deployment>(client, &Target::all("apps", "v1", "deployments")).await?;
+    let found = deployments.into_iter().filter_map(|event| match event {
+        Event::Put(key, words @ Some(_)) => Some(Autoscaler { object: format!("Deployment {key}"), words }),
+        _ => None,
+    });
+    let mut autoscalers: Vec<Autoscaler> = found.collect();
+    if autoscalers.is_empty() && client.get::<Value>(STATUS_MAP).await.is_ok() {
+        autoscalers.push(Autoscaler { object: "cluster-autoscaler (managed)".to_owned(), words: None });
+    }
+    Ok(autoscalers.iter().flat_map(|autoscaler| findings(autoscaler, cluster)).collect())
+}
+
+fn findings(autoscaler: &Autoscaler, cluster: &Cluster<'_>) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for gate in cluster.startup_gates() {
+        let Some(claim) = &gate.policy.claim else { continue };
+        let (policy, key, retaint) = (&gate.name, &claim.taint.key, &claim.retaint.key);
+        let name = key.rsplit('/').next().unwrap_or_default();
+        let mut add =
+            |reason, message, fix| findings.push(Finding { reason, object: autoscaler.object.clone(), message, fix });
+        if !autoscaler.is_startup(key) {
+            add(
+                "StartupTaintUnknown",
+                format!(
+                    "it does not know {key} as a startup taint, so it keeps adding nodes while {policy} holds them"
+                ),
+                format!("set taint.key of {policy} to {STARTUP}{name}{}", autoscaler.or_flag("startup-taint", key)),
+            );
+        } else if gate.policy.mode == Mode::Continuous
+            && (autoscaler.is_startup(retaint) || !autoscaler.is_status(retaint))
+        {
+            let flag = if retaint == key { String::new() } else { autoscaler.or_flag("status-taint", retaint) };
+            add(
+                "StatusTaintUnknown",
+                format!(
+                    "{policy} taints old nodes again with {retaint}, which is no status taint, so it misjudges them"
+                ),
+                format!("set retaint.key of {policy} to {STATUS}{name}, or its mode to Startup{flag}"),
+            );
+        }
+    }
+    findings
+}

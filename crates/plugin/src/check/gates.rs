@@ -1,0 +1,155 @@
+//! Findings in the policies, the DaemonSets and the nodes' taints.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use taintgate_api::keys;
+use taintgate_cluster::now;
+use taintgate_core::{
+    Text,
+    facts::{Key, Node},
+    rules::Need,
+    taint::{Taint, TaintId, is_startup},
+};
+
+use super::{Cluster, Finding};
+use crate::{
+    kept_out::{self, daemon_set_patch, joined},
+    output::{count, some_of},
+};
+
+/// How long another agent may take to remove a startup taint of its own.
+const AGENT_PATIENCE: Duration = Duration::from_secs(15 * 60);
+
+pub(super) fn check(cluster: &Cluster<'_>) -> Vec<Finding> {
+    [policies, deadlocks, annotations, kept_out, leftovers].into_iter().flat_map(|part| part(cluster)).collect()
+}
+
+fn policies(cluster: &Cluster<'_>) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for gate in &cluster.engine.rules().gates {
+        let mut add = |reason, message: &str, fix: &str| {
+            findings.push(Finding {
+                reason,
+                object: format!("NodeTaintPolicy {}", gate.name),
+                message: message.to_owned(),
+                fix: fix.to_owned(),
+            });
+        };
+        if let Some(fault) = &gate.fault {
+            let (what, fix) = fault.message.rsplit_once("; ").unwrap_or((&fault.message, "correct the policy"));
+            add(fault.kind.reason(), &format!("the policy is not enforced: {what}"), fix);
+        }
+        // Only the operator learns of a denial.
+        let stored = cluster.engine.index().policy(&gate.name).into_iter().flat_map(|it| &it.status.conditions);
+        for denied in stored.filter(|condition| condition.reason == "WriteDenied") {
+            add(
+                "WriteDenied",
+                &denied.message,
+                "allow the operator's ServiceAccount that write, or use another taint key",
+            );
+        }
+        let is_stalled = |verdicts: &[taintgate_core::decide::Verdict<'_>]| {
+            verdicts.iter().any(|it| it.gate.name == gate.name && it.stalled)
+        };
+        if let Some((node, _)) = cluster.decisions.iter().find(|(_, decision)| is_stalled(&decision.verdicts)) {
+            let [_, stalled, _] = cluster.engine.conditions(gate, now());
+            add("NodesStalled", &stalled.message, &format!("see:\nkubectl ntp why {}", node.name));
+        }
+    }
+    findings
+}
+
+fn deadlocks(cluster: &Cluster<'_>) -> Vec<Finding> {
+    let mut found: BTreeMap<&Key, (BTreeSet<TaintId>, BTreeSet<&Text>)> = BTreeMap::new();
+    let gates = &cluster.engine.rules().gates;
+    // A DaemonSet that its own policy's taint keeps out is a mistake before the first node joins.
+    let direct = gates.iter().enumerate().flat_map(|(at, gate)| {
+        gate.requirements
+            .iter()
+            .flat_map(|it| &it.blockers)
+            .filter(move |it| it.gate == at)
+            .map(move |blocker| (gate, blocker))
+    });
+    let verdicts = cluster.decisions.iter().flat_map(|(_, decision)| &decision.verdicts);
+    let on_nodes =
+        verdicts.flat_map(|verdict| verdict.checks.iter().filter_map(|check| Some((verdict.gate, check.deadlock?))));
+    for (gate, blocker) in direct.chain(on_nodes) {
+        let (taints, policies) = found.entry(&blocker.daemon_set).or_default();
+        taints.insert(blocker.taint.id());
+        policies.insert(&gate.name);
+    }
+    let finding = |(key, (taints, policies))| Finding {
+        reason: "TolerationMissing",
+        object: format!("DaemonSet {key}"),
+        message: format!("it does not tolerate {}, so {} cannot wait for it", joined(&taints), some_of(policies)),
+        fix: format!("add the toleration, which rolls its pods:\n{}", daemon_set_patch(cluster.engine, key, &taints)),
+    };
+    found.into_iter().map(finding).collect()
+}
+
+fn annotations(cluster: &Cluster<'_>) -> Vec<Finding> {
+    let findings = cluster.engine.warnings().iter().map(|warning| {
+        let (message, fix) = warning.message.rsplit_once("; ").unwrap_or((&warning.message, "correct the annotation"));
+        let object = format!("DaemonSet {}", warning.daemon_set);
+        Finding { reason: "AnnotationIgnored", object, message: message.to_owned(), fix: fix.to_owned() }
+    });
+    findings.collect()
+}
+
+/// An awaited DaemonSet is left out: it either waits its turn or is in a deadlock.
+fn kept_out(cluster: &Cluster<'_>) -> Vec<Finding> {
+    let needs = || cluster.startup_gates().flat_map(|gate| &gate.requirements).map(|requirement| &requirement.need);
+    let awaited = |wanted: &Key| needs().any(|need| matches!(need, Need::DaemonSet { key, .. } if key == wanted));
+    let findings =
+        kept_out::find(cluster.engine, &cluster.decisions).into_iter().filter(|it| !awaited(&it.key)).map(|it| {
+            Finding {
+                reason: "DaemonSetKeptOut",
+                object: format!("DaemonSet {}", it.daemon_set),
+                message: format!("it {}: {}", it.message(), some_of(&it.nodes)),
+                fix: it.fix,
+            }
+        });
+    findings.collect()
+}
+
+/// Whether the taint looks like a startup taint that only a policy would remove.
+pub(super) fn expects_a_policy(key: &str) -> bool {
+    let agent_removes_it = key.ends_with("not-ready");
+    (key.starts_with(keys::PREFIX) && key != keys::FENCING) || (is_startup(key) && !agent_removes_it)
+}
+
+fn leftovers(cluster: &Cluster<'_>) -> Vec<Finding> {
+    let mut found: BTreeMap<TaintId, Vec<&Text>> = BTreeMap::new();
+    for (node, decision) in &cluster.decisions {
+        let live = || decision.verdicts.iter().filter(|verdict| !verdict.gate.policy.dry_run);
+        let managed = |taint: &Taint| {
+            live()
+                .filter(|it| it.selected || it.entry.is_some())
+                .flat_map(|it| it.gate.taints())
+                .any(|own| own.is(&taint.id()))
+                || decision.patch.iter().flat_map(|patch| &patch.changes).any(|change| change.taint.is(&taint.id()))
+        };
+        let stranded = |taint: &Taint| live().any(|it| it.stranded.is_some_and(|own| own.is(&taint.id())));
+        for taint in node.taints.iter().filter(|taint| stranded(taint) || (is_overdue(taint, node) && !managed(taint)))
+        {
+            found.entry(taint.id()).or_default().push(&node.name);
+        }
+    }
+    let finding = |(id, nodes): (TaintId, Vec<&Text>)| Finding {
+        reason: "TaintStranded",
+        object: format!("Taint {id}"),
+        message: format!("no policy will remove it from {}: {}", count(nodes.len(), "node"), some_of(&nodes)),
+        fix: format!(
+            "select these nodes in a policy with this taint, or stop setting it and remove it:\nkubectl taint node {} {id}-",
+            nodes[0]
+        ),
+    };
+    found.into_iter().map(finding).collect()
+}
+
+fn is_overdue(taint: &Taint, node: &Node) -> bool {
+    expects_a_policy(&taint.key) || (is_startup(&taint.key) && now().since(node.created) > AGENT_PATIENCE)
+}

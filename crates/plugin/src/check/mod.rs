@@ -1,0 +1,100 @@
+//! `kubectl ntp check`: everything around the gates that would leave a node held or mislead an autoscaler.
+
+mod autoscaler;
+mod gates;
+mod karpenter;
+mod operator;
+mod pending;
+
+use anyhow::Result;
+use clap::Args;
+use serde::Serialize;
+use taintgate_cluster::{Client, Error, settings::SettingsFlags};
+use taintgate_core::{decide::Decision, engine::Engine, facts::Node, rules::Gate, taint::Effect};
+
+use crate::{
+    Outcome, lease,
+    output::{self, BAD, Format, GOOD, Page, Report, WARN, count},
+    snapshot::{self, Extent},
+};
+
+#[derive(Args)]
+pub struct Flags {
+    #[command(flatten)]
+    lease: lease::Flags,
+    #[command(flatten)]
+    settings: SettingsFlags,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    reason: &'static str,
+    /// A kind and a name: `DaemonSet kube-system/cilium`.
+    object: String,
+    message: String,
+    fix: String,
+}
+
+#[derive(Serialize)]
+struct Check {
+    findings: Vec<Finding>,
+    /// What could not be looked at.
+    skipped: Vec<String>,
+}
+
+/// The snapshot, and every node's decision.
+struct Cluster<'a> {
+    engine: &'a Engine,
+    decisions: Vec<(&'a Node, Decision<'a>)>,
+}
+
+impl Cluster<'_> {
+    /// The live gates whose taint stops scheduling and then goes.
+    fn startup_gates(&self) -> impl Iterator<Item = &Gate> {
+        let stops = |gate: &Gate| gate.taints().any(|taint| taint.effect != Effect::PreferNoSchedule);
+        self.engine.rules().gates.iter().filter(move |gate| !gate.policy.dry_run && !gate.dedicates() && stops(gate))
+    }
+}
+
+pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Result<Outcome> {
+    let engine = snapshot::take(client, flags.settings.load().map_err(anyhow::Error::msg)?, Extent::Cluster).await?;
+    let cluster = Cluster { engine: &engine, decisions: snapshot::decisions(&engine) };
+    let mut check = Check { findings: Vec::new(), skipped: Vec::new() };
+    let (pending, karpenter, autoscaler) = tokio::join!(
+        pending::check(client, &cluster),
+        karpenter::check(client, &cluster),
+        autoscaler::check(client, &cluster)
+    );
+    check.findings.extend(operator::check(client, &cluster, &flags.lease).await?);
+    check.findings.extend(gates::check(&cluster));
+    check.take("Pending pods", pending);
+    check.take("Karpenter NodePools", karpenter);
+    check.take("cluster-autoscaler", autoscaler);
+    output::report(format, &check)?;
+    Ok(Outcome::clear_if(check.findings.is_empty()))
+}
+
+impl Check {
+    fn take(&mut self, what: &str, findings: Result<Vec<Finding>, Error>) {
+        match findings {
+            Ok(findings) => self.findings.extend(findings),
+            Err(error) => self.skipped.push(format!("{what}: {error}")),
+        }
+    }
+}
+
+impl Report for Check {
+    fn render(&self, page: &mut Page) {
+        for finding in &self.findings {
+            page.line(0, BAD, finding.reason, &finding.object);
+            page.text(2, &finding.message);
+            page.fix(2, &finding.fix);
+            page.blank();
+        }
+        self.skipped.iter().for_each(|skipped| page.line(0, WARN, "Not checked:", skipped));
+        match self.findings.len() {
+            0 => page.line(0, GOOD, "No findings.", ""),
+            findings => page.text(0, &format!("{}.", count(findings, "finding"))),
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! `kubectl ntp wait`: follows the cluster until the gates in question are open.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+use taintgate_api::duration;
+use taintgate_cluster::{
+    Client, now,
+    settings::SettingsFlags,
+    watches::{Numbered, Watches},
+};
+use taintgate_core::{Text, decide::Verdict, engine::Engine, rules::Gate, text::one_line};
+use tokio::{sync::mpsc, time::Instant};
+
+use crate::{
+    Outcome,
+    output::{self, BAD, Format, GOOD, Page, Report},
+    snapshot::{self, Extent},
+};
+
+const REFRESH: Duration = Duration::from_millis(250);
+const WAITING_SHOWN: usize = 20;
+
+#[derive(Args)]
+pub struct Flags {
+    /// node/NAME, which need not exist yet, or policy/NAME. A bare name is a node's, unless only a policy has it
+    /// [default: every policy]
+    target: Option<String>,
+
+    /// How long to wait; 0 looks once
+    #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = duration::parse)]
+    timeout: Duration,
+
+    #[command(flatten)]
+    settings: SettingsFlags,
+}
+
+enum Target {
+    Node(Text),
+    Policy(Text),
+    All,
+}
+
+/// Counts gates for a node, and nodes for policies.
+#[derive(Serialize)]
+struct Progress {
+    target: String,
+    released: bool,
+    open: usize,
+    total: usize,
+    waiting: Vec<String>,
+}
+
+pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Result<Outcome> {
+    let started = Instant::now();
+    let mut engine =
+        snapshot::take(client, flags.settings.load().map_err(anyhow::Error::msg)?, Extent::Cluster).await?;
+    engine.lead(false);
+    let target = target(flags.target.as_deref(), &engine)?;
+    let (sender, mut events) = mpsc::channel::<Numbered>(256);
+    let mut watches = Watches::new(client.clone(), sender, Default::default());
+    let bar =
+        ProgressBar::new(0).with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}")?);
+    let mut progress = measure(&target, &engine);
+    while !progress.released && started.elapsed() < flags.timeout {
+        bar.set_length(progress.total as u64);
+        bar.set_position(progress.open as u64);
+        bar.set_message(one_line(progress.waiting.first().map_or("", String::as_str), 300));
+        watches.follow(&engine.index().feeds().collect::<Vec<_>>());
+        let refresh = Instant::now() + REFRESH;
+        while Instant::now() < refresh
+            && let Ok(Some((watch, event))) = tokio::time::timeout_at(refresh, events.recv()).await
+        {
+            watches.feed(watch).into_iter().for_each(|feed| engine.apply(feed, event.clone(), now()));
+        }
+        while !engine.settle(now()) {}
+        if engine.index().feeds().all(|feed| engine.index().is_current(feed)) {
+            progress = measure(&target, &engine);
+        }
+    }
+    bar.finish_and_clear();
+    output::report(format, &progress)?;
+    Ok(Outcome::clear_if(progress.released))
+}
+
+fn target(written: Option<&str>, engine: &Engine) -> Result<Target> {
+    let Some(written) = written else { return Ok(Target::All) };
+    let (kind, name) = written.split_once('/').unwrap_or(("", written));
+    let name = Text::from(name);
+    let is_policy = engine.rules().gate(&name).is_some();
+    Ok(match kind {
+        "" if is_policy && engine.index().node(&name).is_none() => Target::Policy(name),
+        "" | "no" | "node" | "nodes" => Target::Node(name),
+        "ntp" | "policy" | "nodetaintpolicy" | "nodetaintpolicies" if is_policy => Target::Policy(name),
+        "ntp" | "policy" | "nodetaintpolicy" | "nodetaintpolicies" => {
+            bail!("there is no policy {name:?}; see `kubectl get ntp`")
+        }
+        _ => bail!("cannot wait for {written:?}; write node/NAME or policy/NAME"),
+    })
+}
+
+fn is_gate(gate: &Gate) -> bool {
+    !gate.policy.dry_run && !gate.dedicates()
+}
+
+/// What keeps this gate closed. A node that should be held counts as held before the operator has got to it.
+fn obstacle(verdict: &Verdict<'_>) -> Option<String> {
+    match verdict {
+        Verdict { held_since: Some(_), .. } => Some(verdict.waits_for().message),
+        Verdict { stranded: Some(taint), .. } => Some(format!("{taint} is stranded there")),
+        Verdict { tainted: true, .. } => Some("the operator has yet to remove the taint".to_owned()),
+        _ => None,
+    }
+}
+
+fn measure(target: &Target, engine: &Engine) -> Progress {
+    let (name, steps): (String, Vec<Option<String>>) = match target {
+        Target::Node(node) => {
+            let step = |verdict: &Verdict<'_>| obstacle(verdict).map(|why| format!("{}: {why}", verdict.gate.name));
+            let steps = engine
+                .decision(node, now())
+                .map(|it| it.verdicts.iter().filter(|it| is_gate(it.gate)).map(step).collect());
+            (format!("node/{node}"), steps.unwrap_or_else(|| vec![Some("the node does not exist yet".to_owned())]))
+        }
+        Target::Policy(policy) => (format!("policy/{policy}"), node_steps(engine, |gate| gate.name == *policy)),
+        Target::All => ("every policy".to_owned(), node_steps(engine, |_| true)),
+    };
+    let total = steps.len();
+    let waiting: Vec<String> = steps.into_iter().flatten().collect();
+    let open = total - waiting.len();
+    Progress {
+        target: name,
+        released: open == total,
+        open,
+        total,
+        waiting: waiting.into_iter().take(WAITING_SHOWN).collect(),
+    }
+}
+
+/// One step for each node of the chosen gates, and one for each of them that is frozen, which opens nothing.
+fn node_steps(engine: &Engine, chosen: impl Fn(&Gate) -> bool) -> Vec<Option<String>> {
+    let counts = |gate: &Gate| is_gate(gate) && chosen(gate);
+    let faults = (engine.rules().gates.iter().filter(|gate| counts(gate)))
+        .filter_map(|gate| Some(Some(format!("{}: {}", gate.name, gate.fault.as_ref()?.message))));
+    let nodes = snapshot::decisions(engine).into_iter().filter_map(|(node, decision)| {
+        let mut verdicts =
+            decision.verdicts.iter().filter(|it| counts(it.gate) && (it.matched || it.tainted)).peekable();
+        verdicts.peek()?;
+        Some(verdicts.find_map(obstacle).map(|why| format!("{}: {why}", node.name)))
+    });
+    faults.chain(nodes).collect()
+}
+
+impl Report for Progress {
+    fn render(&self, page: &mut Page) {
+        match self.released {
+            true => page.line(0, GOOD, &format!("{} is released.", self.target), ""),
+            false => page.line(
+                0,
+                BAD,
+                &format!("Timed out waiting for {}:", self.target),
+                &format!("{} of {} open.", self.open, self.total),
+            ),
+        }
+        self.waiting.iter().for_each(|line| page.text(2, line));
+    }
+}
