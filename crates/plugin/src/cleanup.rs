@@ -33,6 +33,8 @@ const PARALLEL: usize = 16;
 const TRIES: usize = 10;
 /// A pod on a dead node never ends, and must not block an uninstall.
 const STOP_PATIENCE: Duration = Duration::from_secs(60);
+/// API servers reload their admission policies once a second, and nothing shows when all of them have.
+const ADMISSION_RELOAD: Duration = Duration::from_secs(3);
 
 #[derive(Args)]
 pub struct Flags {
@@ -51,6 +53,11 @@ pub struct Flags {
     /// First scale this Deployment to zero and wait for its pods to end
     #[arg(long, value_name = "NAMESPACE/DEPLOYMENT", value_parser = deployment)]
     stop_operator: Option<Key>,
+
+    /// Before all else delete the MutatingWebhookConfiguration or MutatingAdmissionPolicyBinding of this name, so that
+    /// no node joins with a taint afterwards. Repeat it for more
+    #[arg(long, value_name = "NAME", value_parser = lease::name, requires = "stop_operator")]
+    delete_admission: Vec<String>,
 
     #[command(flatten)]
     lease: lease::Flags,
@@ -119,6 +126,7 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
     let settings = flags.settings.load().map_err(anyhow::Error::msg)?;
     if !flags.dry_run {
         ensure!(flags.yes || !std::io::stdin().is_terminal() || confirmed()?, "nothing was changed");
+        delete_admission(client, &flags.delete_admission).await?;
         if let Some(deployment) = &flags.stop_operator {
             stop(client, deployment).await.with_context(|| format!("cannot stop the Deployment {deployment}"))?;
         }
@@ -175,6 +183,23 @@ fn unless_gone<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
         Err(error) if error.code() == Some(404) => Ok(None),
         other => other.map(Some),
     }
+}
+
+async fn delete_admission(client: &Client, names: &[String]) -> Result<()> {
+    const KINDS: [&str; 3] = [
+        "v1/mutatingwebhookconfigurations",
+        "v1/mutatingadmissionpolicybindings",
+        "v1beta1/mutatingadmissionpolicybindings",
+    ];
+    let mut any = false;
+    for object in names.iter().flat_map(|name| KINDS.map(|kind| format!("{kind}/{name}"))) {
+        let deleted = client.delete(&format!("/apis/admissionregistration.k8s.io/{object}"), &json!({})).await;
+        any |= unless_gone(deleted).with_context(|| format!("cannot delete {object}"))?.is_some();
+    }
+    if any {
+        sleep(ADMISSION_RELOAD).await;
+    }
+    Ok(())
 }
 
 async fn stop(client: &Client, Key { namespace, name }: &Key) -> Result<()> {

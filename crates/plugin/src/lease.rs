@@ -12,6 +12,7 @@ use taintgate_core::{Time, selector::is_subdomain};
 const FRESH: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
+#[group(skip)]
 pub struct Flags {
     /// The namespace of the operator's Lease [default: any]
     #[arg(long, value_name = "NAMESPACE", value_parser = name)]

@@ -11,6 +11,11 @@ annotations:
 
 {{- if .Values.cleanup.enabled }}
 {{- $namespace := .Release.Namespace }}
+{{- /* Helm deletes these only after the Job, and until then they would taint nodes that nothing cleans. */}}
+{{- $admission := list "taintgate" }}
+{{- range $name, $_ := .Values.admissionPolicies.taintNewNodes }}
+{{- $admission = append $admission (printf "taintgate-%s" $name) }}
+{{- end }}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -29,6 +34,10 @@ rules:
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
   - {apiGroups: [taintgate.dev], resources: [nodetaintpolicies], verbs: [list{{ if .Values.cleanup.deletePolicies }}, delete{{ end }}]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, mutatingadmissionpolicybindings]
+    resourceNames: {{ toJson $admission }}
+    verbs: [delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -81,11 +90,20 @@ spec:
       restartPolicy: Never
       serviceAccountName: taintgate-cleanup
       {{- include "taintgate.podPlacement" . | nindent 6 }}
-      {{- with (.Values.affinity | default dict).nodeAffinity }}
       affinity:
+        {{- with (.Values.affinity | default dict).nodeAffinity }}
         nodeAffinity:
           {{- toYaml . | nindent 10 }}
-      {{- end }}
+        {{- end }}
+        {{- /* It tolerates nodes that cannot run it. The operator's can, and have the image. */}}
+        podAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- include "taintgate.selectorLabels" (list . "operator") | nindent 20 }}
       securityContext:
         {{- include "taintgate.podSecurityContext" . | nindent 8 }}
       containers:
@@ -96,6 +114,9 @@ spec:
           args:
             - cleanup
             - --yes
+            {{- range $admission }}
+            - {{ printf "--delete-admission=%s" . | quote }}
+            {{- end }}
             - {{ printf "--stop-operator=%s/taintgate" $namespace | quote }}
             {{- if .Values.cleanup.deletePolicies }}
             - --delete-policies
