@@ -1,8 +1,10 @@
 //! Finds the programs that the bed runs, and installs them if need be.
 //!
-//! In order: the folder in `TAINTGATE_TOOLS`; the cache; conda-forge through micromamba, mamba or conda; the projects'
-//! own release downloads, checked against their published checksums.
+//! In order: the folder in `TAINTGATE_TOOLS`; the cache; conda-forge through micromamba, mamba or conda, or for
+//! what it lacks a Debian package, unpacked into the cache; the projects' own release downloads, checked against their
+//! published checksums.
 
+mod debian;
 mod download;
 
 use std::{
@@ -21,12 +23,15 @@ const KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "3.5.21";
 const HELM: &str = "3.19.0";
 const PROMETHEUS: &str = "3.5.0";
+const APT: &str = "apt-get";
 
 /// Programs that are installed together.
 pub struct Kit {
     name: String,
     programs: &'static [&'static str],
     conda: Vec<String>,
+    /// Packages of which one holds the programs.
+    debian: &'static [&'static str],
     downloads: Vec<Download>,
 }
 
@@ -65,6 +70,7 @@ impl Kit {
                 format!("kubernetes-client={version}"),
                 "etcd".to_owned(),
             ],
+            debian: &[],
             downloads: programs[1..].iter().map(binary).chain([etcd]).collect(),
         }
     }
@@ -77,6 +83,7 @@ impl Kit {
             name: format!("helm-{HELM}"),
             programs: &["helm"],
             conda: vec![format!("kubernetes-helm={HELM}")],
+            debian: &[],
             downloads: vec![download],
         }
     }
@@ -89,7 +96,9 @@ impl Kit {
         Self {
             name: "prometheus".to_owned(),
             programs: &["promtool"],
-            conda: vec!["prometheus".to_owned()],
+            // conda-forge's prometheus comes without it.
+            conda: Vec::new(),
+            debian: &["promtool", "prometheus"],
             downloads: vec![download],
         }
     }
@@ -123,9 +132,12 @@ impl Kit {
     fn install(&self, sources: &Sources, prefix: &Path) -> Result<()> {
         eprintln!("Installing {} into {}", self.name, prefix.display());
         let mut failures = Vec::new();
-        for manager in sources.managers.iter().map(Some).chain([None]) {
+        let has_package =
+            |manager: &&String| if *manager == APT { !self.debian.is_empty() } else { !self.conda.is_empty() };
+        for manager in sources.managers.iter().filter(has_package).map(Some).chain([None]) {
             _ = fs::remove_dir_all(prefix);
             let result = match manager {
+                Some(manager) if manager == APT => debian::unpack(self.debian, self.programs, prefix),
                 Some(manager) => self.install_from_conda_forge(manager, prefix),
                 None => {
                     self.downloads.iter().try_for_each(|download| download.fetch(&sources.mirror, &prefix.join("bin")))
@@ -168,7 +180,7 @@ impl Sources {
         Self {
             folder: env::var_os("TAINTGATE_TOOLS").map(PathBuf::from),
             cache: env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("taintgate"),
-            managers: ["micromamba", "mamba", "conda"].map(str::to_owned).into(),
+            managers: ["micromamba", "mamba", "conda", APT].map(str::to_owned).into(),
             mirror: env::var("TAINTGATE_MIRROR")
                 .map_or("https://".to_owned(), |url| format!("{}/", url.trim_end_matches('/'))),
         }
