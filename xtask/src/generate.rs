@@ -27,6 +27,7 @@ metadata:
 type Folder = (String, BTreeMap<String, String>);
 
 pub fn run(check: bool) -> Result<()> {
+    check_version()?;
     let mut stale = Vec::new();
     // The chart reads its CRDs, so they are written before it is rendered.
     for stage in [crds, manifests] {
@@ -35,6 +36,16 @@ pub fn run(check: bool) -> Result<()> {
         }
     }
     ensure!(!check || stale.is_empty(), "out of date: {}; run `cargo xtask generate`", stale.join(", "));
+    Ok(())
+}
+
+/// The chart's version is the default tag of the image.
+fn check_version() -> Result<()> {
+    let chart = fs::read_to_string(repository(CHART).join("Chart.yaml"))?;
+    for field in ["version", "appVersion"] {
+        let line = format!("{field}: {}", env!("CARGO_PKG_VERSION"));
+        ensure!(chart.lines().any(|it| it == line), "{CHART}/Chart.yaml differs from Cargo.toml; write `{line}`");
+    }
     Ok(())
 }
 

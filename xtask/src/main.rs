@@ -1,6 +1,7 @@
 //! Development commands. Each does all of its own set-up.
 
 mod demo;
+mod empty_root;
 mod generate;
 mod test;
 
@@ -18,6 +19,8 @@ enum Task {
     },
     /// Check formatting, lints and generated files, and run every test
     Test,
+    /// Run the binaries as the image does: as a plain user in an otherwise empty root folder. Needs root
+    EmptyRoot,
     /// Write the generated files
     Generate {
         /// Write nothing, and fail if one is out of date
@@ -30,6 +33,7 @@ enum Task {
 async fn main() -> Result<()> {
     match Task::parse() {
         Task::Demo { keep } => demo::run(keep).await,
+        Task::EmptyRoot => empty_root::run().await,
         Task::Test => test::run(),
         Task::Generate { check } => generate::run(check),
     }
