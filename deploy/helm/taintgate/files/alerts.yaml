@@ -1,0 +1,80 @@
+# Grouping by `cluster` keeps clusters apart in a store that holds several. Where there is no such label it does nothing.
+groups:
+  - name: taintgate
+    rules:
+      - alert: TaintgateDown
+        expr: absent(taintgate_leader)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of taintgate is being scraped.
+          description: If none runs, held nodes stay tainted. Look at the pods of the Deployment taintgate.
+      - alert: TaintgateNoLeader
+        expr: max by (cluster) (taintgate_leader) == 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of taintgate holds the Lease.
+          description: No node is tainted or released. The replicas' logs say why they cannot take the Lease.
+      - alert: TaintgateNotSynced
+        expr: taintgate_synced == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A replica of taintgate cannot watch the cluster.
+          description: "{{ $labels.instance }} has a watch that has not listed or is broken. Its log names the resource."
+      - alert: TaintgatePolicyNotReady
+        expr: max by (cluster, policy) (taintgate_policy_condition{type="Ready"}) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A NodeTaintPolicy is not fully enforced.
+          description: "`kubectl describe ntp {{ $labels.policy }}` gives the cause and the fix."
+      - alert: TaintgateNodesStalled
+        expr: max by (cluster, policy) (taintgate_policy_condition{type="NodesStalled"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Nodes have been held for longer than their policy's timeout.
+          description: "`kubectl describe ntp {{ $labels.policy }}` lists the nodes and what they wait for."
+      - alert: TaintgateMostNodesHeld
+        # Dedicated nodes count as both ready and tainted. A node or two in a small pool are no outage.
+        expr: |
+          max by (cluster, policy) (taintgate_policy_nodes{state="tainted"}) >= 3
+          and max by (cluster, policy) (taintgate_policy_nodes{state="tainted"})
+            > max by (cluster, policy) (taintgate_policy_nodes{state="matched"}) / 2
+          and max by (cluster, policy) (taintgate_policy_nodes{state="ready"})
+            < max by (cluster, policy) (taintgate_policy_nodes{state="matched"}) / 2
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: A NodeTaintPolicy holds more than half of its nodes.
+          description: "{{ $labels.policy }} holds {{ $value }} nodes. `kubectl describe ntp {{ $labels.policy }}` says what they wait for."
+      - alert: TaintgateRetaintLimited
+        expr: max by (cluster, policy) (taintgate_policy_condition{type="Limited"}) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: More nodes are failing than retaint.max lets taintgate taint.
+          description: Workloads can reach nodes that fail {{ $labels.policy }}. Mend what the policy waits for.
+      - alert: TaintgateNodesStranded
+        expr: max by (cluster, policy) (taintgate_policy_nodes{state="stranded"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Nodes carry a taint that no policy will remove.
+          description: "{{ $labels.policy }} does not select {{ $value }} of the nodes that carry its taint. Widen its nodeSelector, or stop setting the taint there."
+      - alert: TaintgateErrors
+        expr: sum by (cluster, operation) (rate(taintgate_errors_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: An operation of taintgate keeps failing.
+          description: "{{ $labels.operation }} has been failing for 15 minutes. The replicas' logs give the cause."
+      - alert: TaintgateBacklog
+        expr: max by (cluster) (taintgate_queue_depth and taintgate_leader == 1) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Writes to nodes are falling behind.
+          description: "{{ $value }} nodes wait for a write. Look for throttling by the API server or by --kube-api-qps."

@@ -1,0 +1,145 @@
+# Each case has one state that should alert, and others beside it that should not.
+rule_files: [../../../../deploy/helm/taintgate/files/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: every replica goes
+    interval: 1m
+    input_series:
+      - {series: 'taintgate_leader{instance="a"}', values: 1 1 stale}
+    promql_expr_test:
+      - eval_time: 6m
+        expr: ALERTS{alertstate="firing"}
+        exp_samples: []
+      - eval_time: 8m
+        expr: ALERTS{alertstate="firing"}
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TaintgateDown", severity="critical"}'}
+
+  - name: a handover is quiet, and a lasting lack of a leader is not
+    interval: 1m
+    input_series:
+      - {series: 'taintgate_leader{instance="a"}', values: 1 0x29}
+      - {series: 'taintgate_leader{instance="b"}', values: 0 0 1x7 0x20}
+    promql_expr_test:
+      - eval_time: 9m
+        expr: ALERTS{alertstate="firing"}
+        exp_samples: []
+      - eval_time: 14m
+        expr: ALERTS{alertstate="firing"}
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TaintgateNoLeader", severity="critical"}'}
+
+  - name: one replica relists, and another cannot
+    interval: 1m
+    input_series:
+      - {series: 'taintgate_leader{instance="a"}', values: 1x30}
+      - {series: 'taintgate_synced{instance="a"}', values: 1 0 1x28}
+      - {series: 'taintgate_synced{instance="b"}', values: 0x30}
+    promql_expr_test:
+      - eval_time: 4m
+        expr: ALERTS{alertstate="firing"}
+        exp_samples: []
+      - eval_time: 6m
+        expr: ALERTS{alertstate="firing"}
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TaintgateNotSynced", severity="warning", instance="b"}'}
+
+  - name: each condition alerts for its own policy
+    interval: 1m
+    input_series:
+      - {series: 'taintgate_leader{instance="a"}', values: 1x30}
+      - {series: 'taintgate_policy_condition{policy="sound", type="Ready"}', values: 1x30}
+      - {series: 'taintgate_policy_condition{policy="sound", type="NodesStalled"}', values: 0x30}
+      - {series: 'taintgate_policy_condition{policy="sound", type="Limited"}', values: 0x30}
+      - {series: 'taintgate_policy_condition{policy="broken", type="Ready"}', values: 0x30}
+      - {series: 'taintgate_policy_condition{policy="slow", type="NodesStalled"}', values: 1x30}
+      - {series: 'taintgate_policy_condition{policy="capped", type="Limited"}', values: 1x30}
+    promql_expr_test:
+      - eval_time: 4m
+        expr: ALERTS{alertstate="firing"}
+        exp_samples: []
+      - eval_time: 11m
+        expr: ALERTS{alertstate="firing"}
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TaintgatePolicyNotReady", severity="warning", policy="broken"}'}
+          - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TaintgateNodesStalled", severity="warning", policy="slow"}'}
+          - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TaintgateRetaintLimited", severity="warning", policy="capped"}'}
+
+  - name: most nodes are held, but not in a dedicated, a small or a growing pool
+    interval: 1m
+    input_series:
+      - {series: 'taintgate_leader{instance="a"}', values: 1x30}
+      - {series: 'taintgate_policy_nodes{policy="network", state="matched"}', values: 10x30}
+      - {series: 'taintgate_policy_nodes{policy="network", state="ready"}', values: 2x30}
+      - {series: 'taintgate_policy_nodes{policy="network", state="tainted"}', values: 8x30}
+      - {series: 'taintgate_policy_nodes{policy="dedicated", state="matched"}', values: 10x30}
+      - {series: 'taintgate_policy_nodes{policy="dedicated", state="ready"}', values: 10x30}
+      - {series: 'taintgate_policy_nodes{policy="dedicated", state="tainted"}', values: 10x30}
+      - {series: 'taintgate_policy_nodes{policy="small", state="matched"}', values: 2x30}
+      - {series: 'taintgate_policy_nodes{policy="small", state="ready"}', values: 0x30}
+      - {series: 'taintgate_policy_nodes{policy="small", state="tainted"}', values: 2x30}
+      - {series: 'taintgate_policy_nodes{policy="growing", state="matched"}', values: 100x30}
+      - {series: 'taintgate_policy_nodes{policy="growing", state="ready"}', values: 90x30}
+      - {series: 'taintgate_policy_nodes{policy="growing", state="tainted"}', values: 10x30}
+    promql_expr_test:
+      - eval_time: 14m
+        expr: ALERTS{alertstate="firing"}
+        exp_samples: []
+      - eval_time: 16m
+        expr: ALERTS{alertstate="firing"}
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TaintgateMostNodesHeld", severity="critical", policy="network"}'}
+    alert_rule_test:
+      - eval_time: 16m
+        alertname: TaintgateMostNodesHeld
+        exp_alerts:
+          - exp_labels: {severity: critical, policy: network}
+            exp_annotations:
+              summary: A NodeTaintPolicy holds more than half of its nodes.
+              description: network holds 8 nodes. `kubectl describe ntp network` says what they wait for.
+
+  - name: a node stays stranded
+    interval: 1m
+    input_series:
+      - {series: 'taintgate_leader{instance="a"}', values: 1x30}
+      - {series: 'taintgate_policy_nodes{policy="network", state="stranded"}', values: 1x30}
+      - {series: 'taintgate_policy_nodes{policy="relabelled", state="stranded"}', values: 1x3 0x26}
+    promql_expr_test:
+      - eval_time: 14m
+        expr: ALERTS{alertstate="firing"}
+        exp_samples: []
+      - eval_time: 16m
+        expr: ALERTS{alertstate="firing"}
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TaintgateNodesStranded", severity="warning", policy="network"}'}
+
+  - name: errors go on, or come once
+    interval: 1m
+    input_series:
+      - {series: 'taintgate_leader{instance="a"}', values: 1x30}
+      - {series: 'taintgate_errors_total{operation="node_write"}', values: 0+1x30}
+      - {series: 'taintgate_errors_total{operation="watch"}', values: 0 0 50x28}
+    promql_expr_test:
+      - eval_time: 14m
+        expr: ALERTS{alertstate="firing"}
+        exp_samples: []
+      - eval_time: 18m
+        expr: ALERTS{alertstate="firing"}
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TaintgateErrors", severity="warning", operation="node_write"}'}
+
+  - name: the leader's queue drains once, and then no more
+    interval: 1m
+    input_series:
+      - {series: 'taintgate_leader{instance="a"}', values: 1x40}
+      - {series: 'taintgate_leader{instance="b"}', values: 0x40}
+      - {series: 'taintgate_queue_depth{instance="a"}', values: 900x5 0x9 40x24}
+      - {series: 'taintgate_queue_depth{instance="b"}', values: 7x40}
+    promql_expr_test:
+      - eval_time: 20m
+        expr: ALERTS{alertstate="firing"}
+        exp_samples: []
+      - eval_time: 32m
+        expr: ALERTS{alertstate="firing"}
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TaintgateBacklog", severity="warning"}'}

@@ -1,0 +1,10 @@
+//! What `deploy/` ships: the chart, the kustomize base, the admission policies, the alerts and the dashboard.
+
+mod admission;
+mod kustomize;
+mod lifecycle;
+mod monitoring;
+mod pods;
+mod site;
+mod uninstall;
+mod values;

@@ -1,0 +1,81 @@
+//! `helm uninstall` while nodes are held, and while more of them join.
+
+use taintgate_e2e::prelude::*;
+
+use crate::{
+    pods::{self, Replica},
+    site::{GATE, NAMESPACE, Site, gated, with_workloads},
+};
+
+const FOREIGN: &str = "example.com/theirs";
+
+#[tokio::test]
+async fn uninstalling_with_held_nodes_leaves_no_taint_and_no_object() {
+    // A webhook that fails closed must be gone before the operator is, or no node could join meanwhile.
+    uninstall(json!({"webhook": {"failurePolicy": "Fail"}})).await;
+}
+
+#[tokio::test]
+async fn since_1_34_uninstalling_stops_the_admission_policy_before_it_cleans_the_nodes() {
+    uninstall(json!({"webhook": {"enabled": false}, "admissionPolicies": {"taintNewNodes": {"network": {}}}})).await;
+}
+
+async fn uninstall(admission: Value) {
+    let site = Site::start(with_workloads()).await;
+    let replica = hold_every_node(&site, admission).await;
+
+    let kubelets = async {
+        let job = pods::scheduled(&site, "cleanup", 1).await.remove(0);
+        let slow_operator = async {
+            replica.told_to_stop(&site).await;
+            // It has not had its SIGTERM yet, and still taints.
+            site.join(node("while-stopping")).await;
+            site.expect_taints("while-stopping", ["example.com/logs", GATE]).await;
+            replica.stop(&site).await;
+        };
+        tokio::join!(async { pods::run(&site, &job).await.ok() }, slow_operator);
+        // Helm has deleted nothing yet, and nothing will clean this node.
+        site.join(node("after-cleanup")).await;
+        pods::report_success(&site, &job).await;
+    };
+    tokio::join!(async { site.helm(&["uninstall", "gate", "--wait", "--timeout=3m"], "").await.ok() }, kubelets);
+
+    site.join(node("after-uninstall")).await;
+    let nodes = site.api.list(NODES).await;
+    assert_eq!(nodes.len(), 5);
+    for node in &nodes {
+        let expected: &[&str] = if api::name(node) == "b" { &[FOREIGN] } else { &[] };
+        assert_eq!(taints(node), expected, "{}", api::name(node));
+        let marks = json!([node["metadata"]["annotations"], node["status"]["conditions"]]).to_string();
+        assert!(!marks.contains("taintgate"), "{}: {marks}", api::name(node));
+    }
+    assert_eq!(site.api.list(POLICIES).await, [] as [Value; 0]);
+    eventually("what is left", NONE, async || leftovers(&site).await).await;
+}
+
+/// Installs the chart. Nodes `a` and `b` end up held by a policy of the values and by one of an annotation.
+async fn hold_every_node(site: &Site, admission: Value) -> Replica {
+    site.join(node("a")).await;
+    site.join(node("b").tainted(&[FOREIGN])).await;
+    let logs = daemon_set("logs").tolerating_all().annotated("taintgate.dev/taint", "example.com/logs");
+    site.apply([daemon_set("agent").tolerating_all(), logs]).await;
+    let values = json!({"replicas": 1, "policies": {"network": {"publishCondition": true}}});
+    site.release("install", gated().merged(values).merged(admission)).await;
+    let replica = Replica::start(site, &pods::scheduled(site, "operator", 1).await[0], true).await;
+    site.expect_taints("a", ["example.com/logs", GATE]).await;
+    site.expect_taints("b", ["example.com/logs", FOREIGN, GATE]).await;
+    site.observed("kube-system.logs").await;
+    eventually("the condition", "False", async || condition_of(&site.node("a").await, GATE)["status"].clone()).await;
+    let admitted =
+        async || taints(&site.api.dry_run(&node("new")).await.unwrap_or_default()).contains(&GATE.to_owned());
+    eventually("admission to taint", true, admitted).await;
+    replica
+}
+
+/// The objects, of any kind that the cluster serves, that carry the chart's label.
+async fn leftovers(site: &Site) -> Vec<String> {
+    let kinds = site.kubectl(&["api-resources", "--verbs=list,delete", "--output=name"]).await.ok();
+    let kinds = kinds.lines().collect::<Vec<_>>().join(",");
+    let get = ["get", &kinds, "--namespace", NAMESPACE, "--selector=app.kubernetes.io/name=taintgate", "--output=name"];
+    site.kubectl(&get).await.ok().lines().map(str::to_owned).collect()
+}
