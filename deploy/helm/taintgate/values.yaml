@@ -89,6 +89,48 @@ metrics:
     enabled: false
     labels: {grafana_dashboard: "1"}
 
+# Reports changes to nodes' labels, annotations and taints. It shares image, imagePullSecrets, logFormat, apiServer,
+# metrics.port and metrics.serviceMonitor with the operator.
+monitor:
+  enabled: false
+  # Deployment: one pod follows every node. DaemonSet: each pod follows its own.
+  kind: Deployment
+  # The nodes to report, as in kubectl's --selector.
+  selector: ""
+  # Keys of labels, annotations and taints, with * for any text.
+  includeKeys: []
+  excludeKeys: []
+  # Do not report the nodes found at start-up.
+  skipReplay: false
+  logging: true
+  endpoint:
+    url: ""
+    timeout: 10s
+    # A bearer token, and the CAs to trust instead of the system's. Both are in the release's namespace.
+    token: {secretName: "", key: token}
+    ca: {secretName: "", configMapName: "", key: ca.crt}
+  cronJob:
+    name: ""
+    # Default: the release's. The monitor may create any Job there.
+    namespace: ""
+    debounce: 2s
+    # Lets it delete Jobs there too, which concurrencyPolicy: Replace needs.
+    allowReplace: false
+  # The state file is on an emptyDir, which outlasts a container. On a PersistentVolumeClaim it outlasts the pod.
+  state:
+    enabled: true
+    existingClaim: ""
+  extraArgs: []
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 128Mi}
+  podLabels: {}
+  podAnnotations: {}
+  nodeSelector: {kubernetes.io/os: linux}
+  # Default: none for a Deployment, every taint for a DaemonSet.
+  tolerations: []
+  priorityClassName: ""
+
 # A Job that `helm uninstall` runs first. It stops admission and the operator, and takes their taints off every node.
 cleanup:
   enabled: true

@@ -1,5 +1,6 @@
 //! `taintgate monitor`, against a real API server and a receiver on loopback.
 
+mod chart;
 mod cronjob;
 mod delivery;
 mod input;

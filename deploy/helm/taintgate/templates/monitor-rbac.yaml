@@ -1,0 +1,55 @@
+{{- if .Values.monitor.enabled -}}
+{{- $labels := include "taintgate.labels" (list . "monitor") -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: taintgate-monitor
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- $labels | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: taintgate-monitor
+  labels:
+    {{- $labels | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: taintgate-monitor
+  labels:
+    {{- $labels | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: taintgate-monitor}
+subjects:
+  - {kind: ServiceAccount, name: taintgate-monitor, namespace: {{ .Release.Namespace | quote }}}
+{{- $cronJob := .Values.monitor.cronJob }}
+{{- if $cronJob.name }}
+{{- $namespace := $cronJob.namespace | default .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: taintgate-monitor
+  namespace: {{ quote $namespace }}
+  labels:
+    {{- $labels | nindent 4 }}
+rules:
+  - {apiGroups: [batch], resources: [cronjobs], resourceNames: [{{ quote $cronJob.name }}], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [create, list{{ if $cronJob.allowReplace }}, delete{{ end }}]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: taintgate-monitor
+  namespace: {{ quote $namespace }}
+  labels:
+    {{- $labels | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintgate-monitor}
+subjects:
+  - {kind: ServiceAccount, name: taintgate-monitor, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
+{{- end }}
