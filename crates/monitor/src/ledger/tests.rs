@@ -63,7 +63,7 @@ impl World {
         self.runs += 1;
         self.ledger = Ledger::new(true, self.runs);
         self.ledger.add_track("http", Pace::Each { parallel: 2 }, Start::Replay);
-        serde_json::from_str::<Saved>(&self.file).unwrap().restore(&mut self.ledger.tracks).unwrap();
+        serde_json::from_str::<Saved>(&self.file).unwrap().restore(&mut self.ledger.tracks);
         self.in_flight.clear();
         self.list();
     }

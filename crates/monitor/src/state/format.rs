@@ -14,13 +14,10 @@ use crate::{
     track::{Start, Track},
 };
 
-pub const VERSION: u64 = 1;
-
 /// Points at the tracks' snapshots and copies none, so it is quick to take under the ledger's lock.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Saved {
-    pub version: u64,
     sinks: BTreeMap<Text, Start>,
     nodes: Vec<Node>,
 }
@@ -61,18 +58,13 @@ impl Saved {
         let names: BTreeSet<&Text> =
             tracks.iter().flat_map(|it| it.confirmed.keys().chain(it.pending.keys())).collect();
         Self {
-            version: VERSION,
             sinks: tracks.iter().map(|track| (track.sink.into(), track.start)).collect(),
             nodes: names.into_iter().map(|name| Node::of(name, tracks)).collect(),
         }
     }
 
-    /// Hands each track what was saved for its sink. If the parts do not fit together, no track changes.
-    pub fn restore(self, tracks: &mut [Track]) -> Result<(), String> {
-        let mut names = BTreeSet::new();
-        if let Some(node) = self.nodes.iter().find(|node| !names.insert(&node.name) || !node.is_sound(&self.sinks)) {
-            return Err(format!("the entry for node {:?} does not fit the rest", node.name));
-        }
+    /// Hands each track what was saved for its sink.
+    pub fn restore(self, tracks: &mut [Track]) {
         for track in tracks {
             let sink = Text::from(track.sink);
             // A track that had not begun follows today's flags, unless it is owed a replay.
@@ -81,7 +73,6 @@ impl Saved {
                 node.progress.iter().filter(|it| it.sink == sink).for_each(|progress| node.restore(progress, track));
             }
         }
-        Ok(())
     }
 }
 
@@ -111,14 +102,6 @@ impl Node {
             }),
         });
         Self { name: name.clone(), progress: progress.collect(), snapshots }
-    }
-
-    fn is_sound(&self, sinks: &BTreeMap<Text, Start>) -> bool {
-        let sound = |progress: &Progress| {
-            let mut places = progress.confirmed.into_iter().chain(progress.pending.as_ref().and_then(|it| it.to));
-            sinks.contains_key(&progress.sink) && places.all(|place| place < self.snapshots.len())
-        };
-        taintgate_core::selector::is_subdomain(&self.name) && self.progress.iter().all(sound)
     }
 
     fn restore(&self, progress: &Progress, track: &mut Track) {

@@ -1,10 +1,11 @@
 //! The state file. It is replaced whole by a rename, so a kill leaves the old contents or the new.
 
+mod envelope;
 pub mod format;
 
 use std::{
     fs::{self, File, TryLockError},
-    io::{self, BufRead, BufReader, BufWriter, Seek},
+    io,
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     sync::Arc,
@@ -12,11 +13,9 @@ use std::{
 };
 
 use prometheus_client::metrics::counter::Counter;
-use serde::Deserialize;
-use taintgate_core::text::one_line;
 use tokio_util::sync::CancellationToken;
 
-use self::format::{Saved, VERSION};
+use self::format::Saved;
 use crate::{Shared, ledger::Ledger, track::Start};
 
 /// After a write the file is left alone for nine times as long as that took, within these bounds.
@@ -41,14 +40,14 @@ impl StateFile {
             return Err(format!("another monitor is using --state-file {name}; give each a file of its own"));
         }
         let restored = match File::open(path) {
-            Ok(file) => read(file).map_err(unusable)?.and_then(|saved| saved.restore(&mut ledger.tracks)),
+            Ok(file) => envelope::read(file).map_err(unusable)?.map(|saved| saved.restore(&mut ledger.tracks)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             Err(error) => return Err(unusable(error)),
         };
         if let Err(problem) = restored {
             let aside = beside(path, &format!("damaged-{}", taintgate_cluster::now().0));
             fs::rename(path, &aside).map_err(unusable)?;
-            let (problem, aside) = (one_line(&problem, 200), aside.display());
+            let aside = aside.display();
             tracing::warn!(
                 "the state file {name} is damaged: {problem}; moved it to {aside}, and replaying every node"
             );
@@ -104,9 +103,8 @@ impl StateFile {
     fn write(&self, saved: &Saved) -> io::Result<()> {
         let draft = beside(&self.path, "tmp");
         let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        let mut writer = BufWriter::with_capacity(64 * 1024, file);
-        serde_json::to_writer(&mut writer, saved)?;
-        writer.into_inner()?.sync_all()?;
+        envelope::write(&file, saved)?;
+        file.sync_all()?;
         fs::rename(&draft, &self.path)?;
         // Not every file system can sync a folder.
         _ = File::open(self.path.with_file_name(".")).and_then(|folder| folder.sync_all());
@@ -116,32 +114,4 @@ impl StateFile {
 
 fn beside(path: &Path, suffix: &str) -> PathBuf {
     path.with_added_extension(suffix)
-}
-
-/// Decodes as it reads, so the file is never in memory whole. The inner error says how the contents are damaged.
-fn read(file: File) -> io::Result<Result<Saved, String>> {
-    #[derive(Deserialize)]
-    struct Header {
-        version: u64,
-    }
-    let mut reader = BufReader::new(file);
-    let start = if reader.fill_buf()?.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
-    reader.consume(start);
-    let other = |version| format!("it has version {version}, and this monitor reads version {VERSION}");
-    Ok(match serde_json::from_reader::<_, Saved>(&mut reader) {
-        Ok(saved) if saved.version == VERSION => Ok(saved),
-        Ok(saved) => Err(other(saved.version)),
-        Err(error) if error.is_io() => return Err(error.into()),
-        Err(error) => {
-            reader.seek(io::SeekFrom::Start(start as u64))?;
-            let version = serde_json::from_reader(reader).map_or(VERSION, |header: Header| header.version);
-            // The decoder's own words would quote the contents, and a file named by mistake may hold secrets.
-            let place = format!("line {}, column {}", error.line(), error.column());
-            Err(match error.is_eof() {
-                _ if version != VERSION => other(version),
-                true => format!("it ends early, at {place}"),
-                false => format!("it cannot be decoded at {place}"),
-            })
-        }
-    })
 }

@@ -36,6 +36,7 @@ async fn the_payloads_add_up_to_the_truth_through_failures_hangs_and_kills() {
     receiver.always(Answer::Accept);
     scene.agrees(&monitor, &receiver).await;
     assert!(receiver.inventory().len() > 5);
+    assert!(!monitor.log().contains("damaged"));
 }
 
 #[tokio::test]
@@ -92,7 +93,7 @@ async fn a_damaged_state_file_is_set_aside_for_a_replay_and_an_unwritable_one_si
         (String::new(), "ends early"),
         ("token: s3cret".to_owned(), "cannot be decoded at line 1"),
         (r#"{"version":2,"layout":"new"}"#.to_owned(), "version 2"),
-        (good.replace(r#""confirmed":0"#, r#""confirmed":9"#), r#"node "n1""#),
+        (good.replace("linux", "linuy"), "checksum"),
     ];
     for (contents, cause) in damages {
         fs::write(&path, &contents).unwrap();
