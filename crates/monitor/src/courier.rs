@@ -80,6 +80,11 @@ impl Courier {
     }
 
     fn record(&mut self, (reports, result): Outcome) {
+        match &result {
+            Ok(()) => self.counts.delivered.inc(),
+            Err(Failure { held: true, .. }) => self.counts.held.inc(),
+            Err(_) => self.counts.failed.inc(),
+        };
         let failing = {
             let mut ledger = self.shared.lock();
             ledger.finish(self.track, &reports, result.as_ref().copied(), Now::read());
@@ -87,13 +92,11 @@ impl Courier {
         };
         self.shared.wake();
         let Err(Failure { cause, held, .. }) = result else {
-            self.counts.delivered.inc();
             if !failing && !std::mem::take(&mut self.logged).is_empty() {
                 tracing::info!("can report to {} again", self.sink);
             }
             return;
         };
-        if held { &self.counts.held } else { &self.counts.failed }.inc();
         if self.logged.len() >= MOST_CAUSES {
             self.logged.clear();
         }
