@@ -1,0 +1,19 @@
+//! The core on its own: seeded properties, and the rules that take minutes of real time.
+
+mod model;
+mod parsers;
+mod properties;
+mod timing;
+
+use proptest::test_runner::{Config, RngSeed};
+
+/// Seeded, so that a failure repeats. `PROPTEST_CASES` and `PROPTEST_RNG_SEED` make it a longer or another search.
+fn seeded(cases: u32) -> Config {
+    let given = Config::default();
+    Config {
+        cases: if std::env::var_os("PROPTEST_CASES").is_some() { given.cases } else { cases },
+        rng_seed: if given.rng_seed == RngSeed::Random { RngSeed::Fixed(1) } else { given.rng_seed },
+        failure_persistence: None,
+        ..given
+    }
+}

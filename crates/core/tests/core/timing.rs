@@ -1,0 +1,201 @@
+//! Rules about minutes, and about answers that never come, under virtual time.
+
+use serde_json::{Value, json};
+use taintgate_core::{
+    Time,
+    engine::{Answer, Change, Engine},
+    facts::Node,
+    index::{Event, Object},
+    rules::MAX_POLICIES,
+    taint::Taint,
+};
+
+use crate::model::{self, Cluster, seconds};
+
+const T: &str = "taintgate.dev/gate";
+
+struct Scene {
+    cluster: Cluster,
+    engine: Engine,
+}
+
+impl Scene {
+    /// The policy `gate` over the DaemonSet `agent`, and nodes that it has released long ago.
+    fn new(mut spec: Value, nodes: &[&str]) -> Self {
+        spec["daemonSets"] = json!([{"namespace": "ns", "name": "agent"}]);
+        let mut cluster = Cluster::default();
+        cluster.put(Object::DaemonSet(model::daemon_set("agent", &[""]).into()));
+        cluster.put(Object::Policy(model::policy("gate", spec).into()));
+        for name in nodes {
+            cluster.put(Object::Node(model::node(name, seconds(-900)).into()));
+            cluster.put(Object::Pod(model::pod("agent", name, Some(seconds(-800)))));
+        }
+        let mut scene = Self { engine: cluster.fresh_engine(seconds(-1)), cluster };
+        scene.cluster.run(&mut scene.engine, seconds(-1));
+        scene
+    }
+
+    fn put(&mut self, object: Object, now: Time) {
+        let (feed, event) = self.cluster.put(object);
+        self.engine.apply(&feed, event, now);
+        self.cluster.sync(&mut self.engine, now);
+    }
+
+    fn edit(&mut self, name: &str, now: Time, change: impl Fn(&mut Node)) {
+        let mut node = self.cluster.node(name).unwrap();
+        change(&mut node);
+        self.put(Object::Node(node.into()), now);
+    }
+
+    fn pod(&mut self, node: &str, ready: bool, second: i64) {
+        self.put(Object::Pod(model::pod("agent", node, ready.then_some(seconds(second)))), seconds(second));
+    }
+
+    fn taints(&mut self, name: &str, second: i64) -> Vec<String> {
+        self.cluster.run(&mut self.engine, seconds(second));
+        self.cluster.node(name).unwrap().taints.iter().map(|taint| taint.key.to_string()).collect()
+    }
+}
+
+#[test]
+fn a_stale_ready_counts_two_minutes_after_the_later_of_the_reboot_and_the_nodes_turning_ready() {
+    let mut scene = Scene::new(json!({}), &["n1"]);
+    let turn = |status: &'static str, second| {
+        move |node: &mut Node| {
+            (node.conditions[0].status, node.conditions[0].since) = (status.parse().unwrap(), seconds(second))
+        }
+    };
+    scene.edit("n1", seconds(0), |node| node.boot_id = "second".into());
+    scene.edit("n1", seconds(0), turn("False", 0));
+    assert_eq!(scene.taints("n1", 0), [T]);
+    assert_eq!(scene.taints("n1", 200), [T]);
+
+    scene.edit("n1", seconds(200), turn("True", 200));
+    assert_eq!(scene.taints("n1", 319), [T]);
+    assert!(scene.taints("n1", 320).is_empty());
+    scene.edit("n1", seconds(330), turn("True", 330));
+    assert!(scene.taints("n1", 330).is_empty(), "a released node's pod is trusted");
+}
+
+#[test]
+fn labels_are_awaited_for_two_minutes_at_most() {
+    let mut scene = Scene::new(json!({"nodeSelector": {"matchLabels": {"pool": "a"}}}), &[]);
+    let unregistered: Taint = "karpenter.sh/unregistered:NoExecute".parse().unwrap();
+    scene.put(Object::Node(Node { taints: vec![unregistered], ..model::node("n1", seconds(0)) }.into()), seconds(0));
+
+    assert_eq!(scene.taints("n1", 119), ["karpenter.sh/unregistered", T]);
+    assert_eq!(scene.taints("n1", 120), ["karpenter.sh/unregistered"]);
+}
+
+#[test]
+fn a_taint_that_the_webhook_guessed_goes_although_the_labels_came_before_the_adoption() {
+    let mut scene = Scene::new(json!({"nodeSelector": {"matchLabels": {"pool": "a"}}}), &[]);
+    let taints = ["karpenter.sh/unregistered:NoExecute", T].map(|it| it.parse().unwrap()).into();
+    scene.put(Object::Node(Node { taints, ..model::node("n1", seconds(0)) }.into()), seconds(0));
+    scene.edit("n1", seconds(0), |node| drop(node.taints.remove(0)));
+
+    assert!(scene.taints("n1", 0).is_empty());
+}
+
+#[test]
+fn a_flap_that_only_the_pods_timestamp_shows_starts_the_delay_again() {
+    let mut scene = Scene::new(json!({"releaseDelay": "10s"}), &["n1"]);
+    scene.pod("n1", false, 0);
+    assert_eq!(scene.taints("n1", 0), [T]);
+    scene.pod("n1", true, 1);
+    scene.pod("n1", true, 6);
+
+    assert_eq!(scene.taints("n1", 15), [T]);
+    assert!(scene.taints("n1", 16).is_empty());
+}
+
+#[test]
+fn no_gate_opens_while_the_watch_of_pods_is_broken() {
+    let mut scene = Scene::new(json!({"releaseDelay": "10s"}), &["n1"]);
+    scene.pod("n1", false, 0);
+    scene.taints("n1", 0);
+    scene.pod("n1", true, 1);
+    scene.engine.apply(&model::pods(), Event::Interrupted, seconds(2));
+
+    assert_eq!(scene.taints("n1", 60), [T]);
+    scene.engine.apply(&model::pods(), Event::Resumed, seconds(61));
+    assert!(scene.taints("n1", 61).is_empty());
+}
+
+#[test]
+fn a_write_whose_fate_is_unknown_keeps_its_place_under_retaint_max() {
+    let mut scene = Scene::new(json!({"retaint": {"max": 1}}), &["n1", "n2"]);
+    scene.pod("n1", false, 0);
+    let write = scene.engine.next_write(seconds(0)).unwrap();
+    scene.engine.finish(write, Answer::Unknown, seconds(0));
+    scene.pod("n1", true, 1);
+    scene.pod("n2", false, 1);
+
+    assert!(scene.taints("n2", 10).is_empty());
+    assert_eq!(scene.taints("n2", 60), [T]);
+}
+
+#[test]
+fn editing_the_effect_to_no_execute_evicts_on_no_more_held_nodes_than_the_cap() {
+    let mut scene = Scene::new(json!({"retaint": {"max": "100%"}}), &["n1", "n2", "n3"]);
+    for name in ["n1", "n2", "n3"] {
+        scene.pod(name, false, 0);
+    }
+    scene.taints("n1", 0);
+    let spec = json!({"taint": {"effect": "NoExecute"}, "retaint": {"after": "1m", "max": 1}, "daemonSets": [{"namespace": "ns", "name": "agent"}]});
+    scene.put(Object::Policy(model::policy("gate", spec).into()), seconds(1));
+    let mut effects = |second| {
+        scene.taints("n1", second);
+        let mut effects: Vec<String> =
+            scene.cluster.nodes().flat_map(|node| &node.taints).map(|taint| taint.effect.to_string()).collect();
+        effects.sort();
+        effects
+    };
+
+    assert_eq!(effects(2), ["NoSchedule"; 3]);
+    assert_eq!(effects(100), ["NoExecute", "NoSchedule", "NoSchedule"]);
+}
+
+#[test]
+fn a_denied_new_key_keeps_the_old_one_in_place() {
+    let mut scene = Scene::new(json!({}), &["n1"]);
+    scene.pod("n1", false, 0);
+    scene.taints("n1", 0);
+    let spec = json!({"taint": {"key": "denied"}, "daemonSets": [{"namespace": "ns", "name": "agent"}]});
+    scene.put(Object::Policy(model::policy("gate", spec).into()), seconds(1));
+
+    let mut tries = 0;
+    while let Some(write) = scene.engine.next_write(seconds(1)) {
+        assert!(write.change.applied_to(&scene.cluster.node("n1").unwrap()).taints.iter().any(|it| it.key == "denied"));
+        scene.engine.finish(write, Answer::Denied("no".to_owned()), seconds(1));
+        tries += 1;
+    }
+    assert_eq!(tries, 2);
+    scene.taints("n1", 60);
+    assert_eq!(scene.taints("n1", 60), ["denied"]);
+}
+
+#[test]
+fn a_joining_nodes_taint_goes_ahead_of_a_backlog() {
+    let names: Vec<String> = (0..50).map(|number| format!("n{number}")).collect();
+    let mut scene = Scene::new(json!({}), &names.iter().map(String::as_str).collect::<Vec<_>>());
+    names.iter().for_each(|name| scene.pod(name, false, 0));
+    scene.put(Object::Node(model::node("joining", seconds(1)).into()), seconds(1));
+
+    let write = scene.engine.next_write(seconds(1)).unwrap();
+    assert!(write.node == "joining" && matches!(write.change, Change::Node(_)));
+    assert_eq!(scene.engine.queue_depth(), 50);
+}
+
+#[test]
+fn policies_past_the_limit_are_invalid_and_the_older_ones_go_on() {
+    let mut cluster = Cluster::default();
+    for number in 0..=MAX_POLICIES {
+        cluster.put(Object::Policy(model::policy(&format!("p{number:03}"), json!({"resources": ["gpu"]})).into()));
+    }
+    let engine = cluster.fresh_engine(seconds(0));
+
+    let faults: Vec<_> =
+        engine.rules().gates.iter().filter_map(|gate| Some((&*gate.name, &*gate.fault.as_ref()?.message))).collect();
+    assert_eq!(faults, [("p128", "only the 128 oldest policies are enforced; merge or delete some")]);
+}

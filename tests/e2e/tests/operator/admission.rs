@@ -1,0 +1,156 @@
+//! The webhook, and the window at a node's creation that it closes.
+
+use std::collections::HashMap;
+
+use futures::{StreamExt, stream};
+use http::Method;
+use taintgate_testbed::{history::version, operator::Webhook, process::Signal, tls};
+
+use crate::*;
+
+/// Starts the operator with its webhook, registers that, and waits until it taints this node.
+async fn admit(world: &mut World, probe: Value) -> Webhook {
+    let webhook = Webhook::new(world);
+    world.start_operator(&webhook.flags()).await;
+    world.apply([webhook.configuration()]).await;
+    eventually("the webhook", true, async || !taints(&world.api.dry_run(&probe).await.unwrap()).is_empty()).await;
+    webhook
+}
+
+#[tokio::test]
+async fn a_node_is_created_with_exactly_the_taints_it_needs_and_no_duplicate() {
+    let mut world = World::idle(Options::api_only()).await;
+    let pool = json!({"nodeSelector": {"matchLabels": {"pool": "a"}}});
+    world.apply(gate(json!({}))).await;
+    world
+        .apply([
+            health_policy("pool", pool),
+            health_policy("dry", json!({"dryRun": true})),
+            policy("frozen", &["absent"]),
+        ])
+        .await;
+    let _webhook = admit(&mut world, node("probe")).await;
+    let registered = async |node: Value| taints(&world.api.as_kubelet(api::name(&node)).create(&node).await);
+
+    assert_eq!(registered(node("bare")).await, [T]);
+    assert_eq!(registered(node("preset").tainted(&[T, "other"])).await, ["other", T]);
+    assert_eq!(
+        registered(node("pooled").labelled("pool", "a").tainted(&["taintgate.dev/gate=odd"])).await,
+        ["taintgate.dev/gate=odd", "taintgate.dev/pool"]
+    );
+    assert_eq!(registered(healthy(node("healthy")).labelled("pool", "a")).await, [T]);
+    assert_eq!(registered(node("virtual").labelled("type", "virtual-kubelet")).await, NONE);
+    eventually("the adoption", true, async || {
+        text(&world.node("bare").await["metadata"]["annotations"][STATE]).contains(T)
+    })
+    .await;
+    world.delete_policy("gate").await;
+    world.expect_taints("bare", NONE).await;
+
+    world.kill_operator();
+    assert_eq!(taints(&world.api.create(&node("unguarded").labelled("pool", "a")).await), NONE);
+}
+
+#[tokio::test]
+async fn the_webhook_serves_on_a_standby_reloads_its_certificate_and_bounds_its_input() {
+    let mut world = World::idle(Options::api_only()).await;
+    world.apply([health_policy("gate", json!({}))]).await;
+    let webhook = Webhook::new(&world);
+    world
+        .proxy
+        .inject(|call| if call.is_lease() || call.is_list_of("nodes") { Fault::Refuse(500) } else { Fault::None });
+    world.spawn_operator(&[&webhook.flags()[..], &["--leader-election"]].concat()).await;
+    let post =
+        async |body: Vec<u8>| webhook.client().bytes(Method::POST, "/mutate-node", "application/json", body).await;
+    let review = async |operation: &str, object: Value| {
+        let review =
+            json!({"request": {"uid": "u", "operation": operation, "kind": {"kind": "Node"}, "object": object}});
+        post(review.to_string().into_bytes())
+            .await
+            .map(|answer| serde_json::from_slice::<Value>(&answer).unwrap()["response"].take())
+    };
+    eventually("the answer before the sync", Some(503), async || {
+        review("CREATE", node("n1")).await.err().map(|it| it.code)
+    })
+    .await;
+
+    world.proxy.inject(|call| if call.is_lease() { Fault::Refuse(500) } else { Fault::None });
+    let answer = found("the sync", async || review("CREATE", node("n1")).await.ok()).await;
+    assert_eq!(
+        [&answer["uid"], &answer["allowed"], &answer["patchType"]],
+        [&json!("u"), &json!(true), &json!("JSONPatch")]
+    );
+    assert!(!world.operator().is_leader().await);
+    assert_eq!(review("UPDATE", node("n1")).await.unwrap(), json!({"uid": "u", "allowed": true}));
+    assert_eq!(review("CREATE", json!({"spec": 7})).await.unwrap()["allowed"], true);
+    assert_eq!(post(b"{".to_vec()).await.unwrap_err().code, 400);
+    // The server may close the connection before the client has sent it all.
+    assert!(matches!(post(vec![b' '; 3 * 1024 * 1024 + 1]).await.unwrap_err().code, 0 | 413));
+
+    std::fs::write(webhook.folder.join("tls.key"), "half written").unwrap();
+    world.operator().logs("the last good certificate stays in use").await;
+    assert!(review("CREATE", node("n1")).await.is_ok());
+    tls::write_certificate(&webhook.folder);
+    found("the new certificate", async || review("CREATE", node("n1")).await.ok()).await;
+}
+
+/// Joins nodes under pending workloads, and counts the workloads bound before their node's agents were all Ready.
+async fn early_binds(world: &World, nodes: usize) -> usize {
+    let pods = History::record(&world.api, PODS).await;
+    // One workload fills a node, so every node gets one.
+    let hungry = json!({"containers": [{"name": "main", "image": "app", "resources": {"requests": {"cpu": "9"}}}]});
+    stream::iter(0..nodes)
+        .for_each_concurrent(8, async |number| {
+            drop(world.api.create(&pod(&format!("w{number}")).spec(hungry.clone())).await)
+        })
+        .await;
+    let _kubelets =
+        world.run_kubelets(|pod| (pod["metadata"]["namespace"] == "kube-system").then_some(Duration::from_secs(2)));
+    stream::iter(0..nodes)
+        .for_each_concurrent(8, async |number| drop(world.join(node(&format!("n{number}"))).await))
+        .await;
+    let mut unbound = nodes;
+    while unbound > 0 {
+        let pending =
+            async || world.api.list("/api/v1/namespaces/default/pods?fieldSelector=spec.nodeName%3D").await.len();
+        unbound =
+            found("another workload to be bound", async || Some(pending().await).filter(|now| *now < unbound)).await;
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+
+    let mut revisions = pods.all().await;
+    revisions.sort_by_key(|revision| version(&revision.object));
+    let mut ready_agents: HashMap<String, usize> = HashMap::new();
+    let bound =
+        revisions.iter().filter_map(|revision| Some((revision.object["spec"]["nodeName"].as_str()?, &revision.object)));
+    let early = bound.filter(|(node, pod)| {
+        let agents = ready_agents.entry((*node).to_owned()).or_default();
+        *agents += usize::from(condition_of(pod, "Ready")["status"] == "True");
+        pod["metadata"]["namespace"] == "default" && *agents < 2
+    });
+    early.count()
+}
+
+fn two_agents() -> [Value; 3] {
+    [daemon_set("cni").tolerating_all(), daemon_set("logs").tolerating_all(), policy("gate", &["cni", "logs"])]
+}
+
+#[tokio::test]
+async fn with_admission_200_nodes_join_and_no_workload_binds_early() {
+    let mut world = World::idle(Options::default()).await;
+    world.apply(two_agents()).await;
+    let _webhook = admit(&mut world, node("probe")).await;
+
+    assert_eq!(early_binds(&world, 200).await, 0);
+    let created = world.nodes.all().await.into_iter().filter(|revision| revision.kind == "ADDED");
+    assert_eq!(created.filter(|revision| taints(&revision.object) == [T]).count(), 200);
+}
+
+#[tokio::test]
+async fn without_admission_and_with_the_operator_paused_workloads_do_bind_early() {
+    let world = World::start().await;
+    world.enforce(two_agents()).await;
+    world.operator().signal(Signal::STOP);
+
+    assert!(early_binds(&world, 200).await > 0);
+}

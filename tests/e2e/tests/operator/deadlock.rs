@@ -1,0 +1,113 @@
+//! Never waiting for a pod that our own taint keeps out, and freezing when a DaemonSet is missing.
+
+use crate::*;
+
+#[tokio::test]
+async fn a_daemon_set_that_does_not_tolerate_the_taint_is_not_awaited() {
+    let world = World::start().await;
+    world.enforce([daemon_set("agent"), policy("gate", &["agent"])]).await;
+    world.join(node("n1")).await;
+
+    let message = world.expect_condition("gate", "Ready", "False", "TolerationMissing").await;
+    assert_says(
+        &message,
+        &["kube-system/agent", r#"{"effect":"NoSchedule","key":"taintgate.dev/gate","operator":"Exists"}"#],
+    );
+    assert_eq!(world.proxy.node_writes(), 0);
+
+    world.enforce([daemon_set("agent").tolerating(&[T])]).await;
+    world.expect_taints("n1", [T]).await;
+    world.edit_policy("gate", json!({"retaint": {"key": "example.com/again"}})).await;
+    assert_says(&world.expect_condition("gate", "Ready", "False", "TolerationMissing").await, &["example.com/again"]);
+    world.expect_taints("n1", NONE).await;
+}
+
+#[tokio::test]
+async fn a_cycle_of_policies_adds_nothing_and_waiting_in_order_is_fine() {
+    let world = World::start().await;
+    let (a, b) = ("taintgate.dev/a", "taintgate.dev/b");
+    world
+        .enforce([
+            daemon_set("a").tolerating(&[a]),
+            daemon_set("b").tolerating(&[b]),
+            policy("a", &["a"]),
+            policy("b", &["b"]),
+        ])
+        .await;
+    world.join(node("n1")).await;
+    assert_says(&world.expect_condition("a", "Ready", "False", "TolerationMissing").await, &["kube-system/a", b]);
+    assert_says(&world.expect_condition("b", "Ready", "False", "TolerationMissing").await, &["kube-system/b", a]);
+    assert_eq!(world.proxy.node_writes(), 0);
+    world.api.delete(&format!("{NODES}/n1")).await;
+
+    world.apply([daemon_set("a").tolerating(&[a, b])]).await;
+    world.expect_condition("b", "Ready", "True", "Enforced").await;
+    let second = world.join(node("n2").tainted(&[a, b])).await;
+    second.start("a").await;
+    world.expect_taints("n2", [b]).await;
+    second.start("b").await;
+    world.expect_taints("n2", NONE).await;
+}
+
+#[tokio::test]
+async fn a_pre_tainted_pool_is_released_without_the_add_on_that_cannot_start_there() {
+    let world = World::start().await;
+    world
+        .enforce([daemon_set("agent").tolerating(&[T]), daemon_set("add-on"), policy("gate", &["agent", "add-on"])])
+        .await;
+    let kubelet = world.join(node("n1").tainted(&[T])).await;
+    world.expect_waiting("gate", "n1", "PodNotReady").await;
+
+    kubelet.start("agent").await;
+    world.expect_taints("n1", NONE).await;
+    assert_says(&world.expect_condition("gate", "Ready", "False", "TolerationMissing").await, &["kube-system/add-on"]);
+    kubelet.pod("add-on").await;
+}
+
+#[tokio::test]
+async fn a_missing_daemon_set_freezes_its_policy_unless_it_is_optional() {
+    let world = World::start().await;
+    world
+        .enforce([
+            daemon_set("agent").tolerating_all(),
+            policy("gate", &["agent", "absent"]),
+            health_policy("other", json!({})),
+        ])
+        .await;
+    assert_says(
+        &world.expect_condition("gate", "Ready", "False", "DaemonSetNotFound").await,
+        &["kube-system/absent", "optional"],
+    );
+    world.join(node("bare")).await;
+    world.join(healthy(node("preset")).tainted(&[T])).await.start("agent").await;
+    world.expect_taints("bare", ["taintgate.dev/other"]).await;
+    world.expect_waiting("gate", "preset", "DaemonSetNotFound").await;
+    world.expect_counts("gate", [2, 1, 1, 0]).await;
+    assert_eq!(world.carrying(T).await, ["preset"]);
+
+    let entries = json!([{"namespace": "kube-system", "name": "agent"}, {"namespace": "kube-system", "name": "absent", "optional": true}]);
+    world.edit_policy("gate", json!({"daemonSets": entries})).await;
+    eventually("the held nodes", ["bare"], async || world.carrying(T).await).await;
+    world.expect_condition("gate", "Ready", "True", "Enforced").await;
+}
+
+#[tokio::test]
+async fn a_frozen_policy_still_releases_by_bypass_timeout_and_deletion() {
+    let world = World::start().await;
+    world.enforce(gate(json!({}))).await;
+    for name in ["bypassed", "deleted"] {
+        world.join(node(name)).await;
+    }
+    world.expect_counts("gate", [2, 0, 2, 0]).await;
+    world.api.delete("/apis/apps/v1/namespaces/kube-system/daemonsets/agent").await;
+    world.expect_condition("gate", "Ready", "False", "DaemonSetNotFound").await;
+    assert_eq!(world.carrying(T).await, ["bypassed", "deleted"]);
+
+    world.label("bypassed", BYPASS, Some("true")).await;
+    world.expect_taints("bypassed", NONE).await;
+    world.delete_policy("gate").await;
+    world.expect_taints("deleted", NONE).await;
+    world.join(node("timed-out").tainted(&[T])).await;
+    world.apply([policy("gate", &["agent"]).spec(json!({"timeout": {"after": "2s", "action": "Release"}}))]).await;
+    world.expect_taints("timed-out", NONE).await;
+}

@@ -1,0 +1,73 @@
+//! The operator and `kubectl ntp`, through the shipped binaries on a real control plane.
+
+mod admission;
+mod annotations;
+mod bad_input;
+mod deadlock;
+mod eligibility;
+mod examples;
+mod faults;
+mod holding;
+mod lease;
+mod limits;
+mod nidhogg;
+mod ownership;
+mod plugin_check;
+mod plugin_others;
+mod reboots;
+mod requirements;
+
+use taintgate_e2e::prelude::*;
+use taintgate_testbed::{kubelet::Kubelet, operator::binary, process::Output};
+
+/// The default taint of the policy `gate`.
+const T: &str = "taintgate.dev/gate";
+const STATE: &str = "taintgate.dev/state";
+const BYPASS: &str = "node-restriction.kubernetes.io/taintgate-bypass";
+
+/// The DaemonSet `agent`, and the policy `gate` that waits for it, with more of a spec.
+fn gate(spec: Value) -> [Value; 2] {
+    [daemon_set("agent").tolerating_all(), policy("gate", &["agent"]).spec(spec)]
+}
+
+/// A policy that waits for the Node condition `Healthy`, and so needs no controller and no pod.
+fn health_policy(name: &str, spec: Value) -> Value {
+    policy(name, &[]).spec(json!({"conditions": [{"type": "Healthy", "status": "True"}]})).spec(spec)
+}
+
+fn healthy(node: Value) -> Value {
+    node.merged(json!({"status": {"conditions": [condition("Ready", "True", ""), condition("Healthy", "True", "")]}}))
+}
+
+/// Joins a node under [`gate`], and takes it through its hold to its release.
+async fn released(world: &World, name: &str) -> Kubelet {
+    let kubelet = world.join(node(name)).await;
+    world.expect_taints(name, [T]).await;
+    kubelet.start("agent").await;
+    world.expect_taints(name, NONE).await;
+    kubelet
+}
+
+/// Waits for the next second. Kubernetes' timestamps are no finer, so only then is "now" later than what came before.
+async fn next_second() {
+    let before = timestamp();
+    eventually("the next second", true, async || timestamp() > before).await;
+}
+
+async fn ntp(cluster: &Cluster, args: &[&str]) -> Output {
+    ntp_with_input(cluster, args, "").await
+}
+
+async fn ntp_with_input(cluster: &Cluster, args: &[&str], input: &str) -> Output {
+    let mut command = cluster.command(binary("kubectl-ntp"));
+    command.args(args).arg("--kubeconfig").arg(&cluster.kubeconfig);
+    Output::of(command, input).await
+}
+
+/// Asserts that the text holds each of the parts.
+#[track_caller]
+fn assert_says(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in:\n{text}");
+    }
+}

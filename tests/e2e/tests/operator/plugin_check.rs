@@ -1,0 +1,112 @@
+//! `kubectl ntp check`.
+
+use crate::*;
+
+/// The findings, each as its reason and object, and the whole of them.
+async fn findings(cluster: &Cluster) -> (Vec<String>, Value) {
+    let output = ntp(cluster, &["check", "-o", "json"]).await;
+    let all = serde_json::from_str::<Value>(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))["findings"].take();
+    assert_eq!(output.code, Some(i32::from(!items(&all).is_empty())));
+    (items(&all).iter().map(|it| format!("{} {}", text(&it["reason"]), text(&it["object"]))).collect(), all)
+}
+
+/// Runs the kubectl command with which a finding's fix ends.
+async fn mend(cluster: &Cluster, finding: &Value) {
+    let folder = taintgate_testbed::tools::Kit::kubernetes().program("");
+    let mut shell = cluster.command("/bin/sh");
+    shell.env("PATH", folder).args(["-c", text(&finding["fix"]).lines().last().unwrap()]);
+    Output::of(shell, "").await.ok();
+}
+
+#[tokio::test]
+async fn it_finds_deadlocks_ignored_annotations_and_stranded_taints_and_its_commands_mend_them() {
+    let world = World::start().await;
+    world.enforce([daemon_set("agent").tolerating(&["other"]), policy("gate", &["agent"])]).await;
+    world
+        .apply([daemon_set("annotated").in_namespace("default").tolerating_all().annotated("taintgate.dev/taint", "k")])
+        .await;
+    world.join(node("n1").tainted(&["taintgate.dev/forgotten"])).await;
+
+    let (names, all) = findings(&world).await;
+    let expected = [
+        "TolerationMissing DaemonSet kube-system/agent",
+        "AnnotationIgnored DaemonSet default/annotated",
+        "TaintStranded Taint taintgate.dev/forgotten:NoSchedule",
+    ];
+    assert_eq!(names, expected);
+    assert_says(
+        &ntp(&world, &["check"]).await.stdout,
+        &["kubectl -n kube-system patch daemonset agent", "3 findings."],
+    );
+    mend(&world, &all[0]).await;
+    mend(&world, &all[2]).await;
+    world.api.delete("/apis/apps/v1/namespaces/default/daemonsets/annotated").await;
+    world.expect_taints("n1", [T]).await;
+    assert_eq!(ntp(&world, &["check"]).await.ok(), "No findings.\n");
+    let agent = world.api.get("/apis/apps/v1/namespaces/kube-system/daemonsets/agent").await;
+    assert_eq!(items(&agent["spec"]["template"]["spec"]["tolerations"]).len(), 2);
+}
+
+#[tokio::test]
+async fn it_names_the_deployment_that_the_taint_keeps_pending() {
+    let mut options = Options::default();
+    options.controllers.extend(["deployment-controller", "replicaset-controller"]);
+    let world = World::with(options).await;
+    world.enforce(gate(json!({}))).await;
+    let kubelet = world.join(node("n1").tainted(&[T])).await;
+    world.apply([daemon_set("cni-operator").merged(json!({"kind": "Deployment"})), pod("ordinary")]).await;
+
+    eventually("the finding", ["PodKeptOut Deployment kube-system/cni-operator"], async || findings(&world).await.0)
+        .await;
+    mend(&world, &findings(&world).await.1[0]).await;
+    kubelet.pod("cni-operator").await;
+}
+
+#[tokio::test]
+async fn it_names_the_node_pool_and_the_autoscaler_that_do_not_know_the_key() {
+    let world = World::with(Options::api_only()).await;
+    world.enforce([health_policy("gate", json!({"nodeSelector": {"matchLabels": {"team": "a"}}}))]).await;
+    let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}});
+    world.apply([json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "nodepools.karpenter.sh"},
+        "spec": {"group": "karpenter.sh", "scope": "Cluster", "names": {"kind": "NodePool", "plural": "nodepools"}, "versions": [version]}})]).await;
+    found("the CRD", async || world.api.try_get("/apis/karpenter.sh/v1/nodepools").await.ok()).await;
+    let pool = |name: &str, team: &str, spec: Value| json!({"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": {"name": name}, "spec": {"template": {"metadata": {"labels": {"team": team}}, "spec": spec}}});
+    world
+        .apply([
+            pool("unaware", "a", json!({})),
+            pool("elsewhere", "b", json!({})),
+            pool("wedged", "b", json!({"startupTaints": [taint(T)]})),
+        ])
+        .await;
+
+    let (names, all) = findings(&world).await;
+    assert_eq!(names, ["StartupTaintUnknown NodePool unaware", "TaintStranded NodePool wedged"]);
+    let yaml = text(&all[0]["fix"]).split_once('\n').unwrap().1;
+    world.apply([pool("unaware", "a", api::documents(yaml).remove(0)), pool("wedged", "b", json!({}))]).await;
+    assert_eq!(findings(&world).await.0, NONE);
+
+    let autoscaler = |args: &[&str]| {
+        let container =
+            json!({"name": "main", "image": "example.invalid/autoscaling/cluster-autoscaler:v1.34.0", "args": args});
+        daemon_set("scaler").merged(json!({"kind": "Deployment"})).pod_spec(json!({"containers": [container]}))
+    };
+    world.apply([autoscaler(&[])]).await;
+    assert_eq!(findings(&world).await.0, ["StartupTaintUnknown Deployment kube-system/scaler"]);
+    world.apply([autoscaler(&["--startup-taint", T])]).await;
+    assert_eq!(findings(&world).await.0, ["StatusTaintUnknown Deployment kube-system/scaler"]);
+    world.edit_policy("gate", json!({"retaint": {"key": "status-taint.cluster-autoscaler.kubernetes.io/gate"}})).await;
+    assert_eq!(findings(&world).await.0, NONE);
+}
+
+#[tokio::test]
+async fn it_notices_an_operator_that_is_not_running_with_or_without_a_lease() {
+    let mut world = World::idle(Options::api_only()).await;
+    world.apply([health_policy("gate", json!({}))]).await;
+    assert_eq!(findings(&world).await.0, ["OperatorNotRunning taintgate"]);
+
+    world.start_operator(&["--leader-election"]).await;
+    world.observed("gate").await;
+    assert_eq!(findings(&world).await.0, NONE);
+    world.operator().stop().await;
+    assert_says(text(&findings(&world).await.1[0]["message"]), &["Lease taintgate/taintgate"]);
+}

@@ -1,0 +1,159 @@
+//! `kubectl ntp why`, `plan`, `wait` and `cleanup`.
+
+use crate::*;
+
+fn stream(objects: &[Value]) -> String {
+    objects.iter().map(|object| format!("---\n{object}\n")).collect()
+}
+
+#[tokio::test]
+async fn why_gives_the_schedulers_message_for_an_unschedulable_agent_and_runs_under_kubectl() {
+    let world = World::start().await;
+    let [agent, policy] = gate(json!({}));
+    let greedy = json!({"containers": [{"name": "main", "image": "agent", "resources": {"requests": {"cpu": "64"}}}]});
+    world.enforce([agent.pod_spec(greedy), policy]).await;
+    world.join(node("n1")).await;
+    let told =
+        async || text(&world.policy("gate").await["status"]["waiting"][0]["message"]).contains("Insufficient cpu");
+    eventually("the scheduler's verdict", true, told).await;
+
+    let mut kubectl = world.command(taintgate_testbed::tools::Kit::kubernetes().program("kubectl"));
+    kubectl.env("PATH", binary("")).args(["ntp", "why", "node/n1", "--context", "bed"]);
+    let why = Output::of(kubectl, "").await;
+    assert_eq!(why.code, Some(1), "{why:?}");
+    assert_says(
+        &why.stdout,
+        &["n1 is held.", "Held since 20", "Insufficient cpu", "kubectl -n kube-system describe pod agent-", BYPASS],
+    );
+    assert!(!why.stdout.contains('\u{1b}'));
+    let data = api::documents(&ntp(&world, &["why", "n1", "-o", "yaml"]).await.stdout).remove(0);
+    assert_eq!(data["gates"][0]["requirements"][0]["reason"], "PodNotReady");
+
+    let missing = ntp(&world, &["why", "n2"]).await;
+    assert_eq!((missing.code, missing.stdout.as_str()), (Some(2), ""));
+    assert_says(&missing.stderr, &["there is no node \"n2\""]);
+    world.label("n1", BYPASS, Some("true")).await;
+    world.expect_taints("n1", NONE).await;
+    assert_says(&ntp(&world, &["why", "n1"]).await.ok(), &["n1 is not held.", "Bypassed"]);
+}
+
+#[tokio::test]
+async fn plan_check_and_why_list_the_daemon_set_that_only_our_taint_keeps_off() {
+    let world = World::start().await;
+    let driver = daemon_set("driver").tolerating_all().pod_spec(json!({"nodeSelector": {"feature/gpu": "true"}}));
+    let policy = policy("gate", &[])
+        .spec(json!({"daemonSets": [{"namespace": "kube-system", "name": "driver", "everywhere": true}]}));
+    world
+        .apply([
+            driver,
+            daemon_set("discovery"),
+            daemon_set("windows").pod_spec(json!({"nodeSelector": {"kubernetes.io/os": "windows"}})),
+        ])
+        .await;
+    world.join(node("n1").tainted(&[T])).await;
+
+    let plan = ntp_with_input(&world, &["plan", "-f", "-"], &policy.to_string()).await.ok();
+    world.enforce([policy]).await;
+    let (check, why) = (ntp(&world, &["check"]).await.stdout, ntp(&world, &["why", "n1"]).await.stdout);
+    for output in [&plan, &check, &why] {
+        assert_says(output, &["kube-system/discovery", "patch daemonset discovery"]);
+        assert!(!output.contains("windows"), "{output}");
+    }
+    assert_says(&why, &["needs the node label feature/gpu=true"]);
+}
+
+#[tokio::test]
+async fn plan_writes_nothing_and_foretells_what_applying_does() {
+    let world = World::with(Options::api_only()).await;
+    world.join(node("failing")).await;
+    world.join(healthy(node("preset")).tainted(&[T])).await;
+    world.join(healthy(node("healthy"))).await;
+    let annotated = daemon_set("agent")
+        .tolerating_all()
+        .annotated("taintgate.dev/taint", "k")
+        .pod_spec(json!({"nodeName": "healthy"}));
+    let objects = [health_policy("gate", json!({"releaseDelay": "1s"})), annotated];
+
+    let plan: Value =
+        serde_json::from_str(&ntp_with_input(&world, &["plan", "-f", "-", "-o", "json"], &stream(&objects)).await.ok())
+            .unwrap();
+    let changes = |list: &str| {
+        items(&plan[list]).iter().map(|it| format!("{} {}", text(&it["node"]), text(&it["taint"]))).collect::<Vec<_>>()
+    };
+    assert_eq!(changes("taint"), ["failing taintgate.dev/gate:NoSchedule", "healthy k:NoSchedule"]);
+    assert_eq!(changes("release"), ["preset taintgate.dev/gate:NoSchedule"]);
+    assert_eq!(world.nodes.all().await.len(), 3);
+    world.apply(objects).await;
+    eventually("the counts", plan["policies"][0]["nodes"].clone(), async || {
+        world.policy("gate").await["status"]["nodes"].take()
+    })
+    .await;
+    assert_eq!(world.taints("healthy").await, ["k"]);
+
+    let plan = async |policy: Value| ntp_with_input(&world, &["plan", "-f", "-"], &policy.to_string()).await;
+    assert_says(
+        &plan(health_policy("gate", json!({"dryRun": true}))).await.ok(),
+        &["Would release 1 node:", "failing"],
+    );
+    let frozen = plan(policy("new", &["absent"])).await;
+    assert_eq!(frozen.code, Some(1));
+    assert_says(&frozen.stdout, &["DaemonSetNotFound", "Would taint 0 nodes."]);
+    assert_says(
+        &plan(health_policy("gate", json!({"retaint": {"mx": 1}}))).await.err(),
+        &["unknown field spec.retaint.mx"],
+    );
+    assert_says(&plan(health_policy("gate", json!({"releaseDelay": "5"}))).await.err(), &["spec.releaseDelay", "90s"]);
+}
+
+#[tokio::test]
+async fn wait_returns_on_the_release_and_fails_on_its_timeout() {
+    let world = World::with(Options::api_only()).await;
+    world.enforce([health_policy("gate", json!({}))]).await;
+    let first = world.join(node("n1")).await;
+    let late = ntp(&world, &["wait", "policy/gate", "--timeout", "1s"]).await;
+    assert_eq!(late.code, Some(1));
+    assert_says(&late.stdout, &["0 of 1 open", "n1: the node has no condition Healthy"]);
+    assert_eq!(ntp(&world, &["wait", "policy/absent"]).await.code, Some(2));
+
+    let release = async {
+        let second = world.join(node("n2")).await;
+        world.expect_counts("gate", [2, 0, 2, 0]).await;
+        second.set_condition("Healthy", "True", "").await;
+        first.set_condition("Healthy", "True", "").await;
+    };
+    let node = async { (ntp(&world, &["wait", "n2", "--timeout", "1m"]).await.ok(), world.taints("n2").await) };
+    let policy = async { (ntp(&world, &["wait", "gate", "--timeout", "1m"]).await.ok(), world.carrying(T).await) };
+    let (node, policy, ()) = tokio::join!(node, policy, release);
+    assert_eq!(node, ("node/n2 is released.\n".to_owned(), vec![]));
+    assert_eq!(policy, ("policy/gate is released.\n".to_owned(), vec![]));
+}
+
+#[tokio::test]
+async fn cleanup_removes_all_that_the_operator_put_on_nodes_and_nothing_else() {
+    let mut world = World::idle(Options::api_only()).await;
+    world.start_operator(&["--leader-election"]).await;
+    world.enforce([health_policy("gate", json!({"publishCondition": true}))]).await;
+    world.join(node("held").tainted(&["other"]).annotated("example.com/ready-since", "theirs")).await;
+    world.join(healthy(node("open"))).await;
+    eventually("the conditions", 2, async || {
+        world.api.list(NODES).await.iter().filter(|it| !condition_of(it, T).is_null()).count()
+    })
+    .await;
+    assert_says(&ntp(&world, &["cleanup"]).await.err(), &["would put it all back"]);
+    world.operator().stop().await;
+    world.join(node("unadopted").tainted(&[T])).await;
+
+    assert_says(
+        &ntp(&world, &["cleanup", "--dry-run"]).await.ok(),
+        &["held: would remove taint taintgate.dev/gate:NoSchedule"],
+    );
+    assert_eq!(world.carrying(T).await, ["held", "unadopted"]);
+    assert_says(
+        &ntp(&world, &["cleanup", "--delete-policies"]).await.ok(),
+        &["Cleaned 3 nodes.", "Deleted the policy gate."],
+    );
+    let nodes = json!(world.api.list(NODES).await).to_string();
+    assert!(!nodes.contains("taintgate.dev") && nodes.contains("theirs"), "{nodes}");
+    assert_eq!(world.taints("held").await, ["other"]);
+    assert_eq!(ntp(&world, &["cleanup"]).await.ok(), "Cleaned 0 nodes.\n");
+}
