@@ -1,5 +1,7 @@
 //! Development commands. Each does all of its own set-up.
 
+mod bench;
+mod chaos;
 mod demo;
 mod empty_root;
 mod generate;
@@ -19,6 +21,10 @@ enum Task {
     },
     /// Check formatting, lints and generated files, and run every test
     Test,
+    /// Measure the release binary on a real API server, beside the floor that the server sets
+    Bench(bench::Flags),
+    /// Run two replicas under seeded faults, and check the history of every node
+    Chaos(chaos::Flags),
     /// Run the binaries as the image does: as a plain user in an otherwise empty root folder. Needs root
     EmptyRoot,
     /// Write the generated files
@@ -33,6 +39,8 @@ enum Task {
 async fn main() -> Result<()> {
     match Task::parse() {
         Task::Demo { keep } => demo::run(keep).await,
+        Task::Bench(flags) => bench::run(flags).await,
+        Task::Chaos(flags) => chaos::run(flags).await,
         Task::EmptyRoot => empty_root::run().await,
         Task::Test => test::run(),
         Task::Generate { check } => generate::run(check),

@@ -9,14 +9,25 @@ pub mod schema;
 pub mod selector;
 pub mod status;
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSON};
 use kube::CustomResourceExt;
 
 pub use policy::{NodeTaintPolicy, NodeTaintPolicySpec};
 
 /// Every CustomResourceDefinition that taintgate installs.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![NodeTaintPolicy::crd()]
+    vec![with_optional_spec(NodeTaintPolicy::crd())]
+}
+
+/// The derive makes `spec` required, although each of its fields is optional.
+fn with_optional_spec(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    for schema in crd.spec.versions.iter_mut().filter_map(|it| it.schema.as_mut()?.open_api_v3_schema.as_mut()) {
+        schema.required = None;
+        if let Some(spec) = schema.properties.as_mut().and_then(|fields| fields.get_mut("spec")) {
+            spec.default = Some(JSON(serde_json::json!({"mode": policy::Mode::default()})));
+        }
+    }
+    crd
 }
 
 /// Renders objects as a YAML stream, each document opened by `---`.

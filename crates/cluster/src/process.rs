@@ -3,6 +3,7 @@
 use taintgate_core::Time;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
+use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::flags::LogFormat;
 
@@ -14,12 +15,13 @@ pub fn hostname() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
-/// Sends log lines to stderr.
+/// Sends log lines to stderr. Libraries stay silent: their errors reach our own lines, once and with the fix.
 pub fn start_logging(format: LogFormat) {
+    let ours = Targets::new().with_target("taintgate", tracing::Level::INFO);
     let logs = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
     match format {
-        LogFormat::Text => logs.init(),
-        LogFormat::Json => logs.json().flatten_event(true).init(),
+        LogFormat::Text => logs.finish().with(ours).init(),
+        LogFormat::Json => logs.json().flatten_event(true).finish().with(ours).init(),
     }
 }
 

@@ -155,8 +155,12 @@ fn requirement(engine: &Engine, node: &Node, check: &Check<'_>) -> Requirement {
         decide::Outcome::Unmet(wait) | decide::Outcome::Unknown(wait) => Some(wait),
     };
     let deadlock = check.deadlock.map(|blocker| {
-        let patch = kept_out::daemon_set_patch(engine, &blocker.daemon_set, &[blocker.taint.id()].into());
-        format!("it is not awaited, because it does not tolerate {}; add the toleration:\n{patch}", blocker.taint.id())
+        let taints = check.missing_tolerations().map(|it| it.taint.id()).collect();
+        let patch = kept_out::daemon_set_patch(engine, &blocker.daemon_set, &taints);
+        format!(
+            "it is not awaited, because it does not tolerate {}; add the toleration:\n{patch}",
+            kept_out::joined(&taints)
+        )
     });
     Requirement {
         name: check.requirement.label.clone(),

@@ -34,6 +34,8 @@ pub struct Options {
     /// More flags, which override the bed's own.
     pub api_server_flags: Vec<String>,
     pub controller_manager_flags: Vec<String>,
+    /// Go's GOGC. Collecting garbage less often than Go's 100 leaves more CPU for the tests.
+    pub gogc: u32,
 }
 
 impl Default for Options {
@@ -49,6 +51,7 @@ impl Default for Options {
             scheduler: true,
             api_server_flags: Vec::new(),
             controller_manager_flags: Vec::new(),
+            gogc: 400,
         }
     }
 }
@@ -58,6 +61,26 @@ impl Options {
     pub fn api_only() -> Self {
         let api_server_flags = vec!["--disable-admission-plugins=TaintNodesByCondition".to_owned()];
         Self { controllers: Vec::new(), scheduler: false, api_server_flags, ..Self::default() }
+    }
+}
+
+/// One kube-apiserver on the cluster's etcd.
+pub struct ApiServer {
+    /// A client with no credentials.
+    pub anonymous: Api,
+    port: Port,
+    process: Mutex<Option<Process>>,
+}
+
+impl ApiServer {
+    fn new(folder: &Path) -> Self {
+        let port = Port::reserve();
+        let anonymous = Api::new(&format!("https://{}", port.address()), &folder.join("tls.crt"));
+        Self { anonymous, port, process: Mutex::new(None) }
+    }
+
+    pub fn kill(&self) {
+        self.process.lock().expect("lock").take();
     }
 }
 
@@ -71,11 +94,12 @@ pub struct Cluster {
     /// An administrator's kubeconfig.
     pub kubeconfig: PathBuf,
     options: Options,
-    api_server: Mutex<Option<Process>>,
+    api_server: ApiServer,
+    authorization: String,
     others: Vec<Process>,
     bin: PathBuf,
-    /// The API server's, and etcd's two.
-    ports: [Port; 3],
+    /// For clients, and for peers.
+    etcd_ports: [Port; 2],
     files: AtomicU32,
     folder: TempDir,
     _reaper: Reaper,
@@ -91,19 +115,18 @@ impl Cluster {
         let folder = tempfile::Builder::new().prefix("taintgate-bed-").tempdir().expect("create a temporary folder");
         let token = format!("{:032x}", fastrand::u128(..));
         write_credentials(folder.path(), &token);
-        let ports = [(); 3].map(|()| Port::reserve());
-        let url = format!("https://{}", ports[0].address());
-        let anonymous = Api::new(&url, &folder.path().join("tls.crt"));
+        let (api_server, authorization) = (ApiServer::new(folder.path()), format!("Bearer {token}"));
         let mut cluster = Self {
-            api: anonymous.with_header("authorization", &format!("Bearer {token}")),
-            anonymous,
+            api: api_server.anonymous.with_header("authorization", &authorization),
+            anonymous: api_server.anonymous.clone(),
             kubeconfig: PathBuf::new(),
-            url,
+            url: format!("https://{}", api_server.port.address()),
             options,
-            api_server: Mutex::new(None),
+            api_server,
+            authorization,
             others: Vec::new(),
             bin,
-            ports,
+            etcd_ports: [(); 2].map(|()| Port::reserve()),
             files: AtomicU32::new(0),
             _reaper: Reaper::arm(&["sh", "-c", r#"sleep 1; rm -rf "$0""#, &folder.path().to_string_lossy()]),
             folder,
@@ -191,15 +214,28 @@ impl Cluster {
     }
 
     pub fn kill_api_server(&self) {
-        self.api_server.lock().expect("lock").take();
+        self.api_server.kill();
     }
 
     /// Starts the API server, and waits until it is ready.
     pub async fn start_api_server(&self) {
+        self.revive(&self.api_server).await;
+    }
+
+    /// Starts a second API server, which can be killed while the first goes on.
+    pub async fn another_api_server(&self) -> ApiServer {
+        let server = ApiServer::new(self.folder.path());
+        self.revive(&server).await;
+        server
+    }
+
+    /// Starts an API server that does not run, and waits until it is ready.
+    pub async fn revive(&self, server: &ApiServer) {
+        let admin = server.anonymous.with_header("authorization", &self.authorization);
         let mut command = Command::new(self.bin.join("kube-apiserver"));
         command.args([
-            &format!("--etcd-servers=http://{}", self.ports[1].address()),
-            &format!("--secure-port={}", self.ports[0].number),
+            &format!("--etcd-servers=http://{}", self.etcd_ports[0].address()),
+            &format!("--secure-port={}", server.port.number),
             &format!("--service-account-issuer={}", self.url),
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
@@ -224,14 +260,14 @@ impl Cluster {
         let process = self.spawn(command.args(&self.options.api_server_flags), "kube-apiserver");
         let ready = async || {
             assert!(process.status().is_none(), "kube-apiserver exited:\n{}", process.tail(10));
-            self.api.try_get("/readyz").await.and(self.api.try_get("/api/v1/namespaces/default").await).ok()
+            admin.try_get("/readyz").await.and(admin.try_get("/api/v1/namespaces/default").await).ok()
         };
         found("kube-apiserver to be ready", ready).await;
-        *self.api_server.lock().expect("lock") = Some(process);
+        *server.process.lock().expect("lock") = Some(process);
     }
 
     fn start_etcd(&self) -> Process {
-        let [_, client, peer] = self.ports.each_ref().map(|port| format!("http://{}", port.address()));
+        let [client, peer] = self.etcd_ports.each_ref().map(|port| format!("http://{}", port.address()));
         let mut command = Command::new(self.bin.join("etcd"));
         command.env("ETCD_UNSUPPORTED_ARCH", if cfg!(target_arch = "aarch64") { "arm64" } else { "" });
         command.args(["--data-dir=etcd", "--unsafe-no-fsync", "--quota-backend-bytes=8589934592"]);
@@ -268,8 +304,7 @@ impl Cluster {
     }
 
     fn spawn(&self, command: &mut Command, name: &str) -> Process {
-        // Collecting garbage less often spares a third of the CPU that start-up takes.
-        command.env("GOGC", "400").env("GOMEMLIMIT", "6GiB");
+        command.env("GOGC", self.options.gogc.to_string()).env("GOMEMLIMIT", "6GiB");
         Process::spawn(command.current_dir(self.folder.path()), &self.scratch(&format!("{name}.log")))
     }
 }

@@ -94,6 +94,11 @@ pub struct Proxy {
 
 impl Proxy {
     pub async fn start(cluster: &Cluster) -> Self {
+        Self::before(cluster.anonymous.clone()).await
+    }
+
+    /// A proxy in front of the server of this client, which should have no credentials.
+    pub async fn before(upstream: Api) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("listen on loopback");
         let url = format!("http://{}", listener.local_addr().expect("an address"));
         let state = State {
@@ -103,7 +108,7 @@ impl Proxy {
             frozen: Default::default(),
         };
         let state = Arc::new(Mutex::new(state));
-        Self { url, _server: Task::spawn(serve(listener, cluster.anonymous.clone(), Arc::clone(&state))), state }
+        Self { url, _server: Task::spawn(serve(listener, upstream, Arc::clone(&state))), state }
     }
 
     /// Decides the fate of every request from now on.

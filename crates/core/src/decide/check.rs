@@ -19,6 +19,14 @@ pub struct Check<'r> {
     pub deadlock: Option<&'r Blocker>,
 }
 
+impl<'r> Check<'r> {
+    /// The taints to tolerate to end the deadlock: all of the blocking gate's, so that one edit is enough.
+    pub fn missing_tolerations(&self) -> impl Iterator<Item = &'r Blocker> {
+        let gate = self.deadlock.map(|blocker| blocker.gate);
+        self.requirement.blockers.iter().filter(move |blocker| Some(blocker.gate) == gate)
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Outcome {
     /// It holds, since this time where the object tells one.

@@ -189,7 +189,7 @@ impl Attempts {
         }
         // Once the version has moved, no write against the old one can land, and the record tells the truth.
         let expired = |reservation: &Reservation| reservation.doubt.as_ref().is_some_and(|(_, until)| *until <= now);
-        let over = |it: &mut Reservation| it.version != node.version || (!self.in_flight && expired(it));
+        let over = |it: &mut Reservation| !self.in_flight && (it.version != node.version || expired(it));
         let (patch, _) = self.reservation.take_if(over)?.doubt?;
         landed(&patch, node).then_some(patch)
     }

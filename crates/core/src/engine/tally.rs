@@ -58,7 +58,7 @@ impl Standing {
             .map(|check| Mark::DaemonSet(check.requirement.label.clone(), matches!(check.outcome, Outcome::Met(_))));
         let awaits =
             verdict.unmet().filter(|_| verdict.held_since.is_some()).map(|(label, _)| Mark::Awaits(label.clone()));
-        let deadlocks = verdict.checks.iter().filter_map(|check| check.deadlock).map(|blocker| {
+        let deadlocks = verdict.checks.iter().flat_map(|check| check.missing_tolerations()).map(|blocker| {
             let (daemon_set, taint) = (&blocker.daemon_set, &blocker.taint);
             let advice = format!(
                 "DaemonSet {daemon_set} does not tolerate {}, so it is not awaited; add to its pod template's \

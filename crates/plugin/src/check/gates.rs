@@ -74,8 +74,9 @@ fn deadlocks(cluster: &Cluster<'_>) -> Vec<Finding> {
             .map(move |blocker| (gate, blocker))
     });
     let verdicts = cluster.decisions.iter().flat_map(|(_, decision)| &decision.verdicts);
-    let on_nodes =
-        verdicts.flat_map(|verdict| verdict.checks.iter().filter_map(|check| Some((verdict.gate, check.deadlock?))));
+    let on_nodes = verdicts.flat_map(|verdict| {
+        verdict.checks.iter().flat_map(|check| check.missing_tolerations()).map(|blocker| (verdict.gate, blocker))
+    });
     for (gate, blocker) in direct.chain(on_nodes) {
         let (taints, policies) = found.entry(&blocker.daemon_set).or_default();
         taints.insert(blocker.taint.id());

@@ -42,6 +42,8 @@ spec:
         description: NodeTaintPolicy keeps nodes tainted until what workloads need there is ready.
         properties:
           spec:
+            default:
+              mode: Continuous
             description: |-
               The taint to keep, the nodes to keep it on, and what those nodes wait for. All requirements must hold before a
               node is released. Every field is optional and can be edited.
@@ -512,8 +514,6 @@ spec:
                   type: object
                 type: array
             type: object
-        required:
-        - spec
         title: NodeTaintPolicy
         type: object
         x-kubernetes-validations:

@@ -18,6 +18,7 @@ async fn a_daemon_set_that_does_not_tolerate_the_taint_is_not_awaited() {
     world.enforce([daemon_set("agent").tolerating(&[T])]).await;
     world.expect_taints("n1", [T]).await;
     world.edit_policy("gate", json!({"retaint": {"key": "example.com/again"}})).await;
+    world.observed("gate").await;
     assert_says(&world.expect_condition("gate", "Ready", "False", "TolerationMissing").await, &["example.com/again"]);
     world.expect_taints("n1", NONE).await;
 }

@@ -88,7 +88,7 @@ async fn plan_writes_nothing_and_foretells_what_applying_does() {
         world.policy("gate").await["status"]["nodes"].take()
     })
     .await;
-    assert_eq!(world.taints("healthy").await, ["k"]);
+    world.expect_taints("healthy", ["k"]).await;
 
     let plan = async |policy: Value| ntp_with_input(&world, &["plan", "-f", "-"], &policy.to_string()).await;
     assert_says(

@@ -1,0 +1,90 @@
+//! What the binaries do before they talk to any cluster.
+
+use std::{
+    io::Write,
+    process::{Command, Stdio},
+};
+
+const TAINTGATE: &str = env!("CARGO_BIN_EXE_taintgate");
+const NTP: &str = env!("CARGO_BIN_EXE_kubectl-ntp");
+const NO_CLUSTER: &str = "/nonexistent/kubeconfig";
+
+/// The exit code, stdout and stderr.
+fn run(program: &str, args: &[&str], input: &[u8]) -> (Option<i32>, String, String) {
+    let mut command = Command::new(program);
+    command.args(args).env("KUBECONFIG", NO_CLUSTER).env_remove("KUBERNETES_SERVICE_HOST");
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    _ = child.stdin.take().unwrap().write_all(input);
+    let output = child.wait_with_output().unwrap();
+    (output.status.code(), String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
+}
+
+#[test]
+fn every_command_has_help() {
+    for (program, lead) in [(TAINTGATE, "taintgate"), (NTP, "kubectl ntp")] {
+        let (_, help, _) = run(program, &["-help"], b"");
+        let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+        let commands: Vec<&str> =
+            listed.filter_map(|line| line.split_whitespace().next()).filter(|name| *name != "help").collect();
+        assert!(commands.len() >= 3, "{help}");
+        for command in commands {
+            let (code, help, _) = run(program, &[command, "--help"], b"");
+            assert!(code == Some(0) && help.contains(&format!("Usage: {lead} {command}")), "{command}: {help}");
+        }
+    }
+    assert!(run(NTP, &["completion", "bash"], b"").1.contains("cleanup"));
+}
+
+#[test]
+fn bad_flags_stop_the_operator_with_the_cause() {
+    let cases: [(&[&str], &str); 5] = [
+        (&[], "cannot use the kubeconfig /nonexistent/kubeconfig"),
+        (&["-config-file=/nonexistent/config.json"], "cannot read /nonexistent/config.json"),
+        (&["--metrics-addr", "8080"], "write :PORT"),
+        (&["--webhook-addr", "127.0.0.1:0"], "--webhook-cert-dir"),
+        (&["--transient-taint", "a b"], "is not a key"),
+    ];
+    for (args, cause) in cases {
+        let (code, _, error) = run(TAINTGATE, &[args, &["-kubeconfig", NO_CLUSTER]].concat(), b"");
+        assert!(code != Some(0) && error.contains(cause), "{args:?}: {error}");
+    }
+}
+
+#[test]
+fn import_reads_a_config_however_an_editor_saved_it() {
+    let config = "daemonsets:\n  - name: kiam\n    namespace: kube-system\nnodeSelector: [\"role=node\"]\ntaintRemovalDelayInSeconds: 10\n";
+    let (code, expected, _) = run(NTP, &["import", "-"], config.as_bytes());
+    assert_eq!(code, Some(0));
+    for part in [
+        "name: kube-system.kiam",
+        "key: nidhogg.uswitch.com/kube-system.kiam",
+        "role: node",
+        "releaseDelay: 10s",
+        "max: 100%",
+    ] {
+        assert!(expected.contains(part), "{part} is not in:\n{expected}");
+    }
+    let utf16: Vec<u8> = format!("\u{feff}{config}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let json = "{\n\t\"daemonSets\": [{\"name\": \"kiam\", \"namespace\": \"kube-system\"}],\n\t\"nodeSelector\": {\"role\": \"node\"},\n\t\"taintRemovalDelayInSeconds\": 10\n}";
+    for saved in [format!("\u{feff}{}", config.replace('\n', "\r\n")).into_bytes(), utf16, json.into()] {
+        assert_eq!(run(NTP, &["import", "-"], &saved).1, expected);
+    }
+}
+
+#[test]
+fn an_oversized_or_misspelt_file_is_refused_by_name() {
+    let huge = vec![b'#'; 1024 * 1024 + 1];
+    let policy =
+        b"apiVersion: taintgate.dev/v1alpha1\nkind: NodeTaintPolicy\nmetadata: {name: a}\nspec: {daemonsets: []}\n";
+    let cases: [(&[&str], &[u8], &str); 5] = [
+        (&["import", "-"], &huge, "is larger than 1 MiB"),
+        (&["import", "-"], b"daemonset: []", "unknown key \"daemonset\"; write daemonsets"),
+        (&["plan", "-f", "-"], &huge, "is larger than 1 MiB"),
+        (&["plan", "-f", "-"], policy, "unknown field spec.daemonsets"),
+        (&["plan", "-f", "-"], b"kind: NodeTaintPolcy", "write NodeTaintPolicy"),
+    ];
+    for (args, input, cause) in cases {
+        let (code, output, error) = run(NTP, args, input);
+        assert!(code == Some(2) && output.is_empty() && error.contains(cause), "{args:?}: {error}");
+    }
+}

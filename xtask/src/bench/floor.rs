@@ -1,0 +1,58 @@
+//! The floor: the operator's writes, sent by a client that reads nothing and decides nothing.
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use taintgate_testbed::{api::NODES, fixtures::taint};
+
+use super::{
+    fleet::{Fleet, in_parallel},
+    gate::Subject,
+    objects::{AGENTS, node_name, other_pod},
+};
+
+pub struct Floor {
+    pub cold_start: Duration,
+    pub releases: Vec<Duration>,
+}
+
+/// Leaves the nodes as it found them.
+pub async fn measure(fleet: &Fleet, subject: &Subject) -> Floor {
+    let write = async |node: usize, keys: &[String]| {
+        let taints: Value = keys.iter().map(|key| taint(key)).collect();
+        let record = (subject.is_taintgate() && !keys.is_empty()).then(|| record(&subject.keys, keys));
+        let metadata =
+            json!({"resourceVersion": fleet.node(node).version, "annotations": {"taintgate.dev/state": record}});
+        fleet
+            .patch(&format!("{NODES}/{}", node_name(node)), &json!({"metadata": metadata, "spec": {"taints": taints}}))
+            .await;
+    };
+    let start = Instant::now();
+    in_parallel("Floor: tainting the fleet", 0..fleet.size, async |node| write(node, &subject.keys).await).await;
+    fleet.all_have(subject.keys.len(), "Floor: seeing it tainted").await.expect("the floor's taints");
+    let cold_start = start.elapsed();
+
+    let rest: Vec<String> =
+        subject.keys.iter().enumerate().filter(|(at, _)| at % AGENTS != 0).map(|(_, key)| key.clone()).collect();
+    let release = async |node| {
+        fleet.make_ready(&other_pod(0, node)).await;
+        write(node, &rest).await;
+    };
+    let releases = fleet.release_times("Floor: releasing one at a time", release).await;
+    in_parallel("Floor: undoing", 0..fleet.size, async |node| write(node, &[]).await).await;
+    fleet.all_have(0, "Floor: seeing it undone").await.expect("bare nodes");
+    Floor { cold_start, releases }
+}
+
+/// A state annotation of the same size as the operator's.
+fn record(all: &[String], held: &[String]) -> String {
+    let (id, since) = ("00000000-0000-4000-8000-000000000000", "2026-01-01T00:00:00.001Z");
+    let gate = |key: &String| {
+        let policy = key.rsplit('/').next();
+        match held.contains(key) {
+            true => json!({"policy": policy, "phase": "Held", "since": since, "taints": [format!("{key}:NoSchedule")]}),
+            false => json!({"policy": policy, "phase": "Released", "since": since}),
+        }
+    };
+    json!({"v": 1, "uid": id, "boot": id, "gates": all.iter().map(gate).collect::<Value>()}).to_string()
+}

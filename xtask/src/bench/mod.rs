@@ -1,0 +1,56 @@
+//! `cargo xtask bench`: the release binary on a real API server, each figure beside the floor that the server sets.
+
+mod fleet;
+mod floor;
+mod gate;
+mod monitor;
+mod objects;
+mod report;
+
+use std::{os::unix::process::CommandExt, path::PathBuf};
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use taintgate_testbed::{Cluster, cluster::Options, operator::build};
+
+use self::{fleet::Fleet, report::Report};
+
+const RELEASE: [&str; 5] = ["--release", "--package", "taintgate", "--package", "xtask"];
+
+#[derive(Args)]
+pub struct Flags {
+    /// Each has four DaemonSet pods and four other pods
+    #[arg(long, default_value_t = 5000)]
+    nodes: usize,
+    /// Each waits for one of the four DaemonSets, with a taint of its own. A multiple of 4
+    #[arg(long, default_value_t = 4)]
+    policies: usize,
+    /// Measure this program, which takes Nidhogg's flags, instead
+    #[arg(long, value_name = "BINARY", conflicts_with = "policies")]
+    nidhogg: Option<PathBuf>,
+}
+
+pub async fn run(flags: Flags) -> Result<()> {
+    ensure!(flags.nodes >= 10, "--nodes must be 10 or more");
+    ensure!(flags.policies > 0 && flags.policies.is_multiple_of(objects::AGENTS), "--policies must be a multiple of 4");
+    ensure!(flags.nidhogg.as_ref().is_none_or(|path| path.is_file()), "--nidhogg must name a program's file");
+    // The load generator shares the cores with what it measures, so it must be optimised too.
+    if cfg!(debug_assertions) {
+        let folder = build(&RELEASE);
+        let mut optimised = std::process::Command::new(folder.join("xtask"));
+        optimised.env("TAINTGATE_BIN", folder);
+        return Err(optimised.args(std::env::args_os().skip(1)).exec().into());
+    }
+    // Go's default, since the server's speed is what is being measured.
+    let cluster = Cluster::with(Options { gogc: 100, ..Options::api_only() }).await;
+    let subject = gate::Subject::new(flags.nidhogg, flags.policies);
+    let fleet = Fleet::create(&cluster, flags.nodes).await;
+    let mut report = Report::new(&subject.title(), flags.nodes, flags.policies);
+    let floor = floor::measure(&fleet, &subject).await;
+    gate::measure(&cluster, &fleet, &subject, &floor, &mut report).await;
+    if subject.is_taintgate() {
+        monitor::measure(&cluster, &fleet, &mut report).await;
+    }
+    report.print();
+    Ok(())
+}

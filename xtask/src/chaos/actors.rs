@@ -1,0 +1,175 @@
+//! Everything that happens to the cluster: nodes join, reboot and leave; pods fail and roll; people edit; rivals taint.
+
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+use taintgate_testbed::{
+    Cluster,
+    api::{NODES, PODS, POLICIES, text},
+    eventually,
+    fixtures::{Fixture, condition, node, timestamp},
+    history::{Task, version},
+    kubelet::Kubelet,
+};
+use tokio::{task::JoinSet, time::sleep};
+
+use super::scenario::{AGENTS, BYPASS, RIVAL, ready_since};
+
+const FLEET: usize = 16;
+
+pub struct Actors<'a> {
+    cluster: &'a Cluster,
+    rng: Rng,
+    rival_writes: HashSet<u64>,
+    /// Kubelets that are about to report their pods after a boot.
+    booting: JoinSet<()>,
+    _kubelets: Task,
+}
+
+impl<'a> Actors<'a> {
+    /// Starts with a running fleet, and an agent that then fails on most of it.
+    pub async fn start(cluster: &'a Cluster, seed: u64) -> Self {
+        // The pod's name is random, and so then is its time to start.
+        let kubelets = cluster.run_kubelets(|pod| {
+            Some(Duration::from_millis(text(&pod["metadata"]["name"]).bytes().map(u64::from).sum::<u64>() * 97 % 1500))
+        });
+        let mut actors = Self {
+            cluster,
+            rng: Rng::with_seed(seed),
+            rival_writes: HashSet::new(),
+            booting: JoinSet::new(),
+            _kubelets: kubelets,
+        };
+        for number in 0..FLEET - 4 {
+            let name = format!("n{number}");
+            actors.join(&name).await;
+            actors.rival(&name).await;
+        }
+        let ready = async || cluster.api.list(PODS).await.iter().filter_map(ready_since).count();
+        eventually("the agents to start", (FLEET - 4) * AGENTS.len(), ready).await;
+        actors.booting.shutdown().await;
+        actors.fail_widely().await;
+        actors
+    }
+
+    /// The resourceVersions of the node revisions that rivals made.
+    pub fn rival_writes(&self) -> &HashSet<u64> {
+        &self.rival_writes
+    }
+
+    pub async fn act_until(&mut self, end: Instant) {
+        while Instant::now() < end {
+            sleep(Duration::from_millis(self.rng.u64(50..350))).await;
+            while self.booting.try_join_next().is_some() {}
+            self.act().await;
+        }
+    }
+
+    pub async fn finish(&mut self) {
+        while self.booting.join_next().await.is_some() {}
+    }
+
+    /// An act on a node that does not exist just fails, as it might in life.
+    async fn act(&mut self) {
+        let name = format!("n{}", self.rng.usize(..FLEET));
+        let (api, kubelet, path) = (&self.cluster.api, self.cluster.kubelet(&name), format!("{NODES}/{name}"));
+        let (agent, heads) = (AGENTS[self.rng.usize(..AGENTS.len())], self.rng.u8(..4) == 0);
+        match self.rng.u8(..100) {
+            0..12 => self.join(&name).await,
+            12..15 => _ = api.try_delete(&path).await,
+            15..21 => {
+                if kubelet.try_post_status(json!({"nodeInfo": {"bootID": self.boot_id()}})).await.is_ok() {
+                    self.boot(kubelet);
+                }
+            }
+            21..31 => report(&kubelet, agent, Some("CrashLoopBackOff")).await,
+            31..55 => report(&kubelet, agent, None).await,
+            55..57 => self.fail_widely().await,
+            57..58 => {
+                let template = json!({"template": json!({}).annotated("rollout", &self.rng.u32(..).to_string())});
+                api.patch(
+                    &format!("/apis/apps/v1/namespaces/kube-system/daemonsets/{agent}"),
+                    &json!({"spec": template}),
+                )
+                .await;
+            }
+            58..66 => {
+                _ = kubelet
+                    .try_post_status(
+                        json!({"conditions": [condition("Healthy", if heads { "False" } else { "True" }, "")]}),
+                    )
+                    .await
+            }
+            66..70 => _ = api.try_patch(&path, &json!({}).labelled("pool", if heads { "b" } else { "a" })).await,
+            70..74 => _ = api.try_patch(&path, &json!({}).labelled(BYPASS, &heads.to_string())).await,
+            74..76 => {
+                let key = format!("chaos.test/logs-{}", self.rng.u8(..3));
+                api.patch(&format!("{POLICIES}/logs"), &json!({"spec": {"taint": {"key": key}}})).await;
+            }
+            76..78 => {
+                _ = api
+                    .patch(
+                        &format!("{POLICIES}/cni"),
+                        &json!({"spec": {"releaseDelay": if heads { "700ms" } else { "0s" }}}),
+                    )
+                    .await
+            }
+            _ => self.rival(&name).await,
+        }
+    }
+
+    fn boot_id(&mut self) -> String {
+        format!("{}/{:08x}", timestamp(), self.rng.u32(..))
+    }
+
+    async fn join(&mut self, name: &str) {
+        let conditions = [condition("Ready", "True", ""), condition("Healthy", "True", "")];
+        let joining = node(name)
+            .labelled("pool", "a")
+            .merged(json!({"status": {"conditions": conditions, "nodeInfo": {"bootID": self.boot_id()}}}));
+        let joining = if self.rng.bool() { joining.tainted(&["chaos.test/cni"]) } else { joining };
+        let kubelet = self.cluster.kubelet(name);
+        if kubelet.api.try_create(&joining).await.is_ok() {
+            self.boot(kubelet);
+        }
+    }
+
+    /// Pods from before the boot keep their old status for a while, and are then reported anew.
+    fn boot(&mut self, kubelet: Kubelet) {
+        let delay = Duration::from_millis(self.rng.u64(1200..3000));
+        self.booting.spawn(async move {
+            sleep(delay).await;
+            for agent in AGENTS {
+                report(&kubelet, agent, None).await;
+            }
+        });
+    }
+
+    async fn fail_widely(&mut self) {
+        let failing: Vec<Kubelet> = (0..FLEET)
+            .filter(|_| self.rng.u8(..4) > 0)
+            .map(|number| self.cluster.kubelet(&format!("n{number}")))
+            .collect();
+        futures::future::join_all(failing.iter().map(|kubelet| report(kubelet, "cni", Some("Error")))).await;
+    }
+
+    async fn rival(&mut self, name: &str) {
+        let (key, value) = (format!("{RIVAL}{}", ["a", "b"][self.rng.usize(..2)]), self.rng.u16(..).to_string());
+        let toggle = |taints: &mut Vec<Value>| {
+            if taints.extract_if(.., |taint| taint["key"] == key).count() == 0 {
+                taints.push(json!({"key": key, "value": value, "effect": "NoSchedule", "timeAdded": timestamp()}));
+            }
+        };
+        self.rival_writes.extend(self.cluster.api.edit_taints(name, toggle).await.iter().map(version));
+    }
+}
+
+async fn report(kubelet: &Kubelet, agent: &str, failure: Option<&str>) {
+    for pod in kubelet.pods(agent).await {
+        _ = kubelet.report(&pod, failure).await;
+    }
+}

@@ -1,0 +1,136 @@
+//! `cargo xtask chaos`: a busy cluster, two replicas under every fault, and a checker that shares no code with them.
+//!
+//! The operators talk, through proxies, to an API server of their own on the same etcd. It can be killed while the
+//! actors and the checker keep an unbroken history from the other. The seed fixes the choices, not the timing.
+
+mod actors;
+mod checker;
+mod faults;
+mod rest;
+mod scenario;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum};
+use taintgate_testbed::{
+    Cluster,
+    api::{NODES, PODS},
+    history::History,
+};
+
+use self::{
+    actors::Actors,
+    checker::{Kind, Violation},
+    faults::Replicas,
+};
+
+/// Once the faults stop, every node must be right within this time.
+const RECOVERY: Duration = Duration::from_secs(30);
+/// The longest that a replica may go without a new watch or list of a resource.
+const DEAD_WATCH: Duration = Duration::from_secs(70);
+
+#[derive(Args, Clone)]
+pub struct Flags {
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// How long the faults go on
+    #[arg(long, default_value = "40s", value_parser = taintgate_api::duration::parse)]
+    duration: Duration,
+    /// Never kill a replica, and print the memory of both every minute
+    #[arg(long)]
+    soak: bool,
+    /// Instead of faults, give the operator a bug of this kind. The run must then fail
+    #[arg(long, value_enum)]
+    plant: Option<Plant>,
+}
+
+/// A bug, planted by falsifying what the operator reads.
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Plant {
+    /// It takes scheduled pods for Ready
+    EarlyRelease,
+    /// It garbles a rival's taint
+    LostTaint,
+    /// It ignores retaint.max
+    Overrun,
+    /// It never sees a pod as Ready
+    Wedge,
+}
+
+pub async fn run(flags: Flags) -> Result<()> {
+    let violations = play(&flags, RECOVERY).await;
+    violations.iter().take(20).for_each(|violation| println!("{:?}: {}", violation.kind, violation.detail));
+    ensure!(violations.is_empty(), "seed {}: {} violations", flags.seed, violations.len());
+    println!("seed {}: no violations", flags.seed);
+    Ok(())
+}
+
+async fn play(flags: &Flags, recovery: Duration) -> Vec<Violation> {
+    let cluster = Cluster::start().await;
+    scenario::install(&cluster).await;
+    let (nodes, pods) = (History::record(&cluster.api, NODES).await, History::record(&cluster.api, PODS).await);
+    let mut replicas = Replicas::start(&cluster, flags).await;
+    let mut actors = Actors::start(&cluster, flags.seed).await;
+
+    let end = Instant::now() + flags.duration;
+    tokio::join!(actors.act_until(end), replicas.disturb_until(end));
+    actors.finish().await;
+    replicas.heal();
+    let calm = Instant::now();
+    let mut violations = rest::wait(&cluster, recovery).await;
+    let recovered = calm.elapsed();
+
+    let history = checker::merge(nodes.all().await, pods.all().await);
+    let tally = checker::check(&history, actors.rival_writes(), &mut violations);
+    let silence = replicas.longest_silence();
+    if silence > DEAD_WATCH {
+        violations.push(Violation { kind: Kind::DeadWatch, detail: format!("a watch went unrenewed for {silence:?}") });
+    }
+    println!("seed {}: {tally}; faults: {}", flags.seed, replicas.summary());
+    println!(
+        "seed {}: at rest {:.1} s after the faults; longest silent watch {} s",
+        flags.seed,
+        recovered.as_secs_f64(),
+        silence.as_secs()
+    );
+    if !violations.is_empty() && flags.plant.is_none() {
+        replicas.print_logs();
+    }
+    violations
+}
+
+#[cfg(test)]
+mod tests {
+    use taintgate_testbed::wait::PATIENCE;
+
+    use super::*;
+
+    async fn kinds(seconds: u64, plant: Option<Plant>, recovery: Duration) -> Vec<Kind> {
+        let flags = Flags { seed: 1, duration: Duration::from_secs(seconds), soak: false, plant };
+        play(&flags, recovery)
+            .await
+            .into_iter()
+            .inspect(|it| println!("{:?}: {}", it.kind, it.detail))
+            .map(|it| it.kind)
+            .collect()
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_short_run_under_faults_breaks_no_promise() {
+        assert_eq!(kinds(30, None, PATIENCE).await, []);
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn the_checker_catches_a_planted_bug_of_each_kind() {
+        let plants = [
+            (Plant::EarlyRelease, Kind::EarlyRelease),
+            (Plant::LostTaint, Kind::RivalTaint),
+            (Plant::Overrun, Kind::Overrun),
+            (Plant::Wedge, Kind::NotAtRest),
+        ];
+        for (plant, kind) in plants {
+            assert!(kinds(4, Some(plant), Duration::from_secs(2)).await.contains(&kind), "{plant:?} went unnoticed");
+        }
+    }
+}

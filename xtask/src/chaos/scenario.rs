@@ -1,0 +1,82 @@
+//! The policies under test, and the checker's own reading of what they mean.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use taintgate_testbed::{
+    Cluster,
+    api::{items, text},
+    fixtures::{Fixture, condition_of, daemon_set, policy},
+};
+
+pub const RETAINT: &str = "chaos.test/cni-again";
+pub const RETAINT_MAX: usize = 3;
+pub const RIVAL: &str = "rival-";
+pub const BYPASS: &str = "node-restriction.kubernetes.io/taintgate-bypass";
+pub const AGENTS: [&str; 2] = ["cni", "logs"];
+
+pub struct Gate {
+    pub name: &'static str,
+    /// The DaemonSet it waits for. Without one it waits for the condition Healthy.
+    pub agent: Option<&'static str>,
+    /// Whether it selects only the nodes of pool a.
+    pub pooled: bool,
+    /// After this it releases a held node. Such a gate is also in mode Startup.
+    pub timeout: Option<Duration>,
+}
+
+pub const GATES: [Gate; 3] = [
+    Gate { name: "cni", agent: Some("cni"), pooled: false, timeout: None },
+    Gate { name: "logs", agent: Some("logs"), pooled: true, timeout: Some(Duration::from_secs(10)) },
+    Gate { name: "health", agent: None, pooled: false, timeout: None },
+];
+
+pub async fn install(cluster: &Cluster) {
+    let rolling = json!({"updateStrategy": {"rollingUpdate": {"maxUnavailable": "30%"}}});
+    let specs = [
+        json!({"retaint": {"key": RETAINT, "max": RETAINT_MAX}}),
+        json!({"mode": "Startup", "nodeSelector": {"matchLabels": {"pool": "a"}}, "timeout": {"after": "10s", "action": "Release"}}),
+        json!({"conditions": [{"type": "Healthy", "status": "True"}], "retaint": {"max": "100%"}, "publishCondition": true}),
+    ];
+    for agent in AGENTS {
+        cluster.api.create(&daemon_set(agent).tolerating_all().spec(rolling.clone())).await;
+    }
+    for (gate, spec) in GATES.iter().zip(specs) {
+        let key = json!({"taint": {"key": format!("chaos.test/{}", gate.name)}});
+        cluster.api.create(&policy(gate.name, gate.agent.as_slice()).spec(key).spec(spec)).await;
+    }
+}
+
+/// A node's taints whose keys start so.
+pub fn taints_under<'a>(node: &'a Value, prefix: &str) -> Vec<&'a Value> {
+    items(&node["spec"]["taints"]).iter().filter(|taint| text(&taint["key"]).starts_with(prefix)).collect()
+}
+
+/// The second in which the node last booted. The actors write it into the boot ID.
+pub fn booted(node: &Value) -> &str {
+    let boot = text(&node["status"]["nodeInfo"]["bootID"]).split_once('/').map_or("", |(second, _)| second);
+    boot.max(text(&node["metadata"]["creationTimestamp"]))
+}
+
+/// Since when a pod has been Ready, if it is and is not terminating.
+pub fn ready_since(pod: &Value) -> Option<&str> {
+    let ready = condition_of(pod, "Ready");
+    (ready["status"] == "True" && pod["metadata"]["deletionTimestamp"].is_null())
+        .then(|| text(&ready["lastTransitionTime"]))
+}
+
+impl Gate {
+    /// Its taints on the node, under any of the keys that it has had.
+    pub fn taints<'a>(&self, node: &'a Value) -> Vec<&'a Value> {
+        taints_under(node, &format!("chaos.test/{}", self.name))
+    }
+
+    pub fn concerns(&self, node: &Value) -> bool {
+        let labels = &node["metadata"]["labels"];
+        labels[BYPASS] != "true" && (!self.pooled || labels["pool"] == "a")
+    }
+}
+
+pub fn is_healthy(node: &Value) -> bool {
+    condition_of(node, "Healthy")["status"] == "True"
+}
