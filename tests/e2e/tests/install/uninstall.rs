@@ -23,6 +23,7 @@ async fn since_1_34_uninstalling_stops_the_admission_policy_before_it_cleans_the
 async fn uninstall(admission: Value) {
     let site = Site::start(with_workloads()).await;
     let replica = hold_every_node(&site, admission).await;
+    assert!(leftovers(&site).await.contains(&"deployment.apps/taintgate".to_owned()));
 
     let kubelets = async {
         let job = pods::scheduled(&site, "cleanup", 1).await.remove(0);
@@ -77,5 +78,6 @@ async fn leftovers(site: &Site) -> Vec<String> {
     let kinds = site.kubectl(&["api-resources", "--verbs=list,delete", "--output=name"]).await.ok();
     let kinds = kinds.lines().collect::<Vec<_>>().join(",");
     let get = ["get", &kinds, "--namespace", NAMESPACE, "--selector=app.kubernetes.io/name=taintgate", "--output=name"];
-    site.kubectl(&get).await.ok().lines().map(str::to_owned).collect()
+    // Kubernetes 1.30 gives some empty lists no `items`, and kubectl then prints the list itself.
+    site.kubectl(&get).await.ok().lines().filter(|line| !line.ends_with("/<unknown>")).map(str::to_owned).collect()
 }
