@@ -525,3 +525,552 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodefencepolicies.taintgate.dev
+spec:
+  group: taintgate.dev
+  names:
+    kind: NodeFencePolicy
+    plural: nodefencepolicies
+    shortNames:
+    - nfp
+    singular: nodefencepolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.nodes.governed
+      name: Nodes
+      type: integer
+    - jsonPath: .status.nodes.healthy
+      name: Healthy
+      type: integer
+    - jsonPath: .status.nodes.fencing
+      name: Fencing
+      type: integer
+    - jsonPath: .status.conditions[0].reason
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: NodeFencePolicy frees the stateful workloads of dead nodes, once there is proof that they have stopped.
+        properties:
+          spec:
+            description: |-
+              Which nodes are fenced when they fail, how many at once, and what proves that one has stopped. Every field is
+              optional. Of several policies that select a node, the oldest governs it.
+            properties:
+              controlPlane:
+                default: false
+                description: Also fence control-plane nodes, one at a time.
+                type: boolean
+              maxConcurrent:
+                description: |-
+                  How many nodes may be between admission and the end of their drain: a count, or a share that is rounded up.
+                  Default: 1.
+                nullable: true
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: must be a count without quotes, such as 3, or a share from 0% to 100%
+                  rule: 'type(self) == int ? self >= 0 && self <= 1000000 : self.matches(''^(100|[1-9]?[0-9])%$'')'
+              minHealthy:
+                description: |-
+                  No node is admitted while fewer of the policy's nodes are healthy: a count, or a share that is rounded up.
+                  Default: 51%.
+                nullable: true
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: must be a count without quotes, such as 3, or a share from 0% to 100%
+                  rule: 'type(self) == int ? self >= 0 && self <= 1000000 : self.matches(''^(100|[1-9]?[0-9])%$'')'
+              nodeSelector:
+                default: {}
+                description: 'Narrows the policy to the nodes with these labels. Default: all nodes.'
+                properties:
+                  matchExpressions:
+                    description: Expressions over labels. At most 32.
+                    items:
+                      description: A test of one label.
+                      properties:
+                        key:
+                          description: The label's key.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        operator:
+                          description: In, NotIn, Exists or DoesNotExist. NotIn also matches where the label is absent.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: The values for In and NotIn. At most 256.
+                          items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                            type: string
+                          maxItems: 256
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give values with In and NotIn, and none with Exists and DoesNotExist
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                    maxItems: 32
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                    description: Labels that must have exactly these values. At most 32.
+                    maxProperties: 32
+                    type: object
+                    x-kubernetes-validations:
+                    - message: every key must be a label key such as example.com/pool
+                      rule: self.all(k, k.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                type: object
+              paused:
+                default: false
+                description: Start nothing and take no node out of service. Drains and releases go on, and so does a reset already ordered.
+                type: boolean
+              proofs:
+                default:
+                  cloudShutdown: false
+                  softdog: false
+                description: What counts as proof, besides a confirmation, which always does.
+                properties:
+                  cloudSettle:
+                    description: 'How long that taint must stand, with Ready "Unknown" and a silent kubelet. Default: 1m. At least 10s.'
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration with a unit (ms, s, m or h), such as 90s or 1m30s
+                      rule: self.matches('^(0|(([0-9]{1,6}([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$')
+                  cloudShutdown:
+                    default: false
+                    description: Count the taint node.cloudprovider.kubernetes.io/shutdown. It can linger on a machine that was started again.
+                    type: boolean
+                  margin:
+                    description: |-
+                      How long the kubelet must stay silent after a confirmation, or after the watchdog must have fired.
+                      Default: 15s. At least 2s.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration with a unit (ms, s, m or h), such as 90s or 1m30s
+                      rule: self.matches('^(0|(([0-9]{1,6}([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$')
+                  softdog:
+                    default: false
+                    description: Count the timer of softdog too. It freezes with the kernel, and the node may then wake up and write.
+                    type: boolean
+                  watchdog:
+                    description: 'Order a node''s agent to reset it, and count the timer of its hardware watchdog. Default: true.'
+                    nullable: true
+                    type: boolean
+                type: object
+                x-kubernetes-validations:
+                - message: 'a margin below 2s cannot be safe: a reset takes time and clocks differ; raise margin'
+                  rule: '!has(self.margin) || duration(self.margin) >= duration(''2s'')'
+                - message: 'a cloudSettle below 10s cannot be safe: a running kubelet is silent for that long; raise cloudSettle'
+                  rule: '!has(self.cloudSettle) || duration(self.cloudSettle) >= duration(''10s'')'
+              releaseAfter:
+                description: 'How long a node must be healthy again before its quarantine ends. Default: 2m.'
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration with a unit (ms, s, m or h), such as 90s or 1m30s
+                  rule: self.matches('^(0|(([0-9]{1,6}([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$')
+              unhealthy:
+                description: 'A node is suspect once any of these has lasted. Default: Ready is "False" or "Unknown" for 5m. At most 16.'
+                items:
+                  description: A Node condition that marks a failure.
+                  properties:
+                    after:
+                      description: 'How long the controller must have seen it. Default: 5m.'
+                      maxLength: 32
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a duration with a unit (ms, s, m or h), such as 90s or 1m30s
+                        rule: self.matches('^(0|(([0-9]{1,6}([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$')
+                    status:
+                      description: '"True", "False" or "Unknown", in quotes. A change between two listed statuses of one type is no break.'
+                      enum:
+                      - Unknown
+                      - 'True'
+                      - 'False'
+                      type: string
+                    type:
+                      description: The condition's type, such as Ready or KernelDeadlock.
+                      maxLength: 317
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                  x-kubernetes-validations:
+                  - message: Ready "True" is every healthy node; write "False" or "Unknown"
+                    rule: self.type != 'Ready' || self.status != 'True'
+                maxItems: 16
+                type: array
+            type: object
+          status:
+            description: What the fence controller sees.
+            nullable: true
+            properties:
+              conditions:
+                description: 'Ready: the policy is sound. Its reason is Ready, Paused, TooFewHealthy or Invalid.'
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              nodes:
+                default:
+                  fencing: 0
+                  governed: 0
+                  healthy: 0
+                description: Counts of nodes.
+                properties:
+                  fencing:
+                    description: Those that count against maxConcurrent.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  governed:
+                    description: Nodes that this policy selects and no older one does.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  healthy:
+                    description: Those that are Ready, have no unhealthy condition and no NodeFence.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                required:
+                - fencing
+                - governed
+                - healthy
+                type: object
+              observedGeneration:
+                default: 0
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        title: NodeFencePolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodefences.taintgate.dev
+spec:
+  group: taintgate.dev
+  names:
+    kind: NodeFence
+    plural: nodefences
+    singular: nodefence
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.proof
+      name: Proof
+      type: string
+    - jsonPath: .status.blocker.reason
+      name: Waiting
+      type: string
+    - jsonPath: .status.policy
+      name: Policy
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.blocker.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: NodeFence follows the node of the same name from its failure to its return. Deleting it removes its taints.
+        properties:
+          spec:
+            description: Empty, unless someone has confirmed that the machine is off.
+            properties:
+              confirmation:
+                description: A person's or a tool's word that the machine is off. `kubectl ntp confirm-off` writes it.
+                nullable: true
+                properties:
+                  at:
+                    description: When it was given. A confirmation that was voided is given again with a new time.
+                    maxLength: 64
+                    minLength: 1
+                    type: string
+                  bootID:
+                    description: The Node's status.nodeInfo.bootID.
+                    maxLength: 256
+                    type: string
+                  by:
+                    description: Who gave it, for the record.
+                    maxLength: 256
+                    type: string
+                  episode:
+                    description: This NodeFence's status.episode.
+                    maxLength: 128
+                    type: string
+                  nodeUID:
+                    description: The Node's metadata.uid.
+                    maxLength: 128
+                    type: string
+                required:
+                - at
+                - bootID
+                - episode
+                - nodeUID
+                type: object
+            type: object
+          status:
+            description: Where the episode stands.
+            nullable: true
+            properties:
+              blocker:
+                description: What the next phase waits for.
+                nullable: true
+                properties:
+                  message:
+                    description: The details, and what a person can do.
+                    type: string
+                  reason:
+                    description: One word, such as NoProof.
+                    type: string
+                required:
+                - message
+                - reason
+                type: object
+              episode:
+                default: ''
+                description: Names this failure of the node. It changes if the node recovers and fails again before its release.
+                type: string
+              nodeUID:
+                default: ''
+                description: The UID of the Node that failed.
+                type: string
+              phase:
+                default: Suspect
+                description: Suspect, Admitted, Fencing, OutOfService, Drained or Recovering.
+                enum:
+                - Suspect
+                - Admitted
+                - Fencing
+                - OutOfService
+                - Drained
+                - Recovering
+                type: string
+              policy:
+                description: The NodeFencePolicy that governs the node. Without one, the defaults do.
+                type: string
+              proof:
+                description: 'What proved that the node had stopped: Confirmation, CloudShutdown, Watchdog or Softdog.'
+                type: string
+              refusal:
+                description: Why spec.confirmation does not count.
+                type: string
+              reset:
+                description: The order to the node's agent to reset it. An episode has at most one.
+                nullable: true
+                properties:
+                  bootID:
+                    description: The boot that must end.
+                    type: string
+                  witnesses:
+                    description: The agents that are asked to acknowledge the order.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - bootID
+                type: object
+              voided:
+                description: Proofs that the kubelet contradicted by renewing its Lease. They do not count again in this episode.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: NodeFence
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodefenceagents.taintgate.dev
+spec:
+  group: taintgate.dev
+  names:
+    kind: NodeFenceAgent
+    plural: nodefenceagents
+    singular: nodefenceagent
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.armed.watchdog
+      name: Armed
+      type: string
+    - jsonPath: .spec.armed.timeoutSeconds
+      name: Timeout
+      type: integer
+    - jsonPath: .spec.armed.permitSeconds
+      name: Permit
+      type: integer
+    - jsonPath: .spec.address
+      name: Address
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: NodeFenceAgent is the registration of the fence agent on the node of the same name.
+        properties:
+          spec:
+            description: What the agent promises and knows. Only the agent writes it.
+            properties:
+              acknowledged:
+                description: The episodes of other nodes whose reset orders it knows of, as their witness.
+                items:
+                  type: string
+                type: array
+              address:
+                description: IP:PORT, where it answers other agents. Absent once it has stopped.
+                type: string
+              armed:
+                description: Present while it feeds the watchdog only under a permit.
+                nullable: true
+                properties:
+                  id:
+                    description: Changes whenever the terms do, and never returns to an earlier value.
+                    type: string
+                  permitSeconds:
+                    description: How long one permit lasts.
+                    format: uint32
+                    minimum: 1.0
+                    type: integer
+                  timeoutSeconds:
+                    description: The timeout that the watchdog reports.
+                    format: uint32
+                    minimum: 1.0
+                    type: integer
+                  watchdog:
+                    description: Hardware or Softdog.
+                    enum:
+                    - Hardware
+                    - Softdog
+                    type: string
+                  witnesses:
+                    description: The agents whose majority can renew a permit while none of them reaches the API server.
+                    items:
+                      description: Another agent.
+                      properties:
+                        address:
+                          description: Where it answers.
+                          type: string
+                        node:
+                          description: Its node's name.
+                          type: string
+                        nodeUID:
+                          description: Its Node's UID.
+                          type: string
+                      required:
+                      - address
+                      - node
+                      - nodeUID
+                      type: object
+                    maxItems: 5
+                    minItems: 1
+                    type: array
+                required:
+                - id
+                - permitSeconds
+                - timeoutSeconds
+                - watchdog
+                - witnesses
+                type: object
+              bootID:
+                default: ''
+                description: The boot in which the agent runs.
+                type: string
+              nodeUID:
+                default: ''
+                description: The UID of the agent's Node.
+                type: string
+              serial:
+                default: 0
+                description: Rises with every write, so that a write that was given up cannot land after a later one.
+                format: int64
+                type: integer
+              softwareReboot:
+                default: false
+                description: Whether it can reboot the node by software, which proves nothing.
+                type: boolean
+              zone:
+                description: The node's topology.kubernetes.io/zone.
+                type: string
+            type: object
+        required:
+        - spec
+        title: NodeFenceAgent
+        type: object
+    served: true
+    storage: true

@@ -3,6 +3,7 @@
 //! Doc comments on the resource types become the text of `kubectl explain`, so they address users.
 
 pub mod duration;
+pub mod fence;
 pub mod keys;
 pub mod policy;
 pub mod schema;
@@ -16,7 +17,12 @@ pub use policy::{NodeTaintPolicy, NodeTaintPolicySpec};
 
 /// Every CustomResourceDefinition that taintgate installs.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![with_optional_spec(NodeTaintPolicy::crd())]
+    vec![
+        with_optional_spec(NodeTaintPolicy::crd()),
+        fence::NodeFencePolicy::crd(),
+        fence::NodeFence::crd(),
+        fence::NodeFenceAgent::crd(),
+    ]
 }
 
 /// The derive makes `spec` required, although each of its fields is optional.

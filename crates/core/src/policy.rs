@@ -130,7 +130,8 @@ fn claim(name: &str, spec: &NodeTaintPolicySpec, errors: &mut Errors) -> Option<
     Some(Claim { selector: selector?, retaint: retaint.unwrap_or_else(|| taint.clone()), taint })
 }
 
-fn cap(max: Option<&IntOrString>) -> Result<Cap, String> {
+/// Reads a count or a share. The default is `retaint.max`'s.
+pub fn cap(max: Option<&IntOrString>) -> Result<Cap, String> {
     let cap = match max {
         None => Some(Cap::Percent(50)),
         Some(IntOrString::Int(count)) => u32::try_from(*count).ok().map(Cap::Count),

@@ -30,6 +30,9 @@ enum Command {
     Crds,
     /// Report changes to nodes' labels, annotations and taints to the log, an HTTP endpoint or a CronJob
     Monitor(Box<taintgate_monitor::Flags>),
+    /// Free the stateful workloads of dead nodes
+    #[command(subcommand)]
+    Fence(Box<taintgate_fence::Command>),
 }
 
 fn main() -> ExitCode {
@@ -44,6 +47,7 @@ fn main() -> ExitCode {
         Command::Monitor(flags) => {
             serve(flags.process.log_format, async |stop| Ok(taintgate_monitor::run(*flags, stop).await?))
         }
+        Command::Fence(command) => serve(command.log_format(), async |stop| Ok(command.run(stop).await?)),
         Command::Crds => print_crds().map_or_else(
             |error| {
                 eprintln!("error: cannot print the CRDs: {error}");

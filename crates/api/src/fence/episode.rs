@@ -1,0 +1,131 @@
+//! The NodeFence.
+
+use std::fmt;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Empty, unless someone has confirmed that the machine is off.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "taintgate.dev",
+    version = "v1alpha1",
+    kind = "NodeFence",
+    plural = "nodefences",
+    status = "NodeFenceStatus",
+    doc = "NodeFence follows the node of the same name from its failure to its return. Deleting it removes its taints.",
+    printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#,
+    printcolumn = r#"{"name":"Proof","type":"string","jsonPath":".status.proof"}"#,
+    printcolumn = r#"{"name":"Waiting","type":"string","jsonPath":".status.blocker.reason"}"#,
+    printcolumn = r#"{"name":"Policy","type":"string","jsonPath":".status.policy"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.blocker.message"}"#
+)]
+pub struct NodeFenceSpec {
+    /// A person's or a tool's word that the machine is off. `kubectl ntp confirm-off` writes it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub confirmation: Option<Confirmation>,
+}
+
+/// The word that a machine is off. If it still runs, its volumes get two writers.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Confirmation {
+    /// The Node's metadata.uid.
+    #[serde(rename = "nodeUID")]
+    #[schemars(length(max = 128))]
+    pub node_uid: String,
+    /// The Node's status.nodeInfo.bootID.
+    #[serde(rename = "bootID")]
+    #[schemars(length(max = 256))]
+    pub boot_id: String,
+    /// This NodeFence's status.episode.
+    #[schemars(length(max = 128))]
+    pub episode: String,
+    /// When it was given. A confirmation that was voided is given again with a new time.
+    #[schemars(length(min = 1, max = 64))]
+    pub at: String,
+    /// Who gave it, for the record.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 256))]
+    pub by: String,
+}
+
+/// Where the episode stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct NodeFenceStatus {
+    /// Suspect, Admitted, Fencing, OutOfService, Drained or Recovering.
+    pub phase: Phase,
+    /// Names this failure of the node. It changes if the node recovers and fails again before its release.
+    pub episode: String,
+    /// The UID of the Node that failed.
+    #[serde(rename = "nodeUID")]
+    pub node_uid: String,
+    /// The NodeFencePolicy that governs the node. Without one, the defaults do.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub policy: String,
+    /// What the next phase waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blocker: Option<Blocker>,
+    /// The order to the node's agent to reset it. An episode has at most one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reset: Option<Reset>,
+    /// What proved that the node had stopped: Confirmation, CloudShutdown, Watchdog or Softdog.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub proof: String,
+    /// Proofs that the kubelet contradicted by renewing its Lease. They do not count again in this episode.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub voided: Vec<String>,
+    /// Why spec.confirmation does not count.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub refusal: String,
+}
+
+/// A stage of an episode.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    #[default]
+    Suspect,
+    Admitted,
+    Fencing,
+    OutOfService,
+    Drained,
+    Recovering,
+}
+
+impl Phase {
+    pub const ALL: [Self; 6] =
+        [Self::Suspect, Self::Admitted, Self::Fencing, Self::OutOfService, Self::Drained, Self::Recovering];
+
+    /// Whether a node in this phase counts against `maxConcurrent`.
+    pub fn uses_budget(self) -> bool {
+        matches!(self, Self::Admitted | Self::Fencing | Self::OutOfService)
+    }
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// What is missing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Blocker {
+    /// One word, such as NoProof.
+    pub reason: String,
+    /// The details, and what a person can do.
+    pub message: String,
+}
+
+/// An order to reset one boot of a node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Reset {
+    /// The boot that must end.
+    #[serde(rename = "bootID")]
+    pub boot_id: String,
+    /// The agents that are asked to acknowledge the order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub witnesses: Vec<String>,
+}

@@ -1,0 +1,194 @@
+//! Decides whether the watchdog is fed, what the agent registers, and what it tells other agents.
+//!
+//! The invariant: while an arming of ours may stand in the API server, the watchdog is fed only under a permit, and
+//! no permit answers a question asked after half of that arming's witnesses acknowledged an order to reset us.
+
+mod registration;
+pub mod witnesses;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use taintgate_api::fence::{
+    agent::{Arming, NodeFenceAgentSpec, WatchdogKind, Witness},
+    episode::NodeFenceStatus,
+};
+
+use crate::Moment;
+
+/// What does not change while the process runs.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub node: String,
+    pub boot_id: String,
+    pub address: String,
+    /// Tells this process's armings from those of any other.
+    pub instance: u64,
+    pub permit_seconds: u32,
+    pub software_reboot: bool,
+}
+
+impl Settings {
+    pub fn permit(&self) -> Duration {
+        Duration::from_secs(self.permit_seconds.into())
+    }
+
+    /// The time between two reads, and the most that one may take. A failed read and a question to the witnesses then
+    /// fit into what is left of a permit.
+    pub fn round(&self) -> Duration {
+        self.permit() / 6
+    }
+}
+
+/// An open watchdog.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Device {
+    pub kind: WatchdogKind,
+    pub timeout_seconds: u32,
+}
+
+/// An order to reset a node, as a NodeFence shows it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Order {
+    pub node: String,
+    pub boot_id: String,
+    pub episode: String,
+    pub witnesses: Vec<String>,
+}
+
+impl Order {
+    pub fn of(node: &str, status: &NodeFenceStatus) -> Option<Self> {
+        let reset = status.reset.clone()?;
+        Some(Self {
+            node: node.into(),
+            boot_id: reset.boot_id,
+            episode: status.episode.clone(),
+            witnesses: reset.witnesses,
+        })
+    }
+}
+
+fn ends(orders: &[Order], node: &str, boot_id: &str) -> bool {
+    orders.iter().any(|order| order.node == node && order.boot_id == boot_id)
+}
+
+/// What a witness says about the asker's boot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Answer {
+    /// A read made after the question shows no order.
+    Clear,
+    Fenced,
+    /// The witness has no API either, and knew of no order when it last had.
+    NoApi,
+    /// It has not read since it started, so it may have forgotten an order that it acknowledged.
+    Unknown,
+}
+
+/// What to do about the watchdog now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Duty {
+    Feed,
+    Starve,
+    /// Starve, and reboot by software: there is no watchdog, or it should have fired by now.
+    Reboot,
+}
+
+pub struct Agent {
+    settings: Settings,
+    device: Option<Device>,
+    /// The orders of the last read.
+    orders: Option<Vec<Order>>,
+    permit_ends: Moment,
+    fenced: bool,
+    starving_since: Option<Moment>,
+    stopping: bool,
+    /// The Node's UID and zone.
+    node: Option<(String, String)>,
+    chosen: witnesses::Choice,
+    /// Every arming that may stand in the API server. A write whose answer was lost leaves more than one.
+    armings: Vec<Arming>,
+    /// What is known to stand there.
+    registered: Option<NodeFenceAgentSpec>,
+}
+
+impl Agent {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            device: None,
+            orders: None,
+            permit_ends: Moment::ZERO,
+            fenced: false,
+            starving_since: None,
+            stopping: false,
+            node: None,
+            chosen: Default::default(),
+            armings: Vec::new(),
+            registered: None,
+        }
+    }
+
+    /// Takes in a consistent read that began at `asked`. Reads must not overlap, or an order could be forgotten.
+    pub fn read(&mut self, orders: Vec<Order>, asked: Moment) {
+        self.fenced |= ends(&orders, &self.settings.node, &self.settings.boot_id);
+        self.orders = Some(orders);
+        self.renew(asked);
+    }
+
+    /// Whom to ask when a read has failed.
+    pub fn witnesses(&self) -> Vec<Witness> {
+        let mut all = Vec::new();
+        for witness in self.armings.iter().flat_map(|arming| &arming.witnesses) {
+            if !all.contains(witness) {
+                all.push(witness.clone());
+            }
+        }
+        all
+    }
+
+    /// Takes in the answers so far to a question that was sent at `asked`.
+    pub fn heard(&mut self, answers: &[(Witness, Answer)], asked: Moment) {
+        let anyone_says = |word| answers.iter().any(|(_, answer)| *answer == word);
+        let lacks_api =
+            |witness: &&Witness| answers.iter().any(|(who, answer)| who == *witness && *answer == Answer::NoApi);
+        let is_outage =
+            |arming: &Arming| arming.witnesses.iter().filter(lacks_api).count() * 2 > arming.witnesses.len();
+        self.fenced |= anyone_says(Answer::Fenced);
+        if anyone_says(Answer::Clear) || (!self.armings.is_empty() && self.armings.iter().all(is_outage)) {
+            self.renew(asked);
+        }
+    }
+
+    fn renew(&mut self, asked: Moment) {
+        self.permit_ends = self.permit_ends.max(asked + self.settings.permit());
+    }
+
+    /// Answers as a witness. `read` is the outcome of a consistent read that began after the question arrived.
+    pub fn answer(&self, node: &str, boot_id: &str, read: Option<&[Order]>) -> Answer {
+        match read.or(self.orders.as_deref()) {
+            None => Answer::Unknown,
+            Some(orders) if ends(orders, node, boot_id) => Answer::Fenced,
+            Some(_) if read.is_some() => Answer::Clear,
+            Some(_) => Answer::NoApi,
+        }
+    }
+
+    pub fn duty(&mut self, now: Moment) -> Duty {
+        if !self.fenced && (self.armings.is_empty() || now < self.permit_ends) {
+            self.starving_since = None;
+            return Duty::Feed;
+        }
+        let patience = Duration::from_secs(self.device.map_or(0, |device| 2 * u64::from(device.timeout_seconds)));
+        let overdue = now >= *self.starving_since.get_or_insert(now) + patience;
+        if overdue && self.settings.software_reboot { Duty::Reboot } else { Duty::Starve }
+    }
+
+    /// Whether this boot has been ordered to end. It stays so.
+    pub fn is_fenced(&self) -> bool {
+        self.fenced
+    }
+
+    pub fn permit_left(&self, now: Moment) -> Duration {
+        if self.fenced { Duration::ZERO } else { self.permit_ends.saturating_sub(now) }
+    }
+}

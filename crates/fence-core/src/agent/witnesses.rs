@@ -1,0 +1,119 @@
+//! The choice of witnesses: up to five, spread over zones and over the cluster, and only agents that have answered.
+//!
+//! A witness behind a firewall, or with another key, would be missed only in an outage of the control plane, when
+//! its silence resets the node.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use taintgate_api::fence::agent::{NodeFenceAgentSpec, Witness};
+
+pub const MOST: usize = 5;
+/// How many agents are called in one survey.
+const SHORTLIST: usize = 12;
+/// A witness is replaced when it has missed this many calls in a row.
+const MISSES: u8 = 3;
+
+/// A registered agent.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Peer {
+    pub witness: Witness,
+    pub zone: String,
+}
+
+impl Peer {
+    /// Nothing for an agent that has stopped.
+    pub fn of(node: &str, registration: &NodeFenceAgentSpec) -> Option<Self> {
+        let NodeFenceAgentSpec { node_uid, address, zone, .. } = registration;
+        let witness = Witness { node: node.to_owned(), node_uid: node_uid.clone(), address: address.clone() };
+        (!address.is_empty()).then(|| Self { witness, zone: zone.clone() })
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Choice {
+    witnesses: Vec<Witness>,
+    misses: Vec<u8>,
+    revision: u64,
+    surveys: u64,
+}
+
+impl Choice {
+    pub fn witnesses(&self) -> &[Witness] {
+        &self.witnesses
+    }
+
+    /// Rises with every change of witnesses.
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    /// The present witnesses, then others by turns from each zone. Their order differs by node, which spreads the
+    /// load, and by survey, so that a run of dead agents does not hide the live ones.
+    pub fn shortlist(&self, node: &str, mut peers: Vec<Peer>) -> Vec<Peer> {
+        peers.retain(|peer| peer.witness.node != node);
+        peers.sort_by_cached_key(|peer| {
+            let mut hasher = DefaultHasher::new();
+            (node, &peer.witness.node, self.surveys).hash(&mut hasher);
+            hasher.finish()
+        });
+        let (mut list, mut rest): (Vec<_>, Vec<_>) =
+            peers.into_iter().partition(|it| self.witnesses.contains(&it.witness));
+        while list.len() < SHORTLIST {
+            let crowding = |at: &usize| list.iter().filter(|listed| listed.zone == rest[*at].zone).count();
+            let Some(at) = (0..rest.len()).min_by_key(crowding) else { break };
+            list.push(rest.remove(at));
+        }
+        list
+    }
+
+    pub fn revise(&mut self, shortlist: &[(Peer, bool)]) {
+        let misses = |(peer, answered): &(Peer, bool)| match self.witnesses.iter().position(|it| *it == peer.witness) {
+            _ if *answered => 0,
+            Some(at) => self.misses[at] + 1,
+            None => MISSES,
+        };
+        let scored = shortlist.iter().map(|entry| (entry.0.witness.clone(), misses(entry)));
+        let mut kept: Vec<_> = scored.filter(|(_, misses)| *misses < MISSES).take(MOST).collect();
+        kept.sort_by(|a, b| a.0.node.cmp(&b.0.node));
+        let (witnesses, misses): (Vec<_>, _) = kept.into_iter().unzip();
+        let revision = self.revision + u64::from(witnesses != self.witnesses);
+        *self = Self { witnesses, misses, revision, surveys: self.surveys + 1 };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn peer(number: usize, zone: &str) -> Peer {
+        let node = format!("n{number}");
+        Peer { witness: Witness { node_uid: node.clone(), address: node.clone(), node }, zone: zone.to_owned() }
+    }
+
+    fn survey(choice: &mut Choice, peers: &[Peer], answers: impl Fn(&Peer) -> bool) {
+        let called: Vec<_> =
+            choice.shortlist("n0", peers.to_vec()).into_iter().map(|it| (it.clone(), answers(&it))).collect();
+        choice.revise(&called);
+    }
+
+    #[test]
+    fn five_witnesses_cover_every_zone_and_then_stay() {
+        let peers: Vec<Peer> = (0..40).map(|n| peer(n, "a")).chain([peer(40, "b"), peer(41, "c")]).collect();
+        let mut choice = Choice::default();
+        survey(&mut choice, &peers, |_| true);
+        let names: Vec<&str> = choice.witnesses().iter().map(|it| &*it.node).collect();
+        assert!(names.len() == 5 && names.contains(&"n40") && names.contains(&"n41") && !names.contains(&"n0"));
+        survey(&mut choice, &peers, |_| true);
+        assert_eq!(choice.revision(), 1);
+    }
+
+    #[test]
+    fn a_silent_agent_is_not_chosen_and_a_witness_goes_after_three_missed_calls() {
+        let (peers, mut choice) = ([peer(1, ""), peer(2, "")], Choice::default());
+        survey(&mut choice, &peers, |it| it.witness.node == "n1");
+        for left in [1, 1, 0] {
+            survey(&mut choice, &peers, |_| false);
+            assert_eq!(choice.witnesses().len(), left);
+        }
+    }
+}

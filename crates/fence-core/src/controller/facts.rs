@@ -1,0 +1,97 @@
+//! What the controller keeps of each object.
+
+use taintgate_api::fence::{
+    agent::NodeFenceAgentSpec,
+    episode::{Confirmation, NodeFenceStatus, Phase},
+};
+use taintgate_api::policy::ConditionStatus;
+use taintgate_core::{Text, Time, facts};
+
+use crate::Moment;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub facts: facts::Node,
+    /// The annotation that marks an out-of-service taint as ours.
+    pub record: Option<String>,
+}
+
+impl Node {
+    pub fn ready(&self) -> Option<ConditionStatus> {
+        self.facts.condition("Ready").map(|condition| condition.status)
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        let roles = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+        roles.iter().any(|role| self.facts.labels.get(role).is_some())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Fence {
+    pub name: Text,
+    pub uid: Text,
+    /// The resourceVersion.
+    pub version: String,
+    pub deleting: bool,
+    pub finalizers: Vec<String>,
+    /// Whether a person created it, not the controller.
+    pub by_hand: bool,
+    pub confirmation: Option<Confirmation>,
+    pub status: Option<NodeFenceStatus>,
+}
+
+impl Fence {
+    pub fn phase(&self) -> Phase {
+        self.status.as_ref().map(|status| status.phase).unwrap_or_default()
+    }
+
+    pub fn is_guarded(&self) -> bool {
+        self.finalizers.iter().any(|finalizer| finalizer == taintgate_api::fence::FINALIZER)
+    }
+}
+
+/// A pod that is bound to the node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub key: facts::Key,
+    pub terminating: bool,
+    /// Whether the quarantine evicts it at once.
+    pub evicted_by_quarantine: bool,
+    /// Whether the out-of-service taint evicts it, at once or in time.
+    pub evicted_out_of_service: bool,
+}
+
+impl Pod {
+    /// Whether the drain waits for it.
+    pub fn must_leave(&self) -> bool {
+        self.terminating || self.evicted_out_of_service
+    }
+}
+
+/// What the phases that use budget need to know besides the Node. All of it comes from consistent reads.
+#[derive(Clone, Debug, Default)]
+pub struct Evidence {
+    /// The renewTime of the kubelet's Lease. It is compared with itself, never with a clock.
+    pub lease: String,
+    pub agent: Option<NodeFenceAgentSpec>,
+    /// The registrations of that agent's witnesses, by node.
+    pub witnesses: Vec<(String, NodeFenceAgentSpec)>,
+    pub pods: Vec<Pod>,
+    /// The names of the node's VolumeAttachments. They matter only out of service, once no pod must leave.
+    pub attachments: Vec<Text>,
+}
+
+/// One reading of a NodeFence's surroundings.
+///
+/// A wait starts at `ended` and is over by `began`, so a slow read or a pause can only lengthen it.
+pub struct View<'a> {
+    pub node: Option<&'a Node>,
+    pub evidence: &'a Evidence,
+    /// Before the NodeFence, the Node and the evidence were read.
+    pub began: Moment,
+    /// After they were read.
+    pub ended: Moment,
+    /// The wall clock, only for stamping a taint.
+    pub stamp: Time,
+}

@@ -1,0 +1,89 @@
+//! Decides which nodes get a NodeFence, and the next write for each.
+//!
+//! Phases live in the NodeFence. Waits live only here, on this process's clock, so a restart lengthens them and
+//! nothing can shorten them.
+
+mod budget;
+mod facts;
+mod health;
+mod policy;
+mod proof;
+mod step;
+pub mod taints;
+
+use std::collections::BTreeMap;
+
+use taintgate_core::Text;
+
+pub use self::{
+    budget::Census,
+    facts::{Evidence, Fence, Node, Pod, View},
+    policy::{Policy, Rules},
+    proof::refusal,
+    step::Action,
+};
+use self::{health::Health, proof::Timers};
+use crate::Moment;
+
+#[derive(Default)]
+pub struct Controller {
+    health: health::Streaks,
+    timers: BTreeMap<Text, Timers>,
+}
+
+impl Controller {
+    /// Starts a pass: counts the nodes for the budget, and finds those that should have a NodeFence and have none.
+    /// `fences` must come from a consistent read, and `policies` be sorted oldest first.
+    pub fn survey<'a>(
+        &mut self,
+        policies: &'a [Policy],
+        nodes: &BTreeMap<Text, Node>,
+        fences: &BTreeMap<Text, Fence>,
+        now: Moment,
+    ) -> (Census<'a>, Vec<Text>) {
+        self.health.retain(|name| nodes.contains_key(name));
+        self.timers.retain(|name, _| fences.contains_key(name));
+        let (mut census, mut suspects) = (Census::new(policies), Vec::new());
+        for (name, node) in nodes {
+            let health = self.health.observe(&node.facts, census.rules(node), now);
+            let fence = fences.get(name);
+            census.count(node, health.is_healthy() && fence.is_none());
+            match fence {
+                Some(fence) if fence.phase().uses_budget() => census.spend(node),
+                None if is_suspect(&census, node, health) => suspects.push(name.clone()),
+                _ => {}
+            }
+        }
+        (census, suspects)
+    }
+
+    /// Whether a node that the survey named still needs a NodeFence, now that it has been read afresh.
+    pub fn suspects(&mut self, census: &Census<'_>, node: &Node, now: Moment) -> bool {
+        is_suspect(census, node, self.health.observe(&node.facts, census.rules(node), now))
+    }
+
+    /// The one write that the NodeFence needs next, if any.
+    pub fn step(&mut self, census: &Census<'_>, fence: &Fence, view: &View<'_>) -> Option<Action> {
+        if fence.deleting {
+            // A node that is still failing gets its full time again before the next episode.
+            self.health.retain(|name| *name != fence.name);
+            return step::end(fence, view.node);
+        }
+        let Some(node) = view.node else { return Some(Action::Delete("there is no Node of this name")) };
+        let health = self.health.observe(&node.facts, census.rules(node), view.ended);
+        let timers = self.timers.entry(fence.name.clone()).or_default();
+        step::Case { census, fence, node, health, view }.next(timers)
+    }
+
+    /// Call when Nodes may have changed unseen. What was known of their health then counts for nothing, so an outage
+    /// of the control plane is not followed by a burst of fences.
+    pub fn lost_sight(&mut self) {
+        self.health = Default::default();
+    }
+}
+
+/// Taints whose NodeFence was removed by force get a new one, which cleans up.
+fn is_suspect(census: &Census<'_>, node: &Node, health: Health) -> bool {
+    let covered = || census.policy(node).and_then(|it| it.rules.as_ref().ok()).is_some_and(|it| it.covers(node));
+    taints::any_ours(node) || (health == Health::Failing { due: true } && covered())
+}

@@ -1,0 +1,119 @@
+//! A NodeFencePolicy, checked once and with its defaults filled in.
+
+use std::{sync::LazyLock, time::Duration};
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use taintgate_api::{duration, fence::policy::NodeFencePolicySpec, policy::ConditionStatus};
+use taintgate_core::{Text, policy::Cap, selector::Selector};
+
+use super::Node;
+
+const UNHEALTHY_AFTER: Duration = Duration::from_secs(300);
+const LEAST_MARGIN: Duration = Duration::from_secs(2);
+/// A running kubelet renews its Lease this often.
+const LEAST_SETTLE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub name: Text,
+    pub selector: Selector,
+    /// The error names the field and the fix.
+    pub rules: Result<Rules, String>,
+}
+
+impl Policy {
+    /// A selector that cannot be read selects every node, so that no younger policy acts on one that it may have meant.
+    pub fn new(name: Text, spec: Result<NodeFencePolicySpec, String>) -> Self {
+        let selector = spec.as_ref().map_err(String::clone).and_then(|spec| {
+            Selector::try_from(&spec.node_selector).map_err(|error| format!("spec.nodeSelector: {error}"))
+        });
+        match selector {
+            Ok(selector) => Self { name, selector, rules: spec.and_then(|spec| Rules::new(&spec)) },
+            Err(error) => Self { name, selector: Selector::default(), rules: Err(error) },
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Symptom {
+    pub kind: Text,
+    pub status: ConditionStatus,
+    pub after: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rules {
+    pub symptoms: Vec<Symptom>,
+    pub min_healthy: Cap,
+    pub max_concurrent: Cap,
+    pub paused: bool,
+    pub control_plane: bool,
+    pub watchdog: bool,
+    pub softdog: bool,
+    /// The settling time, if the cloud's shutdown taint counts.
+    pub cloud_shutdown: Option<Duration>,
+    pub margin: Duration,
+    pub release_after: Duration,
+}
+
+impl Rules {
+    /// What governs a node that no policy selects.
+    pub fn defaults() -> &'static Self {
+        static DEFAULTS: LazyLock<Rules> =
+            LazyLock::new(|| Rules::new(&NodeFencePolicySpec::default()).expect("the defaults are valid"));
+        &DEFAULTS
+    }
+
+    fn new(spec: &NodeFencePolicySpec) -> Result<Self, String> {
+        let symptoms = spec.unhealthy.iter().map(|it| {
+            if it.kind == "Ready" && it.status == ConditionStatus::True {
+                return Err("spec.unhealthy: Ready \"True\" is every healthy node; remove it".to_owned());
+            }
+            let after = time("unhealthy.after", it.after.as_deref(), UNHEALTHY_AFTER, Duration::ZERO)?;
+            Ok(Symptom { kind: it.kind.as_str().into(), status: it.status, after })
+        });
+        let mut symptoms = symptoms.collect::<Result<Vec<_>, _>>()?;
+        if symptoms.is_empty() {
+            let not_ready = |status| Symptom { kind: "Ready".into(), status, after: UNHEALTHY_AFTER };
+            symptoms.extend([ConditionStatus::False, ConditionStatus::Unknown].map(not_ready));
+        }
+        let proofs = &spec.proofs;
+        let settle = time("proofs.cloudSettle", proofs.cloud_settle.as_deref(), Duration::from_secs(60), LEAST_SETTLE)?;
+        Ok(Self {
+            symptoms,
+            min_healthy: cap("minHealthy", spec.min_healthy.as_ref(), Cap::Percent(51))?,
+            max_concurrent: cap("maxConcurrent", spec.max_concurrent.as_ref(), Cap::Count(1))?,
+            paused: spec.paused,
+            control_plane: spec.control_plane,
+            watchdog: proofs.watchdog.unwrap_or(true),
+            softdog: proofs.softdog,
+            cloud_shutdown: proofs.cloud_shutdown.then_some(settle),
+            margin: time("proofs.margin", proofs.margin.as_deref(), Duration::from_secs(15), LEAST_MARGIN)?,
+            release_after: time(
+                "releaseAfter",
+                spec.release_after.as_deref(),
+                Duration::from_secs(120),
+                Duration::ZERO,
+            )?,
+        })
+    }
+
+    /// Whether the policy opens an episode when this node fails.
+    pub(super) fn covers(&self, node: &Node) -> bool {
+        !self.paused && (self.control_plane || !node.is_control_plane())
+    }
+}
+
+fn time(field: &str, text: Option<&str>, default: Duration, least: Duration) -> Result<Duration, String> {
+    match text.map_or(Ok(default), duration::parse) {
+        Ok(time) if time >= least => Ok(time),
+        Ok(_) => Err(format!("spec.{field} cannot be safe; raise it to {} or more", duration::format(least))),
+        Err(error) => Err(format!("spec.{field}: {error}")),
+    }
+}
+
+fn cap(field: &str, written: Option<&IntOrString>, default: Cap) -> Result<Cap, String> {
+    written
+        .map_or(Ok(default), |it| taintgate_core::policy::cap(Some(it)))
+        .map_err(|error| format!("spec.{field}: {error}"))
+}

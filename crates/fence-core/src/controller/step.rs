@@ -1,0 +1,223 @@
+//! The transitions of an episode. Each step is one conditional write, so a controller can die between any two.
+
+use taintgate_api::{
+    duration,
+    fence::{
+        OUT_OF_SERVICE,
+        episode::{Blocker, NodeFenceStatus, Phase, Reset},
+    },
+    policy::{ConditionStatus, Effect},
+};
+
+use super::{
+    Census, Fence, Node, Rules, View,
+    health::Health,
+    proof::{Standing, Timers, refusal},
+    taints::{self, Change},
+};
+
+/// A write, conditional on the version of the object that was read.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// Add our finalizer.
+    Guard,
+    Status(Box<NodeFenceStatus>),
+    Taints(Change),
+    /// Delete the NodeFence, for this reason.
+    Delete(&'static str),
+    /// Remove our finalizer.
+    Finish,
+}
+
+pub fn blocker(reason: &str, message: impl Into<String>) -> Blocker {
+    Blocker { reason: reason.to_owned(), message: message.into() }
+}
+
+/// Every episode ends here, released or deleted midway. Removing a taint cannot give a volume a second writer.
+pub fn end(fence: &Fence, node: Option<&Node>) -> Option<Action> {
+    let change = node.and_then(|node| taints::lift(node, true, "its NodeFence has ended"));
+    change.map(Action::Taints).or_else(|| fence.is_guarded().then_some(Action::Finish))
+}
+
+/// One NodeFence and all that is known about it.
+pub struct Case<'a> {
+    pub census: &'a Census<'a>,
+    pub fence: &'a Fence,
+    pub node: &'a Node,
+    pub health: Health,
+    pub view: &'a View<'a>,
+}
+
+impl Case<'_> {
+    pub fn rules(&self) -> &Rules {
+        self.census.rules(self.node)
+    }
+
+    pub fn next(&self, timers: &mut Timers) -> Option<Action> {
+        if self.fence.status.as_ref().is_some_and(|status| status.node_uid != *self.node.facts.uid) {
+            return Some(Action::Delete("the Node was created again under its name"));
+        }
+        if !self.fence.is_guarded() {
+            return Some(Action::Guard);
+        }
+        let Some(stored) = &self.fence.status else { return Some(Action::Status(self.episode(1).into())) };
+        if let Some(change) = taints::hold(self.node, Effect::NoSchedule, "the node is suspected to have failed") {
+            return Some(Action::Taints(change));
+        }
+        let mut status = NodeFenceStatus { policy: self.policy_name(), blocker: None, ..stored.clone() };
+        let other_write = match stored.phase {
+            Phase::Suspect | Phase::Admitted | Phase::Fencing => self.before_proof(&mut status, timers),
+            Phase::OutOfService => self.drain(&mut status),
+            Phase::Drained | Phase::Recovering => self.recover(&mut status),
+        };
+        other_write.or_else(|| (status != *stored).then(|| Action::Status(status.into())))
+    }
+
+    fn policy_name(&self) -> String {
+        self.census.policy(self.node).map(|policy| policy.name.to_string()).unwrap_or_default()
+    }
+
+    fn episode(&self, number: u64) -> NodeFenceStatus {
+        NodeFenceStatus {
+            episode: format!("{}.{number}", self.fence.uid),
+            node_uid: self.node.facts.uid.to_string(),
+            policy: self.policy_name(),
+            ..NodeFenceStatus::default()
+        }
+    }
+
+    fn before_proof(&self, status: &mut NodeFenceStatus, timers: &mut Timers) -> Option<Action> {
+        let confirmation = self.fence.confirmation.as_ref();
+        status.refusal = confirmation.and_then(|it| refusal(it, &self.node.facts, status)).unwrap_or_default();
+        let confirmed = confirmation.is_some() && status.refusal.is_empty();
+        let policy = self.census.policy(self.node);
+        if let Some(proof) = taints::proof(self.node) {
+            (status.phase, status.proof) = (Phase::OutOfService, proof.to_owned());
+        } else if self.health.is_healthy() {
+            (status.phase, status.reset) = (Phase::Recovering, None);
+        } else if policy.is_none() && !self.fence.by_hand && !confirmed {
+            return Some(Action::Delete("no NodeFencePolicy selects the node"));
+        } else if let Some(error) = policy.and_then(|policy| policy.rules.as_ref().err()) {
+            status.blocker = Some(blocker("PolicyInvalid", error));
+        } else if self.rules().paused {
+            status.blocker = Some(blocker("Paused", "its policy has spec.paused set"));
+        } else if status.phase == Phase::Suspect {
+            // The budget limits what the controller does on its own. A machine that is off can lose nothing more.
+            status.blocker = self.census.objection(self.node).filter(|_| !confirmed);
+            if status.blocker.is_none() {
+                status.phase = Phase::Admitted;
+            }
+        } else {
+            return self.prove(status, timers);
+        }
+        None
+    }
+
+    fn prove(&self, status: &mut NodeFenceStatus, timers: &mut Timers) -> Option<Action> {
+        let (mut proven, mut pending, mut missing) = (None, None, Vec::new());
+        for standing in self.standings(status, timers) {
+            match standing {
+                Standing::Refuted(claim) => {
+                    status.voided.push(claim);
+                    return None;
+                }
+                Standing::Proven(proof) => proven = proven.or(Some(proof)),
+                Standing::Pending(wait) => pending = pending.or(Some(wait)),
+                Standing::Absent(why) => missing.extend(Some(why).filter(|why| !why.is_empty())),
+            }
+        }
+        // Evicting without proof in reach would free nothing, and set Kubernetes' forced detach on its way.
+        if proven.is_some() || pending.is_some() {
+            if let Some(change) = taints::hold(self.node, Effect::NoExecute, "no old pod may start after a reboot") {
+                return Some(Action::Taints(change));
+            }
+            status.phase = Phase::Fencing;
+        }
+        self.order_reset(status);
+        let Some(proof) = proven else {
+            let name = &self.fence.name;
+            status.blocker = pending.or_else(|| {
+                let fix = format!("power the machine off, then run: kubectl ntp confirm-off {name}");
+                Some(blocker("NoProof", format!("{}; {fix}", missing.join("; "))))
+            });
+            return None;
+        };
+        self.take_out_of_service(status, proof)
+    }
+
+    /// Orders the reset if an agent can carry it out, whether or not that will prove anything.
+    fn order_reset(&self, status: &mut NodeFenceStatus) {
+        let able =
+            self.agent().filter(|agent| self.rules().watchdog && (agent.armed.is_some() || agent.software_reboot));
+        let Some(agent) = able else { return };
+        let order = status.reset.get_or_insert_with(|| Reset { boot_id: agent.boot_id.clone(), witnesses: Vec::new() });
+        if order.boot_id == agent.boot_id {
+            order.witnesses = agent.armed.iter().flat_map(|it| &it.witnesses).map(|it| it.node.clone()).collect();
+        }
+    }
+
+    fn take_out_of_service(&self, status: &mut NodeFenceStatus, proof: &str) -> Option<Action> {
+        let pods = &self.view.evidence.pods;
+        let unevicted =
+            names(pods.iter().filter(|pod| pod.evicted_by_quarantine && !pod.terminating).map(|it| &it.key));
+        if self.node.ready() == Some(ConditionStatus::True) {
+            status.blocker = Some(blocker("NodeReady", "the node reports Ready, so it is not taken out of service"));
+        } else if let Some(pods) = unevicted {
+            let message = format!("{pods} would start again after a reboot; is the taint-eviction controller running?");
+            status.blocker = Some(blocker("EvictionPending", message));
+        } else if taints::has(self.node, OUT_OF_SERVICE) {
+            (status.phase, status.proof) = (Phase::OutOfService, proof.to_owned());
+        } else {
+            return Some(Action::Taints(taints::take_out_of_service(self.node, proof, self.view.stamp)));
+        }
+        None
+    }
+
+    fn drain(&self, status: &mut NodeFenceStatus) -> Option<Action> {
+        let evidence = self.view.evidence;
+        if let Some(pods) = names(evidence.pods.iter().filter(|pod| pod.must_leave()).map(|pod| &pod.key)) {
+            status.blocker = Some(blocker("PodsRemain", format!("waiting for Kubernetes to delete {pods}")));
+        } else if let Some(attachments) = names(evidence.attachments.iter()) {
+            let message =
+                format!("waiting for Kubernetes and the CSI driver to remove the VolumeAttachments {attachments}");
+            status.blocker = Some(blocker("VolumesRemain", message));
+        } else if let Some(change) = taints::lift(self.node, false, "no pod or volume is left") {
+            return Some(Action::Taints(change));
+        } else {
+            (status.phase, status.reset) = (Phase::Drained, None);
+        }
+        None
+    }
+
+    fn recover(&self, status: &mut NodeFenceStatus) -> Option<Action> {
+        let hold = duration::format(self.rules().release_after);
+        match self.health {
+            Health::Healthy { held: true } if status.phase == Phase::Recovering => {
+                return Some(Action::Delete("the node is healthy again"));
+            }
+            Health::Healthy { .. } => {
+                status.phase = Phase::Recovering;
+                status.blocker = Some(blocker("Holding", format!("the node must stay healthy for {hold}")));
+            }
+            // The node has run since, so no proof or confirmation of the last failure may count for this one.
+            Health::Failing { due: true } if status.phase == Phase::Recovering => {
+                let last = status.episode.rsplit('.').next().and_then(|number| number.parse::<u64>().ok());
+                *status = self.episode(last.unwrap_or_default().wrapping_add(1));
+            }
+            Health::Failing { .. } => {
+                status.blocker = Some(blocker("NodeUnhealthy", "waiting for the node to return, or to be deleted"));
+            }
+        }
+        None
+    }
+}
+
+/// The first few items, if there are any.
+fn names(mut items: impl Iterator<Item = impl ToString>) -> Option<String> {
+    let first: Vec<String> = items.by_ref().take(3).map(|item| item.to_string()).collect();
+    match items.count() {
+        _ if first.is_empty() => None,
+        0 => Some(first.join(", ")),
+        more => Some(format!("{} and {more} more", first.join(", "))),
+    }
+}

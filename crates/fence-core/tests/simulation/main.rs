@@ -1,0 +1,11 @@
+//! Both state machines in a simulated cluster, under virtual time.
+//!
+//! Each machine runs one StatefulSet pod at first. The oracle looks at the machines, not at the API: it sees a pod
+//! that runs on two of them, and an out-of-service taint on one that runs any.
+
+mod agent;
+mod cases;
+mod controller;
+mod kubernetes;
+mod schedules;
+mod world;

@@ -1,0 +1,114 @@
+//! The watched Nodes and policies, and whether any NodeFence exists.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use prometheus_client::metrics::counter::Counter;
+use taintgate_cluster::{
+    Client,
+    watch::{self, Event, Slim, Target},
+};
+use taintgate_core::Text;
+use taintgate_fence_core::controller::Node;
+use tokio::{sync::mpsc, time::Instant};
+
+use crate::wire::{self, StoredPolicy};
+
+enum Message {
+    Node(Event<Node>),
+    Policy(Event<StoredPolicy>),
+    Fence(Event<()>),
+}
+
+pub struct Table<T> {
+    pub rows: BTreeMap<Text, T>,
+    /// The rows that the list under way has not shown yet.
+    unseen: BTreeSet<Text>,
+    current: bool,
+}
+
+impl<T> Table<T> {
+    fn new() -> Self {
+        Self { rows: BTreeMap::new(), unseen: BTreeSet::new(), current: false }
+    }
+
+    fn apply(&mut self, event: Event<T>) {
+        match event {
+            Event::Listing => (self.unseen, self.current) = (self.rows.keys().cloned().collect(), false),
+            Event::Put(key, row) => {
+                self.unseen.remove(&key.name);
+                self.rows.insert(key.name, row);
+            }
+            Event::Delete(key) | Event::Unreadable(key) => _ = self.rows.remove(&key.name),
+            Event::Listed => {
+                let gone = std::mem::take(&mut self.unseen);
+                self.rows.retain(|name, _| !gone.contains(name));
+                self.current = true;
+            }
+            Event::Interrupted => self.current = false,
+            Event::Resumed => self.current = true,
+        }
+    }
+}
+
+pub struct Cache {
+    pub nodes: Table<Node>,
+    pub policies: Table<StoredPolicy>,
+    pub fences: Table<()>,
+    /// Set when the watch on Nodes breaks, until a pass takes note.
+    pub lost_sight: bool,
+    receiver: mpsc::Receiver<Message>,
+}
+
+impl Cache {
+    /// Starts the watches. They end with the cache.
+    pub fn start(client: &Client, failures: &Counter) -> Self {
+        fn follow<W: Slim + 'static>(
+            (client, sender, failures): (Client, mpsc::Sender<Message>, Counter),
+            target: Target,
+            wrap: fn(Event<W::Fact>) -> Message,
+        ) {
+            tokio::spawn(watch::watch::<W, _>(client, target, sender, wrap, move || _ = failures.inc()));
+        }
+        let (sender, receiver) = mpsc::channel(1024);
+        let shared = || (client.clone(), sender.clone(), failures.clone());
+        follow::<wire::Node>(shared(), Target::all("", "v1", "nodes"), Message::Node);
+        follow::<wire::Policy>(shared(), wire::target("nodefencepolicies"), Message::Policy);
+        follow::<wire::Fence>(shared(), wire::target("nodefences"), |event| Message::Fence(event.map(drop)));
+        Self { nodes: Table::new(), policies: Table::new(), fences: Table::new(), lost_sight: false, receiver }
+    }
+
+    pub fn is_current(&self) -> bool {
+        self.nodes.current && self.policies.current && self.fences.current
+    }
+
+    /// Takes in events until the deadline, or until a policy or a NodeFence changes.
+    pub async fn follow_until(&mut self, deadline: Instant) {
+        while let Ok(Some(message)) = tokio::time::timeout_at(deadline, self.receiver.recv()).await {
+            let urgent = !matches!(message, Message::Node(_));
+            self.apply(message);
+            if urgent || Instant::now() >= deadline {
+                return;
+            }
+        }
+    }
+
+    /// Takes in the events that have arrived.
+    pub fn catch_up(&mut self) {
+        for _ in 0..self.receiver.len() {
+            if let Ok(message) = self.receiver.try_recv() {
+                self.apply(message);
+            }
+        }
+    }
+
+    fn apply(&mut self, message: Message) {
+        match message {
+            Message::Node(event) => {
+                self.lost_sight |= matches!(event, Event::Interrupted);
+                self.nodes.apply(event);
+            }
+            Message::Policy(event) => self.policies.apply(event),
+            Message::Fence(event) => self.fences.apply(event),
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! One pass of the leader: count, open episodes, move each NodeFence as far as it goes, report.
+//!
+//! Writes are made one after another against a consistent list of NodeFences, which is what keeps the budget.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use taintgate_cluster::{Client, Error, retry::Retry};
+use taintgate_core::Text;
+use taintgate_fence_core::controller::{Action, Census, Controller, Evidence, Fence, Node, Policy, View};
+
+use super::{cache::Cache, evidence, report::Reporter, write};
+use crate::wire;
+
+/// After this long a pass leaves the rest to the next, so that a storm of suspects holds up no node that was admitted.
+const SLICE: Duration = Duration::from_secs(2);
+/// More than any phase needs. It ends a tug of war with someone who undoes our writes.
+const STEPS: usize = 12;
+
+pub struct Leader<'a> {
+    client: Client,
+    reporter: Reporter<'a>,
+    controller: Controller,
+    start: Instant,
+    /// The actions that are failing, and when each may be tried again.
+    failing: BTreeMap<String, (Retry, Instant)>,
+}
+
+impl<'a> Leader<'a> {
+    pub fn new(client: Client, reporter: Reporter<'a>) -> Self {
+        Self { client, reporter, controller: Controller::default(), start: Instant::now(), failing: BTreeMap::new() }
+    }
+
+    pub async fn pass(&mut self, cache: &mut Cache) {
+        let began = self.start.elapsed();
+        let fences = match cache.fences.rows.is_empty() {
+            true => Some(Vec::new()),
+            false => {
+                let list =
+                    async |this: &mut Self| wire::list::<wire::Fence>(&this.client, &wire::target("nodefences")).await;
+                self.attempt("list NodeFences".to_owned(), None, list).await
+            }
+        };
+        cache.catch_up();
+        if std::mem::take(&mut cache.lost_sight) || fences.is_none() {
+            self.controller.lost_sight();
+        }
+        let Some(fences) = fences.filter(|_| cache.is_current()) else { return };
+        let fences: BTreeMap<Text, Fence> = fences.into_iter().map(|fence| (fence.name.clone(), fence)).collect();
+        self.reporter.metrics.show(fences.values());
+
+        let mut stored: Vec<_> = cache.policies.rows.values().collect();
+        stored.sort_by_key(|it| it.created);
+        let policies: Vec<Policy> = stored.iter().map(|it| it.policy.clone()).collect();
+        let (mut census, suspects) =
+            self.controller.survey(&policies, &cache.nodes.rows, &fences, self.start.elapsed());
+
+        let (urgent, others): (Vec<_>, Vec<_>) =
+            fences.into_values().partition(|it| it.phase().uses_budget() || it.confirmation.is_some());
+        let (always, slice_ends) = (urgent.len(), Instant::now() + SLICE);
+        for (at, fence) in urgent.into_iter().chain(others).enumerate() {
+            if at < always || Instant::now() < slice_ends {
+                let node = cache.nodes.rows.get(&fence.name);
+                let action = format!("advance the NodeFence {}", fence.name);
+                self.attempt(action, node, async |this| this.advance(&mut census, fence, node, began).await).await;
+            }
+        }
+        let slice_ends = Instant::now() + SLICE;
+        for name in suspects.iter().take_while(|_| Instant::now() < slice_ends) {
+            let (action, node) = (format!("create the NodeFence {name}"), cache.nodes.rows.get(name));
+            self.attempt(action, node, async |this| this.open(&census, name).await).await;
+        }
+        for (stored, (_, counts)) in stored.into_iter().zip(census.policies()) {
+            let action = format!("write the status of the NodeFencePolicy {}", stored.policy.name);
+            self.attempt(action, None, async |this| write::policy_status(&this.client, stored, counts).await).await;
+        }
+        self.failing.retain(|_, (_, due)| due.elapsed() < Duration::from_secs(60));
+    }
+
+    /// Tries an action unless it is backing off. A conflict only means that the next pass must look again.
+    async fn attempt<T>(
+        &mut self,
+        action: String,
+        node: Option<&Node>,
+        work: impl AsyncFnOnce(&mut Self) -> Result<T, Error>,
+    ) -> Option<T> {
+        if self.failing.get(&action).is_some_and(|(_, due)| Instant::now() < *due) {
+            return None;
+        }
+        match work(self).await {
+            Ok(value) => {
+                if let Some((mut retry, _)) = self.failing.remove(&action) {
+                    retry.succeeded();
+                }
+                return Some(value);
+            }
+            Err(Error::NotLeader) => {}
+            Err(error) if error.code() == Some(409) => {}
+            Err(error) => {
+                let (retry, due) =
+                    self.failing.entry(action.clone()).or_insert_with(|| (Retry::new(&action), Instant::now()));
+                self.reporter.failed(&action, &error, node.filter(|_| !retry.is_failing()));
+                *due = Instant::now() + retry.failed(&error, "");
+            }
+        }
+        None
+    }
+
+    async fn open(&mut self, census: &Census<'_>, name: &str) -> Result<(), Error> {
+        match wire::node(&self.client, name).await? {
+            Some(node) if self.controller.suspects(census, &node, self.start.elapsed()) => {
+                write::create(&self.client, name).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn advance(
+        &mut self,
+        census: &mut Census<'_>,
+        mut fence: Fence,
+        cached: Option<&Node>,
+        began: Duration,
+    ) -> Result<(), Error> {
+        // A NodeFence that waits for the budget or for its node costs no request.
+        if !fence.phase().uses_budget() && self.step(census, &fence, cached, &Evidence::default(), began).is_none() {
+            return Ok(());
+        }
+        for _ in 0..STEPS {
+            let evidence = evidence::gather(&self.client, &fence).await?;
+            let node = wire::node(&self.client, &fence.name).await?;
+            let Some(action) = self.step(census, &fence, node.as_ref(), &evidence, began) else { break };
+            if let (Action::Status(status), Some(node)) = (&action, &node)
+                && status.phase.uses_budget()
+                && !fence.phase().uses_budget()
+            {
+                census.spend(node);
+            }
+            let written = write::apply(&self.client, &fence, node.as_ref(), &action).await?;
+            self.reporter.done(&fence, node.as_ref(), &action);
+            let Some(written) = written else { break };
+            fence = written;
+        }
+        Ok(())
+    }
+
+    fn step(
+        &mut self,
+        census: &Census<'_>,
+        fence: &Fence,
+        node: Option<&Node>,
+        evidence: &Evidence,
+        began: Duration,
+    ) -> Option<Action> {
+        let view = View { node, evidence, began, ended: self.start.elapsed(), stamp: taintgate_cluster::now() };
+        self.controller.step(census, fence, &view)
+    }
+}

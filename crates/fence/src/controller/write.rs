@@ -1,0 +1,89 @@
+//! The controller's writes. All that change a NodeFence or a Node are conditional on the version that was read.
+
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use taintgate_api::{
+    fence::{self as api, FENCES, FINALIZER, POLICIES, policy::FenceCounts},
+    keys,
+};
+use taintgate_cluster::{Client, Error, client::Patch, nodes, watch::Slim};
+use taintgate_core::Time;
+use taintgate_fence_core::controller::{Action, Fence, Node};
+
+use crate::wire::{self, StoredPolicy};
+
+pub async fn create(client: &Client, node: &str) -> Result<(), Error> {
+    let fence = json!({
+        "apiVersion": "taintgate.dev/v1alpha1", "kind": "NodeFence", "spec": {},
+        "metadata": {"name": node, "finalizers": [FINALIZER], "labels": {keys::SOURCE: api::SOURCE_CONTROLLER}},
+    });
+    client.create::<IgnoredAny>(FENCES, &fence).await.map(drop)
+}
+
+/// Carries out an action, and returns the NodeFence as it then is, unless it is on its way out.
+pub async fn apply(
+    client: &Client,
+    fence: &Fence,
+    node: Option<&Node>,
+    action: &Action,
+) -> Result<Option<Fence>, Error> {
+    let path = format!("{FENCES}/{}", fence.name);
+    let with_finalizers = async |ours: Option<&str>| {
+        let all: Vec<&str> =
+            fence.finalizers.iter().map(|it| &**it).filter(|it| *it != FINALIZER).chain(ours).collect();
+        let patch = json!({"metadata": {"resourceVersion": fence.version, "finalizers": all}});
+        client.patch(&path, Patch::Merge, &patch).await.map(wire::Fence::shrink)
+    };
+    match (action, node) {
+        (Action::Guard, _) => with_finalizers(Some(FINALIZER)).await.map(Some),
+        (Action::Finish, _) => with_finalizers(None).await.map(|_| None),
+        (Action::Status(status), _) => {
+            let patch = json!([
+                {"op": "replace", "path": "/metadata/resourceVersion", "value": fence.version},
+                {"op": "add", "path": "/status", "value": status},
+            ]);
+            client.patch(&format!("{path}/status"), Patch::Json, &patch).await.map(wire::Fence::shrink).map(Some)
+        }
+        (Action::Taints(change), Some(Node { facts, .. })) => {
+            let record = [(api::OUT_OF_SERVICE_RECORD.to_owned(), change.record.clone())];
+            nodes::write(client, &facts.name, &facts.version, Some(&change.taints), &record).await?;
+            Ok(Some(fence.clone()))
+        }
+        (Action::Taints(_), None) => Ok(None),
+        (Action::Delete(_), _) => {
+            let options = json!({"preconditions": {"uid": fence.uid, "resourceVersion": fence.version}});
+            client.delete(&path, &options).await.map(|()| None)
+        }
+    }
+}
+
+/// Writes a policy's status if it differs.
+pub async fn policy_status(client: &Client, stored: &StoredPolicy, counts: FenceCounts) -> Result<(), Error> {
+    let status = status_of(stored, counts, taintgate_cluster::now());
+    if status == stored.status {
+        return Ok(());
+    }
+    let path = format!("{POLICIES}/{}/status", stored.policy.name);
+    client.patch::<IgnoredAny>(&path, Patch::Merge, &json!({"status": status})).await.map(drop)
+}
+
+fn status_of(stored: &StoredPolicy, counts: FenceCounts, now: Time) -> Value {
+    let (ready, reason, message) = match &stored.policy.rules {
+        Err(error) => ("False", "Invalid", taintgate_core::text::one_line(error, 1000)),
+        Ok(rules) if rules.paused => ("True", "Paused", "spec.paused is set".to_owned()),
+        Ok(rules) => match rules.shortage(counts) {
+            Some(shortage) => ("True", "TooFewHealthy", shortage),
+            None => ("True", "Ready", "failed nodes are fenced".to_owned()),
+        },
+    };
+    let old = &stored.status["conditions"][0];
+    let since = if old["status"] == ready { old["lastTransitionTime"].clone() } else { json!(now.second()) };
+    json!({
+        "observedGeneration": stored.generation,
+        "nodes": counts,
+        "conditions": [{
+            "type": "Ready", "status": ready, "reason": reason, "message": message,
+            "lastTransitionTime": since, "observedGeneration": stored.generation,
+        }],
+    })
+}
