@@ -5,6 +5,8 @@
 
 mod check;
 mod cleanup;
+mod confirm_off;
+mod fence;
 mod kept_out;
 mod lease;
 mod manifest;
@@ -67,6 +69,8 @@ enum Command {
     },
     /// Remove every taint, annotation and condition that the operator put on nodes
     Cleanup(cleanup::Flags),
+    /// Give your word that a node's machine is off, so that its pods and volumes can move
+    ConfirmOff(confirm_off::Flags),
     /// Print a completion script for kubectl-ntp
     Completion { shell: clap_complete::Shell },
 }
@@ -109,6 +113,7 @@ impl Cli {
             }
             Command::Wait(flags) => wait::run(&client().await?, flags, output).await,
             Command::Cleanup(flags) => cleanup::run(&client().await?, flags, output).await,
+            Command::ConfirmOff(flags) => confirm_off::run(&client().await?, flags, output).await,
             Command::Import { config } => import(config, output),
             Command::Completion { shell } => {
                 let mut script = Vec::new();

@@ -17,6 +17,7 @@ use taintgate_core::{
 
 use crate::{
     Outcome,
+    fence::{self, Fencing},
     kept_out::{self, KeptOut},
     output::{self, BAD, BOLD, Format, GOOD, Page, Report, WARN},
     snapshot::{self, Extent},
@@ -35,6 +36,8 @@ pub struct Flags {
 struct Why {
     node: Text,
     held: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fencing: Option<Fencing>,
     gates: Vec<Gate>,
     kept_out: Vec<KeptOut>,
     /// Changes to the node's taints that the operator has yet to make.
@@ -68,12 +71,12 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
     let name = flags.node.strip_prefix("node/").unwrap_or(&flags.node);
     ensure!(is_subdomain(name), "{name:?} cannot be a node's name; see `kubectl get nodes`");
     let engine = snapshot::take(client, flags.settings.load().map_err(anyhow::Error::msg)?, Extent::Node(name)).await?;
-    let why = explain(&engine).context("the node cannot be read")?;
+    let why = explain(&engine, fence::explain(client, name).await?).context("the node cannot be read")?;
     output::report(format, &why)?;
     Ok(Outcome::clear_if(!why.held))
 }
 
-fn explain(engine: &Engine) -> Option<Why> {
+fn explain(engine: &Engine, fencing: Option<Fencing>) -> Option<Why> {
     let decisions = snapshot::decisions(engine);
     let (node, decision) = decisions.first()?;
     let live_gates = || decision.verdicts.iter().filter(|it| !it.gate.policy.dry_run && !it.gate.dedicates());
@@ -81,7 +84,9 @@ fn explain(engine: &Engine) -> Option<Why> {
     let changes = decision.patch.iter().flat_map(|patch| &patch.changes);
     Some(Why {
         node: node.name.clone(),
-        held: live_gates().any(|it| it.held_since.is_some() || it.tainted || it.stranded.is_some()),
+        held: fencing.is_some()
+            || live_gates().any(|it| it.held_since.is_some() || it.tainted || it.stranded.is_some()),
+        fencing,
         gates: decision.verdicts.iter().map(|verdict| gate(engine, node, verdict)).collect(),
         kept_out: kept_out::find(engine, &decisions),
         pending: changes.map(|it| format!("{} {}", if it.added { "add" } else { "remove" }, it.taint)).collect(),
@@ -213,6 +218,7 @@ impl Report for Why {
             (false, false) => page.line(0, GOOD, &format!("{} is not held.", self.node), ""),
             (false, true) => page.line(0, GOOD, &format!("{} is not held:", self.node), "no policy selects it."),
         }
+        self.fencing.iter().for_each(|fencing| fencing.render(page));
         self.gates.iter().for_each(|gate| gate.render(page));
         kept_out::render(&self.kept_out, page);
         if !self.pending.is_empty() {
