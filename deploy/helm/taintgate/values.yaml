@@ -136,3 +136,39 @@ cleanup:
   enabled: true
   # Also delete the NodeTaintPolicies that are not in `policies`.
   deletePolicies: true
+
+# Frees the stateful workloads of dead nodes. Read docs/fencing.md first.
+fence:
+  # The fence controller. It is placed as the operator is.
+  enabled: false
+  # NodeFencePolicies: each name with its spec.
+  #   workers: {}
+  policies: {}
+  replicas: 2
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 128Mi}
+  metricsPort: 8081
+  # For the controller and the agents. Needs the Prometheus Operator's CRDs.
+  podMonitor:
+    enabled: false
+    labels: {}
+  # Resets its node when that is fenced or isolated. The namespace must allow the privileged pod security profile.
+  agent:
+    enabled: false
+    # Required: a Secret of yours whose entry `key` the agents share.
+    keySecret: ""
+    # Such as /dev/watchdog. Without one an agent is a witness, and no proof.
+    watchdog: ""
+    allowSoftdog: false
+    # Reboot by sysrq where there is no watchdog, or it has not fired.
+    softwareReboot: false
+    permitSeconds: 60
+    # Both are opened on the host's network. Nodes must reach each other's peerPort.
+    peerPort: 9743
+    metricsPort: 9744
+    nodeSelector: {kubernetes.io/os: linux}
+    # An agent that is killed resets its node. So the kubelet must not evict it, and it has no memory limit.
+    priorityClassName: system-node-critical
+    resources:
+      requests: {cpu: 10m, memory: 24Mi}

@@ -7,7 +7,7 @@ nodeSelector holds every node. Takes (list VALUE SCHEMA PATH).
 {{- if and (kindIs "map" $value) $schema.properties }}
 {{- range $field, $inner := $value }}
 {{- if not (hasKey $schema.properties $field) }}
-{{- fail (printf "%s.%s is not a field of a NodeTaintPolicy: use one of %s" $path $field (keys $schema.properties | sortAlpha | join ", ")) }}
+{{- fail (printf "%s.%s is not a field of a %s: use one of %s" $path $field (hasPrefix "fence." $path | ternary "NodeFencePolicy" "NodeTaintPolicy") (keys $schema.properties | sortAlpha | join ", ")) }}
 {{- end }}
 {{- include "taintgate.refuseUnknownFields" (list $inner (get $schema.properties $field) (printf "%s.%s" $path $field)) }}
 {{- end }}

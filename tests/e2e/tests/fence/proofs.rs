@@ -1,0 +1,113 @@
+//! What counts as proof, and what voids it.
+
+use taintgate_e2e::prelude::*;
+
+use crate::{
+    lab::*,
+    machine::{Machine, renew_lease},
+};
+
+async fn expect_refusal(lab: &Lab, node: &str, reason: &str) {
+    let refusal = async || Some(text(&lab.fence(node).await["status"]["refusal"]).to_owned());
+    found(&format!("the refusal {reason:?}"), async || refusal().await.filter(|it| it.contains(reason))).await;
+    lab.expect_event(node, "ConfirmationRefused", reason).await;
+    assert!(
+        lab.standing(node).await[1] == "NoProof"
+            || lab.expect_fence(node, "Admitted", "NoProof").await.contains(reason)
+    );
+}
+
+#[tokio::test]
+async fn a_confirmation_for_another_node_episode_or_boot_is_refused() {
+    let lab = Lab::bare(fence_policy().spec(json!({"releaseAfter": "1h"}))).await;
+    lab.dead_node(node("n0")).await;
+    let of_the_first_node = lab.confirmation("n0").await;
+
+    // The controller sees the Node only when it is there again.
+    lab.controller.signal(taintgate_testbed::process::Signal::STOP);
+    lab.api.delete(&format!("{NODES}/n0")).await;
+    lab.dead_node(node("n0")).await;
+    lab.confirm("n0", &of_the_first_node).await;
+    lab.controller.signal(taintgate_testbed::process::Signal::CONT);
+    lab.expect_event("n0", "FenceEnding", "created again").await;
+    let uid = lab.node("n0").await["metadata"]["uid"].take();
+    eventually("a new episode", uid, async || lab.fence("n0").await["status"]["nodeUID"].take()).await;
+    lab.confirm("n0", &of_the_first_node).await;
+    expect_refusal(&lab, "n0", "for the Node UID").await;
+
+    let of_the_first_failure = lab.confirmation("n0").await;
+    lab.set_ready("n0", "True").await;
+    lab.expect_fence("n0", "Recovering", "Holding").await;
+    lab.confirm("n0", &of_the_first_failure).await;
+    lab.set_ready("n0", "Unknown").await;
+    expect_refusal(&lab, "n0", "for the episode").await;
+
+    let of_the_first_boot = lab.confirmation("n0").await;
+    lab.kubelet("n0").reboot().await;
+    lab.confirm("n0", &of_the_first_boot).await;
+    expect_refusal(&lab, "n0", "for the boot").await;
+
+    let _kubelet = lab.site.run_kubelet(&lab, "n0");
+    lab.edit_fence_policy(json!({"proofs": {"margin": "30s"}})).await;
+    lab.confirm_off("n0").await;
+    expect_refusal(&lab, "n0", "the machine was on").await;
+    assert_eq!(lab.out_of_service_at("n0").await, None);
+}
+
+#[tokio::test]
+async fn the_clouds_shutdown_taint_counts_only_by_opt_in_and_under_a_silent_kubelet() {
+    let lab = Lab::bare(fence_policy()).await;
+    for name in ["off", "restarted", "reporting"] {
+        lab.dead_node(node(name).tainted(&["node.cloudprovider.kubernetes.io/shutdown"])).await;
+    }
+    lab.set_ready("reporting", "False").await;
+    assert!(lab.expect_fence("off", "Admitted", "NoProof").await.contains("only with proofs.cloudShutdown"));
+
+    lab.edit_fence_policy(json!({"proofs": {"cloudShutdown": true, "cloudSettle": "10s"}})).await;
+    let allowed_at = Instant::now();
+    lab.expect_fence("restarted", "Fencing", "Settling").await;
+    renew_lease(&lab.kubelet("restarted")).await;
+    lab.expect_fence("off", "Drained", "NodeUnhealthy").await;
+    assert_eq!(lab.fence("off").await["status"]["proof"], "CloudShutdown");
+    assert!(lab.out_of_service_at("off").await.unwrap() > allowed_at + Duration::from_secs(9));
+    assert!(lab.expect_fence("restarted", "Fencing", "NoProof").await.contains("renewed its Lease"));
+    assert!(lab.expect_fence("reporting", "Admitted", "NoProof").await.contains("while Ready is Unknown"));
+    assert_eq!((lab.out_of_service_at("restarted").await, lab.out_of_service_at("reporting").await), (None, None));
+}
+
+#[tokio::test]
+async fn a_kubelet_that_outlives_the_watchdog_or_reports_another_boot_voids_the_timer() {
+    let mut lab = Lab::bare(fence_policy().spec(json!({"proofs": {"margin": "30s"}}))).await;
+    let _machines = Machine::armed::<3>(&lab).await;
+    lab.site.facts().broken_watchdogs = true;
+    for name in ["n0", "n1"] {
+        lab.set_ready(name, "False").await;
+    }
+    found("the order", async || lab.fence("n1").await["status"]["reset"]["bootID"].as_str().map(drop)).await;
+    lab.kubelet("n1").reboot().await;
+    assert!(lab.expect_fence("n1", "Fencing", "NoProof").await.contains("has booted since"));
+    assert_eq!(lab.fence("n1").await["status"]["reset"]["bootID"], "first-boot");
+
+    lab.expect_event("n0", "ProofVoided", "Watchdog").await;
+    lab.restart_controller().await;
+    stays("the fence", ["Fencing", "NoProof"], QUIET, async || {
+        assert!(lab.expect_fence("n0", "Fencing", "NoProof").await.contains("should have fired"));
+        lab.standing("n0").await
+    })
+    .await;
+    assert_eq!(lab.fencing("n0").await, [SUSPECT, QUARANTINE]);
+}
+
+#[tokio::test]
+async fn a_node_that_returns_just_before_the_taint_is_not_taken_out_of_service() {
+    let lab = Lab::bare(fence_policy()).await;
+    lab.dead_node(node("n0")).await;
+    let is_the_taint = |body: &[u8]| String::from_utf8_lossy(body).contains("nodeshutdown");
+    lab.proxy
+        .inject(move |call| if is_the_taint(&call.body) { Fault::Delay(Duration::from_secs(4)) } else { Fault::None });
+    lab.confirm_off("n0").await;
+    eventually("the write to be under way", 1, async || lab.proxy.count(|call| is_the_taint(&call.body))).await;
+    lab.set_ready("n0", "True").await;
+    lab.expect_released("n0").await;
+    assert_eq!(lab.out_of_service_at("n0").await, None);
+}
