@@ -23,6 +23,9 @@ pub fn run() -> Result<()> {
 fn step(args: &[&str]) -> Result<()> {
     let line = format!("cargo {}", args.join(" "));
     println!("$ {line}");
-    ensure!(cargo().args(args).status()?.success(), "`{line}` failed");
+    // `cargo test` builds the binaries beside this one, so no test has to build them again.
+    let mut command = cargo();
+    command.env("TAINTGATE_BIN", std::env::current_exe()?.with_file_name(""));
+    ensure!(command.args(args).status()?.success(), "`{line}` failed");
     Ok(())
 }
