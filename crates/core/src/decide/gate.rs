@@ -7,6 +7,7 @@ use super::{
     check::check,
     history::{History, Streak},
     phase::{Awaited, Situation, lifted, step},
+    records,
     scope::Scope,
 };
 use crate::{
@@ -46,7 +47,7 @@ pub(super) fn judge<'r>(
         owns: scope.selected && gate.fault.is_none(),
     };
     if gate.fault.is_some() {
-        freeze(&mut verdict, prior, node, clock);
+        freeze(&mut verdict, prior, node, history, clock);
     } else if gate.dedicates() && verdict.selected {
         verdict.wants = gate.taints().next();
         verdict.cause = Cause::Dedicated;
@@ -69,9 +70,13 @@ fn advance(
     let (gate, node) = (verdict.gate, &facts.seen.node);
     let Some(claim) = &gate.policy.claim else { return };
     let carried = carries(gate, node);
-    let joined = history.rebooted.is_none() && has_joined(facts.seen, gate, clock.now);
+    let joined = history.rebooted.is_none() && has_joined(facts.seen, gate, clock);
     let evicting = carried || prior.iter().flat_map(|entry| &entry.taints).any(|id| evicts(id) && node.carries(id));
     let would_evict = claim.taint.effect == Effect::NoExecute && !evicting && !joined;
+    // A place under `retaint.max` that was given for a milder effect is no leave to evict: the node must ask anew.
+    let demoted =
+        would_evict && prior.as_ref().is_some_and(|it| it.phase.uses_budget() && !it.taints.iter().any(evicts));
+    let prior = prior.map(|entry| if demoted { Entry { phase: Phase::Held, ..entry } } else { entry });
     let phase = match prior.as_ref().map(|entry| entry.phase) {
         None | Some(Phase::Pending | Phase::Dedicated) if carried => Some(Phase::Held),
         Some(Phase::Dedicated) => None,
@@ -83,12 +88,14 @@ fn advance(
         (_, Awaited::UnmetSince(since)) if gate.policy.dry_run => since,
         _ => clock.now,
     };
-    let has_room = (facts.has_room)(&gate.name);
+    let counted = history.record.and_then(|record| record.entry(&gate.name)).is_some_and(|it| it.phase.uses_budget());
+    let yields = counted && would_evict && phase == Some(Phase::Held);
+    let has_room = (facts.has_room)(&gate.name) && !yields;
     let bypassed = is_bypassed(node);
     let situation = Situation { policy: &gate.policy, phase, since, awaited, would_evict, joined, bypassed, has_room };
     let step = step(&situation, clock);
 
-    (verdict.stalled, verdict.limited, verdict.release_at) = (step.stalled, step.limited, step.release_at);
+    (verdict.stalled, verdict.limited, verdict.release_at) = (step.stalled, step.limited && !yields, step.release_at);
     verdict.cause = if step.cause == Cause::Waiting && history.just_rebooted { Cause::Rebooted } else { step.cause };
     let Some(phase) = step.phase else { return };
     verdict.held_since = phase.is_held().then_some(since);
@@ -102,11 +109,12 @@ fn advance(
 }
 
 /// A frozen gate neither adds its taint nor releases, except by the bypass label or `timeout.action: Release`.
-fn freeze(verdict: &mut Verdict<'_>, prior: Option<Entry>, node: &Node, clock: &mut Clock) {
+fn freeze(verdict: &mut Verdict<'_>, prior: Option<Entry>, node: &Node, history: &History<'_>, clock: &mut Clock) {
     let gate = verdict.gate;
     let phase = prior.as_ref().map(|entry| entry.phase);
     let recorded = prior.as_ref().filter(|entry| entry.phase.is_held());
-    let preset = verdict.selected && carries(gate, node);
+    let preset = verdict.selected
+        && gate.taints().any(|taint| node.carries(&taint.id()) && !records(history.record, &taint.id()));
     let since =
         recorded.map(|entry| entry.since).or(preset.then(|| node.created.max(gate.created.unwrap_or(gate.seen))));
     let emptied = gate.fault.as_ref().is_some_and(|fault| fault.kind == FaultKind::NoRequirements);
@@ -168,10 +176,10 @@ fn awaited(gate: &Gate, checks: &[Check<'_>], last: &Memory, next: &mut Memory, 
 
 /// Whether the node is new and came after the policy. Creation times are whole seconds, so within one second the
 /// order of arrival decides.
-fn has_joined(seen: &Seen, gate: &Gate, now: Time) -> bool {
+fn has_joined(seen: &Seen, gate: &Gate, clock: &mut Clock) -> bool {
     let after_policy = gate.created.is_some_and(|created| seen.node.created > created)
         || seen.arrived.is_some_and(|arrived| arrived >= gate.seen);
-    after_policy && now < seen.node.created + GRACE
+    after_policy && !clock.reached(seen.node.created + GRACE)
 }
 
 fn carries(gate: &Gate, node: &Node) -> bool {

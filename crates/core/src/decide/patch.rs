@@ -90,14 +90,14 @@ pub(super) fn settle(
         .filter(|old| old.phase.is_held() && entries.iter().any(|new| new.policy == old.policy && new.phase.is_open()))
         .map(|old| (old.policy.clone(), now.since(old.since)))
         .collect();
-    patch.annotations = stamps(rules, &live, &entries, &taints, node, now);
+    count(verdicts, &needed, &going, node);
+    patch.annotations = stamps(rules, verdicts, &entries, &taints, node, now);
     let record =
         (!entries.is_empty()).then(|| Record::new(node.uid.clone(), history.boot.clone(), history.rebooted, entries));
     if record.as_ref() != history.record || matches!(node.record, Stored::Corrupt(_)) {
         patch.annotations.push((keys::STATE.to_owned(), record.as_ref().map(Record::encode)));
     }
     patch.taints = (!patch.changes.is_empty()).then_some(taints);
-    count(verdicts, &needed, &going, node);
     (patch.taints.is_some() || !patch.annotations.is_empty()).then_some(patch)
 }
 
@@ -165,7 +165,7 @@ fn removal(taint: Taint, verdicts: &[Verdict<'_>], history: &History<'_>) -> Tai
 /// The changes to the annotations that say when the node had all its gates open.
 fn stamps(
     rules: &Rules,
-    live: &[&Verdict<'_>],
+    verdicts: &[Verdict<'_>],
     entries: &[Entry],
     taints: &[Taint],
     node: &Node,
@@ -173,10 +173,12 @@ fn stamps(
 ) -> Vec<(String, Option<String>)> {
     let has = |key: &str| node.stamps.iter().any(|(stamp, _)| *stamp == key);
     let phases = || entries.iter().map(|entry| entry.phase).filter(|phase| *phase != Phase::Dedicated);
-    let undecided = |verdict: &&Verdict<'_>| {
-        verdict.entry.is_none() && (verdict.held_since.is_some() || verdict.unmet().next().is_some())
+    let undecided = |verdict: &Verdict<'_>| {
+        !verdict.gate.policy.dry_run
+            && verdict.entry.is_none()
+            && (verdict.held_since.is_some() || verdict.unmet().next().is_some())
     };
-    let clear = phases().all(Phase::is_open) && !live.iter().any(undecided);
+    let clear = phases().all(Phase::is_open) && !verdicts.iter().any(undecided);
     let set = |keys: [String; 2]| {
         keys.into_iter().filter(|key| !has(key)).map(|key| (key, Some(now.second().to_string()))).collect()
     };

@@ -1,6 +1,9 @@
 //! The Node conditions that `publishCondition` keeps. One is False while its node waits, tainted or not.
 
-use taintgate_api::{keys, policy::ConditionStatus};
+use taintgate_api::{
+    keys,
+    policy::{ConditionStatus, Mode},
+};
 
 use super::{Cause, Outcome, Verdict};
 use crate::{
@@ -36,10 +39,13 @@ pub(super) fn conditions(verdicts: &[Verdict<'_>], node: &Node, now: Time) -> Ve
             continue;
         }
         let [open, closed, limited, timed_out] = REASONS;
+        // A restart forgets how long the failure has lasted, and that must not open the condition.
+        let for_good = verdict.gate.policy.mode == Mode::Startup && verdict.phase() == Some(Phase::Released);
+        let failing = verdict.cause == Cause::Spared && verdict.unmet().next().is_some() && !for_good;
         let reason = match verdict.phase() {
             Some(phase) if phase.is_held() => closed,
             Some(Phase::TimedOut) => timed_out,
-            _ if verdict.limited => limited,
+            _ if verdict.limited || (failing && old.is_some_and(|old| old.reason == limited)) => limited,
             _ => open,
         };
         let status = if reason == open { ConditionStatus::True } else { ConditionStatus::False };

@@ -164,12 +164,17 @@ impl Engine {
             self.dirty.extend(self.index.nodes().map(|seen| seen.node.name.clone()));
         }
         self.dirty.extend(self.timers.iter().take_while(|(at, _)| *at <= now).map(|(_, name)| name.clone()));
+        self.evaluate_dirty(now);
         if self.dirty.is_empty() {
             self.wake_limited();
+            self.evaluate_dirty(now);
         }
+        self.dirty.is_empty()
+    }
+
+    fn evaluate_dirty(&mut self, now: Time) {
         let batch: Vec<Text> = self.dirty.extract_if(|_| true).take(SLICE).collect();
         batch.iter().for_each(|name| self.evaluate(name, now));
-        self.dirty.is_empty()
     }
 
     /// When [`settle`](Self::settle) next has something to do, if no event comes first.

@@ -14,6 +14,7 @@ fn seeded(cases: u32) -> Config {
         cases: if std::env::var_os("PROPTEST_CASES").is_some() { given.cases } else { cases },
         rng_seed: if given.rng_seed == RngSeed::Random { RngSeed::Fixed(1) } else { given.rng_seed },
         failure_persistence: None,
+        max_shrink_time: 10_000,
         ..given
     }
 }
