@@ -5,6 +5,7 @@
 
 mod check;
 mod cleanup;
+mod complete;
 mod confirm_off;
 mod fence;
 mod kept_out;
@@ -73,6 +74,9 @@ enum Command {
     ConfirmOff(confirm_off::Flags),
     /// Print a completion script for kubectl-ntp
     Completion { shell: clap_complete::Shell },
+    /// What `kubectl_complete-ntp` runs
+    #[command(name = "__complete", hide = true)]
+    Complete { words: Vec<String> },
 }
 
 /// How a command that ran to its end turned out.
@@ -115,6 +119,7 @@ impl Cli {
             Command::Cleanup(flags) => cleanup::run(&client().await?, flags, output).await,
             Command::ConfirmOff(flags) => confirm_off::run(&client().await?, flags, output).await,
             Command::Import { config } => import(config, output),
+            Command::Complete { words } => complete::run(&words).await.map(|()| Outcome::Clear),
             Command::Completion { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "kubectl-ntp", &mut script);

@@ -3,7 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde::Serialize;
-use taintgate_api::{duration, keys, policy::TimeoutAction};
+use taintgate_api::{
+    duration, keys,
+    policy::{Mode, TimeoutAction},
+};
 use taintgate_cluster::{Client, now, settings::SettingsFlags};
 use taintgate_core::{
     Text, Time,
@@ -70,15 +73,30 @@ struct Requirement {
 pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Result<Outcome> {
     let name = flags.node.strip_prefix("node/").unwrap_or(&flags.node);
     ensure!(is_subdomain(name), "{name:?} cannot be a node's name; see `kubectl get nodes`");
-    let engine = snapshot::take(client, flags.settings.load().map_err(anyhow::Error::msg)?, Extent::Node(name)).await?;
-    let why = explain(&engine, fence::explain(client, name).await?).context("the node cannot be read")?;
+    let settings = flags.settings.load().map_err(anyhow::Error::msg)?;
+    let mut engine = snapshot::take(client, settings.clone(), Extent::Node(name)).await?;
+    let name = Text::from(name);
+    if turns_on_the_cap(&engine, &name) {
+        engine = snapshot::take(client, settings, Extent::Cluster).await?;
+    }
+    let why = explain(&engine, &name, fence::explain(client, &name).await?).context("the node cannot be read")?;
     output::report(format, &why)?;
     Ok(Outcome::clear_if(!why.held))
 }
 
-fn explain(engine: &Engine, fencing: Option<Fencing>) -> Option<Why> {
-    let decisions = snapshot::decisions(engine);
-    let (node, decision) = decisions.first()?;
+/// Whether the node would take a new place under some `retaint.max`. Only the other nodes can tell if there is one.
+fn turns_on_the_cap(engine: &Engine, name: &Text) -> bool {
+    let record = engine.index().node(name).and_then(|seen| seen.node.record.valid());
+    let placed = |policy| record.and_then(|record| record.entry(policy)).is_some_and(|it| it.phase.uses_budget());
+    let verdicts = engine.decision(name, now()).into_iter().flat_map(|decision| decision.verdicts);
+    verdicts
+        .into_iter()
+        .any(|it| it.limited || (it.phase().is_some_and(|phase| phase.uses_budget()) && !placed(&it.gate.name)))
+}
+
+fn explain(engine: &Engine, name: &Text, fencing: Option<Fencing>) -> Option<Why> {
+    let decisions = [(&engine.index().node(name)?.node, engine.decision(name, now())?)];
+    let [(node, decision)] = &decisions;
     let live_gates = || decision.verdicts.iter().filter(|it| !it.gate.policy.dry_run && !it.gate.dedicates());
     let ours = |id| decision.verdicts.iter().flat_map(|it| it.gate.taints()).any(|taint| taint.is(&id));
     let changes = decision.patch.iter().flat_map(|patch| &patch.changes);
@@ -128,9 +146,14 @@ fn gate(engine: &Engine, node: &Node, verdict: &Verdict<'_>) -> Gate {
         "Bypassed" => Some(format!("to gate it again: kubectl label node {} {}-", node.name, keys::BYPASS)),
         "TimedOut" => Some(format!("let go after the timeout of {timeout}, although its requirements never held")),
         "NotMatched" => Some("none of the policy's requirements applies to this node".to_owned()),
-        _ if verdict.cause == Cause::Spared => {
-            Some("not tainted, by mode Startup, retaint.after or retaint.max".to_owned())
+        _ if verdict.limited => Some("not tainted, because retaint.max is reached".to_owned()),
+        _ if verdict.cause == Cause::Spared && policy.mode == Mode::Startup && state == "Released" => {
+            Some("not tainted, because mode Startup holds a node once in each boot".to_owned())
         }
+        _ if verdict.cause == Cause::Spared => Some(format!(
+            "not tainted until a failure has lasted for the retaint.after of {}, and retaint.max has room",
+            duration::format(policy.retaint_after)
+        )),
         _ => None,
     });
     let recorded =

@@ -16,7 +16,7 @@ use crate::{
     index::Seen,
     record::{Entry, Phase},
     rules::{FaultKind, Gate},
-    taint::{Effect, TaintId},
+    taint::{Effect, Taint, TaintId},
 };
 
 pub(super) fn judge<'r>(
@@ -69,7 +69,7 @@ fn advance(
 ) {
     let (gate, node) = (verdict.gate, &facts.seen.node);
     let Some(claim) = &gate.policy.claim else { return };
-    let carried = carries(gate, node);
+    let carried = carries(gate, node, history);
     let joined = history.rebooted.is_none() && has_joined(facts.seen, gate, clock);
     let evicting = carried || prior.iter().flat_map(|entry| &entry.taints).any(|id| evicts(id) && node.carries(id));
     let would_evict = claim.taint.effect == Effect::NoExecute && !evicting && !joined;
@@ -113,8 +113,7 @@ fn freeze(verdict: &mut Verdict<'_>, prior: Option<Entry>, node: &Node, history:
     let gate = verdict.gate;
     let phase = prior.as_ref().map(|entry| entry.phase);
     let recorded = prior.as_ref().filter(|entry| entry.phase.is_held());
-    let preset = verdict.selected
-        && gate.taints().any(|taint| node.carries(&taint.id()) && !records(history.record, &taint.id()));
+    let preset = verdict.selected && carries(gate, node, history);
     let since =
         recorded.map(|entry| entry.since).or(preset.then(|| node.created.max(gate.created.unwrap_or(gate.seen))));
     let emptied = gate.fault.as_ref().is_some_and(|fault| fault.kind == FaultKind::NoRequirements);
@@ -182,8 +181,11 @@ fn has_joined(seen: &Seen, gate: &Gate, clock: &mut Clock) -> bool {
     after_policy && !clock.reached(seen.node.created + GRACE)
 }
 
-fn carries(gate: &Gate, node: &Node) -> bool {
-    gate.taints().any(|taint| node.carries(&taint.id()))
+/// Whether the node has the gate's taint, pre-set or for this gate. One that only another policy put there is no hold.
+fn carries(gate: &Gate, node: &Node, history: &History<'_>) -> bool {
+    let own = history.record.and_then(|record| record.entry(&gate.name));
+    let counts = |id: &TaintId| own.is_some_and(|entry| entry.taints.contains(id)) || !records(history.record, id);
+    gate.taints().map(Taint::id).any(|id| node.carries(&id) && counts(&id))
 }
 
 fn evicts(id: &TaintId) -> bool {

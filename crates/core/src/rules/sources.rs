@@ -5,7 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use taintgate_api::{NodeTaintPolicySpec, keys, policy::Mode};
+use taintgate_api::{
+    NodeTaintPolicySpec, keys,
+    policy::{DaemonSetRef, Mode},
+};
 
 use super::Settings;
 use crate::{
@@ -68,6 +71,10 @@ pub(super) fn gather(settings: &Settings, index: &Index) -> Sources {
         gathering.take_own(daemon_set, request.own);
         joins.extend(request.joins.into_iter().map(|name| (daemon_set.key.clone(), name)));
     }
+    let copies = index.policies().filter(|stored| stored.mirrored && is_a_copy(stored));
+    for stored in copies.filter(|stored| !gathering.policies.contains_key(&stored.name)).collect::<Vec<_>>() {
+        gathering.take_stored(stored);
+    }
     for (key, name) in joins {
         index.daemon_set(&key).into_iter().for_each(|daemon_set| gathering.join(daemon_set, &name));
     }
@@ -78,6 +85,12 @@ pub(super) fn gather(settings: &Settings, index: &Index) -> Sources {
         orphans.map(|stored| MirrorChange::Delete { name: stored.name.clone(), version: stored.version.clone() }),
     );
     Sources { policies: policies.into_values().collect(), mirrors, warnings }
+}
+
+/// A user who saves a mirror under another name takes its label along. That policy is theirs, and is not deleted.
+fn is_a_copy(stored: &StoredPolicy) -> bool {
+    let named_after = |it: &DaemonSetRef| annotation::policy_name(&Key::new(&it.namespace, &it.name)) == stored.name;
+    stored.spec.as_ref().is_ok_and(|spec| !spec.daemon_sets.iter().any(named_after))
 }
 
 struct Gathering<'a> {

@@ -9,6 +9,7 @@ use taintgate_api::keys;
 use taintgate_cluster::now;
 use taintgate_core::{
     Text,
+    decide::{Cause, Verdict},
     facts::{Key, Node},
     rules::Need,
     taint::{Taint, TaintId, is_startup},
@@ -51,12 +52,24 @@ fn policies(cluster: &Cluster<'_>) -> Vec<Finding> {
                 "allow the operator's ServiceAccount that write, or use another taint key",
             );
         }
-        let is_stalled = |verdicts: &[taintgate_core::decide::Verdict<'_>]| {
-            verdicts.iter().any(|it| it.gate.name == gate.name && it.stalled)
+        let example = |test: fn(&Verdict<'_>) -> bool| {
+            let shows = |it: &Verdict<'_>| it.gate.name == gate.name && test(it);
+            let (node, _) = cluster.decisions.iter().find(|(_, decision)| decision.verdicts.iter().any(shows))?;
+            Some(format!("see:\nkubectl ntp why {}", node.name))
         };
-        if let Some((node, _)) = cluster.decisions.iter().find(|(_, decision)| is_stalled(&decision.verdicts)) {
-            let [_, stalled, _] = cluster.engine.conditions(gate, now());
-            add("NodesStalled", &stalled.message, &format!("see:\nkubectl ntp why {}", node.name));
+        let [_, stalled, limited] = cluster.engine.conditions(gate, now());
+        if let Some(fix) = example(|it| it.stalled) {
+            add("NodesStalled", &stalled.message, &fix);
+        }
+        // The plugin has not seen how long a failure has lasted, so under retaint.after only the operator knows.
+        let mut stored = cluster.engine.index().policy(&gate.name).into_iter().flat_map(|it| &it.status.conditions);
+        let reported = stored.find(|it| it.type_ == limited.type_ && it.status == "True");
+        let spared: fn(&Verdict<'_>) -> bool = match reported {
+            Some(_) => |it| it.cause == Cause::Spared && it.unmet().next().is_some(),
+            None => |it| it.limited,
+        };
+        if let Some(fix) = example(spared) {
+            add("Limited", &reported.unwrap_or(&limited).message, &fix);
         }
     }
     findings

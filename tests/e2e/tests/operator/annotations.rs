@@ -116,3 +116,15 @@ async fn an_annotation_that_cannot_count_gets_a_warning_with_the_fix() {
     assert_eq!(world.policy("kube-system.taken").await["metadata"]["generation"], 1);
     assert_eq!(world.taint_history("n1").await, [""]);
 }
+
+#[tokio::test]
+async fn a_mirror_left_behind_is_deleted_and_a_users_copy_of_one_is_kept() {
+    let mut world = World::idle(Options::api_only()).await;
+    let labelled = |name| policy(name, &["agent"]).labelled("taintgate.dev/source", "annotation");
+    world.apply([daemon_set("agent").tolerating_all(), labelled(MIRROR), labelled("gate")]).await;
+    world.join(node("n1")).await;
+    world.start_operator(&[]).await;
+    world.expect_counts("gate", [1, 0, 1, 0]).await;
+    eventually("the mirror to go", Value::Null, async || world.policy(MIRROR).await).await;
+    assert_eq!(world.taint_history("n1").await, ["", T]);
+}

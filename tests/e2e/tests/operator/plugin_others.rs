@@ -157,3 +157,50 @@ async fn cleanup_removes_all_that_the_operator_put_on_nodes_and_nothing_else() {
     assert_eq!(world.taints("held").await, ["other"]);
     assert_eq!(ntp(&world, &["cleanup"]).await.ok(), "Cleaned 0 nodes.\n");
 }
+
+#[tokio::test]
+async fn why_and_check_tell_of_a_failing_node_that_the_cap_spares() {
+    let world = World::with(Options::api_only()).await;
+    world.enforce([health_policy("gate", json!({"retaint": {"max": 1}}))]).await;
+    let (first, second) = (world.join(healthy(node("n1"))).await, world.join(healthy(node("n2"))).await);
+    eventually("the releases", true, async || world.node("n2").await.to_string().contains("Released")).await;
+    first.set_condition("Healthy", "False", "").await;
+    world.expect_taints("n1", [T]).await;
+    second.set_condition("Healthy", "False", "").await;
+    world.expect_condition("gate", "Limited", "True", "RetaintMaxReached").await;
+
+    assert_says(&ntp(&world, &["why", "n2"]).await.ok(), &["n2 is not held.", "because retaint.max is reached"]);
+    assert_eq!(ntp(&world, &["why", "n1"]).await.code, Some(1));
+    assert_says(&ntp(&world, &["check"]).await.stdout, &["Limited", "1 node failing", "kubectl ntp why n2"]);
+}
+
+#[tokio::test]
+async fn kubectl_completes_commands_flags_and_node_names_through_the_documented_script() {
+    let cluster = Cluster::with(Options::api_only()).await;
+    for name in ["n1", "n2", "other"] {
+        cluster.join(node(name)).await;
+    }
+    let docs = include_str!("../../../../docs/kubectl-ntp.md");
+    let script = docs.split("```").find_map(|block| block.strip_prefix("sh\n").filter(|it| it.starts_with("#!")));
+    let path = cluster.scratch("bin").join("kubectl_complete-ntp");
+    // Another process writes it: a file that this one has open for writing as a test forks cannot be run.
+    let mut install = cluster.command("install");
+    install.args(["-D", "/dev/stdin"]).arg(&path);
+    Output::of(install, script.unwrap()).await.ok();
+
+    let kubeconfig = format!("--kubeconfig={}", cluster.kubeconfig.display());
+    let cases: [(&[&str], &str); 6] = [
+        (&["w"], "why wait :4"),
+        (&["why", &kubeconfig, "n"], "n1 n2 :4"),
+        (&["wait", &kubeconfig, "--timeout", "1m", "o"], "other :4"),
+        (&["cleanup", "--dr"], "--dry-run :4"),
+        (&["check", "-o", ""], "json yaml :4"),
+        (&["plan", "-f", ""], ":0"),
+    ];
+    for (words, expected) in cases {
+        let mut kubectl = cluster.command(taintgate_testbed::tools::Kit::kubernetes().program("kubectl"));
+        kubectl.env("PATH", std::env::join_paths([binary(""), path.with_file_name("")]).unwrap());
+        kubectl.args(["__complete", "ntp"]).args(words);
+        assert_eq!(Output::of(kubectl, "").await.ok().lines().collect::<Vec<_>>().join(" "), expected, "{words:?}");
+    }
+}

@@ -1,0 +1,87 @@
+//! Answers kubectl's requests to complete a line that starts with `kubectl ntp`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Arg, Command, CommandFactory};
+use taintgate_cluster::{Client, feeds, flags::ClientFlags};
+use taintgate_core::index::{Event, Feed};
+
+use crate::{Cli, output};
+
+/// How long a key press may wait for the cluster.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, PartialEq)]
+enum Choices {
+    Words(Vec<String>),
+    Nodes,
+    Files,
+}
+
+/// `words` ends with the word under the cursor.
+pub async fn run(words: &[String]) -> Result<()> {
+    let (partial, before) = words.split_last().map_or(("", words), |(last, before)| (last, before));
+    // The last line is kubectl's: 0 lets the shell offer file names, and 4 does not.
+    let candidates = match choices(before, partial) {
+        Choices::Files => return output::print(":0\n"),
+        Choices::Words(words) => words,
+        Choices::Nodes => {
+            tokio::time::timeout(PATIENCE, nodes(before)).await.ok().and_then(Result::ok).unwrap_or_default()
+        }
+    };
+    let lines = candidates.iter().filter(|word| word.starts_with(partial)).map(|word| format!("{word}\n"));
+    output::print(&format!("{}:4\n", lines.collect::<String>()))
+}
+
+fn choices(before: &[String], partial: &str) -> Choices {
+    let mut root = Cli::command();
+    root.build();
+    let (mut command, mut flag) = (&root, None);
+    for word in before {
+        if flag.take().is_none() {
+            flag = command.get_arguments().find(|arg| arg.get_action().takes_values() && spellings(arg).contains(word));
+            command = command.find_subcommand(word).unwrap_or(command);
+        }
+    }
+    match flag.or(command.get_positionals().next()) {
+        _ if flag.is_none() && partial.starts_with('-') => {
+            Choices::Words(command.get_arguments().flat_map(spellings).filter(|it| it.starts_with("--")).collect())
+        }
+        Some(arg) => values(arg),
+        None => {
+            let shown = command.get_subcommands().filter(|it| !it.is_hide_set());
+            Choices::Words(shown.map(Command::get_name).map(str::to_owned).collect())
+        }
+    }
+}
+
+fn spellings(arg: &Arg) -> Vec<String> {
+    let long = arg.get_long().map(|long| format!("--{long}"));
+    long.into_iter().chain(arg.get_short().map(|short| format!("-{short}"))).collect()
+}
+
+fn values(arg: &Arg) -> Choices {
+    match arg.get_id().as_str() {
+        "node" | "target" => Choices::Nodes,
+        _ if arg.get_value_hint() == clap::ValueHint::AnyPath => Choices::Files,
+        _ => Choices::Words(arg.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect()),
+    }
+}
+
+/// The nodes of the cluster that the line so far names.
+async fn nodes(before: &[String]) -> Result<Vec<String>> {
+    let words: Vec<&str> = before.iter().flat_map(|word| word.splitn(2, '=')).collect();
+    let given = |flags: &[&str]| words.windows(2).rfind(|pair| flags.contains(&pair[0])).map(|pair| pair[1].to_owned());
+    let flags = ClientFlags {
+        kubeconfig: given(&["--kubeconfig"]).map(Into::into),
+        context: given(&["--context"]),
+        master: given(&["--server", "--master", "-s"]),
+        ..ClientFlags::default()
+    };
+    let events = feeds::list(&Client::new(&flags).await?, &Feed::Nodes).await?;
+    Ok(events
+        .into_iter()
+        .filter_map(|it| if let Event::Put(key, _) = it { Some(key.name.to_string()) } else { None })
+        .collect())
+}
