@@ -244,6 +244,7 @@ impl Cluster {
             "--tls-private-key-file=tls.key",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=Node,RBAC",
+            "--allow-privileged",
             // A Service's address is then on loopback too.
             "--service-cluster-ip-range=127.77.0.0/16",
             "--service-account-key-file=sa.pub",

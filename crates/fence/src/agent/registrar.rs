@@ -178,7 +178,10 @@ impl Registrar<'_> {
         let mut retry = Retry::new("withdraw the registration, without which the watchdog cannot be stopped");
         loop {
             let outcome = self.write().await;
-            let (fenced, may_disarm) = (self.shared.agent().is_fenced(), self.shared.agent().may_disarm());
+            let (fenced, may_disarm) = {
+                let agent = self.shared.agent();
+                (agent.is_fenced(), agent.may_disarm())
+            };
             let delay = match outcome {
                 _ if may_disarm => break,
                 _ if fenced => return Err(Error::Input("this node is fenced, so its watchdog is left running".into())),

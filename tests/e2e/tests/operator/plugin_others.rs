@@ -89,6 +89,8 @@ async fn plan_writes_nothing_and_foretells_what_applying_does() {
     })
     .await;
     world.expect_taints("healthy", ["k"]).await;
+    world.expect_taints("failing", [T]).await;
+    world.expect_taints("preset", NONE).await;
 
     let plan = async |policy: Value| ntp_with_input(&world, &["plan", "-f", "-"], &policy.to_string()).await;
     assert_says(
