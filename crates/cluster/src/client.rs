@@ -121,7 +121,14 @@ impl Client {
     }
 
     pub async fn get_bytes(&self, path: &str) -> Result<Vec<u8>, Error> {
-        self.exchange(Method::GET, path, "application/json", Vec::new()).await
+        let mut bytes = Vec::new();
+        self.get_in_pieces(path, gather(&mut bytes)).await?;
+        Ok(bytes)
+    }
+
+    /// Hands on the body as it arrives.
+    pub(crate) async fn get_in_pieces(&self, path: &str, reader: impl Reader) -> Result<(), Error> {
+        self.exchange(Method::GET, path, "application/json", Vec::new(), reader).await
     }
 
     pub async fn create<T: DeserializeOwned>(&self, path: &str, object: &Value) -> Result<T, Error> {
@@ -182,10 +189,19 @@ impl Client {
         kind: &str,
         body: &Value,
     ) -> Result<T, Error> {
-        Ok(serde_json::from_slice(&self.exchange(method, path, kind, body.to_string().into_bytes()).await?)?)
+        let mut answer = Vec::new();
+        self.exchange(method, path, kind, body.to_string().into_bytes(), gather(&mut answer)).await?;
+        Ok(serde_json::from_slice(&answer)?)
     }
 
-    async fn exchange(&self, method: Method, path: &str, content_type: &str, body: Vec<u8>) -> Result<Vec<u8>, Error> {
+    async fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: Vec<u8>,
+        reader: impl Reader,
+    ) -> Result<(), Error> {
         self.throttle().await;
         let deadline = match self.leadership.as_ref().filter(|_| method != Method::GET) {
             Some(leadership) => leadership.write_window().ok_or(Error::NotLeader)?.min(self.deadline),
@@ -194,7 +210,7 @@ impl Client {
         // The server is told too, so that it does not finish a write that has been given up.
         let path = format!("{path}{}timeout={}ms", if path.contains('?') { '&' } else { '?' }, deadline.as_millis());
         self.within(deadline, async {
-            self.read(self.send(method, &path, content_type, body).await?.into_body()).await
+            self.read(self.send(method, &path, content_type, body).await?.into_body(), reader).await
         })
         .await
     }
@@ -219,15 +235,16 @@ impl Client {
         }
         let seconds = response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         let retry_after = seconds.map(|seconds| Duration::from_secs(seconds).min(LONGEST_RETRY_AFTER));
-        Err(Error::Status { code, message: status_message(&self.read(response.into_body()).await?), retry_after })
+        let mut status = Vec::new();
+        self.read(response.into_body(), gather(&mut status)).await?;
+        Err(Error::Status { code, message: status_message(&status), retry_after })
     }
 
-    async fn read(&self, mut body: Body) -> Result<Vec<u8>, Error> {
-        let mut bytes = Vec::new();
+    async fn read(&self, mut body: Body, mut reader: impl Reader) -> Result<(), Error> {
         while let Some(frame) = body.frame().await {
-            bytes.extend_from_slice(&frame.map_err(|error| self.transport(&error))?.into_data().unwrap_or_default());
+            reader(&frame.map_err(|error| self.transport(&error))?.into_data().unwrap_or_default())?;
         }
-        Ok(bytes)
+        Ok(())
     }
 
     async fn throttle(&self) {
@@ -240,6 +257,18 @@ impl Client {
             }
             _ => {}
         }
+    }
+}
+
+/// Takes a body piece by piece.
+pub(crate) trait Reader: FnMut(&[u8]) -> Result<(), Error> {}
+
+impl<F: FnMut(&[u8]) -> Result<(), Error>> Reader for F {}
+
+fn gather(bytes: &mut Vec<u8>) -> impl Reader {
+    |piece: &[u8]| {
+        bytes.extend_from_slice(piece);
+        Ok(())
     }
 }
 

@@ -10,6 +10,7 @@ pub mod flags;
 pub mod lease;
 pub mod metrics;
 pub mod nodes;
+mod page;
 pub mod process;
 pub mod retry;
 pub mod serve;

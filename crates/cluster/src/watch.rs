@@ -7,24 +7,18 @@ use std::{fmt, time::Duration};
 
 use http_body_util::BodyExt;
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::value::RawValue;
+
 pub use taintgate_core::index::Event;
 use taintgate_core::{Text, facts::Key, text::one_line};
-use tokio::{
-    sync::{Semaphore, mpsc},
-    time::Instant,
-};
+use tokio::{sync::mpsc, time::Instant};
 
 use crate::{
     Client, Error,
+    page::{Misfit, Page},
     retry::{Retry, missing_rule},
 };
 
-/// A page is held whole while it is decoded, so its size and the number held at once set the peak of memory.
-const PAGE: u32 = 250;
-static PAGES: Semaphore = Semaphore::const_new(2);
-/// How long a list waits for its turn. A hung list must not hold up the others.
-const TURN: Duration = Duration::from_secs(2);
+const PAGE: u32 = 500;
 const LIST_DEADLINE: Duration = Duration::from_secs(15);
 /// The server ends each watch after about this long. One that stays silent beyond it is dead.
 const WATCH_SECONDS: std::ops::Range<u64> = 15..20;
@@ -107,12 +101,6 @@ struct Envelope {
 }
 
 #[derive(Deserialize)]
-struct List<T> {
-    metadata: Meta,
-    items: Option<Vec<T>>,
-}
-
-#[derive(Deserialize)]
 struct Line<'a, T> {
     #[serde(rename = "type")]
     kind: &'a str,
@@ -136,19 +124,15 @@ fn unreadable<T>(target: &Target, meta: Meta, error: &serde_json::Error) -> Even
 }
 
 async fn page<W: Slim>(client: &Client, target: &Target, token: &str) -> Result<(Meta, Vec<Event<W::Fact>>), Error> {
-    let _turn = tokio::time::timeout(TURN, PAGES.acquire()).await;
     let url = target.url(&[("limit", &PAGE.to_string()), ("continue", token)]);
-    let bytes = client.with_deadline(LIST_DEADLINE).get_bytes(&url).await?;
-    if let Ok(list) = serde_json::from_slice::<List<W>>(&bytes) {
-        return Ok((list.metadata, list.items.into_iter().flatten().map(put).collect()));
-    }
-    let list: List<&RawValue> = serde_json::from_slice(&bytes)?;
-    let events = list.items.into_iter().flatten().map(|item| {
-        serde_json::from_str(item.get()).map(put::<W>).unwrap_or_else(|error| {
-            unreadable(target, serde_json::from_str::<Envelope>(item.get()).unwrap_or_default().metadata, &error)
-        })
-    });
-    Ok((list.metadata, events.collect()))
+    let (mut page, mut events) = (Page::new(), Vec::new());
+    let mut take = |item: Result<W, Misfit<'_>>| {
+        events.push(item.map(put).unwrap_or_else(|Misfit { json, error }| {
+            unreadable(target, serde_json::from_str::<Envelope>(json).unwrap_or_default().metadata, &error)
+        }));
+    };
+    client.with_deadline(LIST_DEADLINE).get_in_pieces(&url, |bytes: &[u8]| Ok(page.feed(bytes, &mut take)?)).await?;
+    Ok((page.finish(take)?, events))
 }
 
 /// Lists once, from `Listing` to `Listed`, with no retry.
