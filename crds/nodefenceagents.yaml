@@ -100,6 +100,10 @@ spec:
                 default: ''
                 description: The boot in which the agent runs.
                 type: string
+              controlPlane:
+                default: false
+                description: Whether the node is a control-plane node. Such an agent is a witness only where no worker's is.
+                type: boolean
               nodeUID:
                 default: ''
                 description: The UID of the agent's Node.

@@ -65,11 +65,27 @@ spec:
                     description: The Node's metadata.uid.
                     maxLength: 128
                     type: string
+                  pulse:
+                    description: The kubelet's last signs of life, read once the machine was off. A later one voids the confirmation.
+                    properties:
+                      leaseRenewTime:
+                        description: The spec.renewTime of the node's Lease in kube-node-lease. Empty if there is none.
+                        maxLength: 64
+                        type: string
+                      readyHeartbeatTime:
+                        description: The lastHeartbeatTime of the Node's Ready condition, or its lastTransitionTime if it has none.
+                        maxLength: 64
+                        type: string
+                    required:
+                    - leaseRenewTime
+                    - readyHeartbeatTime
+                    type: object
                 required:
                 - at
                 - bootID
                 - episode
                 - nodeUID
+                - pulse
                 type: object
             type: object
           status:
@@ -90,6 +106,11 @@ spec:
                 - message
                 - reason
                 type: object
+              budgetWaived:
+                description: |-
+                  Set if the node was admitted only because it is confirmed off. No reset is ordered then, and it is Suspect
+                  again if the confirmation stops counting.
+                type: boolean
               episode:
                 default: ''
                 description: Names this failure of the node. It changes if the node recovers and fails again before its release.
@@ -133,8 +154,34 @@ spec:
                 required:
                 - bootID
                 type: object
+              stopped:
+                description: The node as it was when the proof held, recorded before the out-of-service taint is added.
+                nullable: true
+                properties:
+                  bootID:
+                    description: The boot that the Node reported.
+                    type: string
+                  pulse:
+                    description: The kubelet's last signs of life.
+                    properties:
+                      leaseRenewTime:
+                        description: The spec.renewTime of the node's Lease in kube-node-lease. Empty if there is none.
+                        maxLength: 64
+                        type: string
+                      readyHeartbeatTime:
+                        description: The lastHeartbeatTime of the Node's Ready condition, or its lastTransitionTime if it has none.
+                        maxLength: 64
+                        type: string
+                    required:
+                    - leaseRenewTime
+                    - readyHeartbeatTime
+                    type: object
+                required:
+                - bootID
+                - pulse
+                type: object
               voided:
-                description: Proofs that the kubelet contradicted by renewing its Lease. They do not count again in this episode.
+                description: Proofs that the kubelet contradicted by a sign of life. They do not count again in this episode.
                 items:
                   type: string
                 type: array

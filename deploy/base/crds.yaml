@@ -647,7 +647,7 @@ spec:
                 default:
                   cloudShutdown: false
                   softdog: false
-                description: What counts as proof, besides a confirmation, which always does.
+                description: What counts as proof, besides a confirmation.
                 properties:
                   cloudSettle:
                     description: 'How long that taint must stand, with Ready "Unknown" and a silent kubelet. Default: 1m. At least 10s.'
@@ -663,7 +663,7 @@ spec:
                   margin:
                     description: |-
                       How long the kubelet must stay silent after a confirmation, or after the watchdog must have fired.
-                      Default: 15s. At least 2s.
+                      Default: 15s. At least 2s. After a confirmation the wait is never shorter than the kubelet's Lease needs: 12s.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -729,7 +729,9 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: 'Ready: the policy is sound. Its reason is Ready, Paused, TooFewHealthy or Invalid.'
+                description: |-
+                  Ready: the policy is sound. "True" with the reason Ready, Paused, NoNodes or TooFewHealthy, "False" with Invalid
+                  or CannotFence.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -868,11 +870,27 @@ spec:
                     description: The Node's metadata.uid.
                     maxLength: 128
                     type: string
+                  pulse:
+                    description: The kubelet's last signs of life, read once the machine was off. A later one voids the confirmation.
+                    properties:
+                      leaseRenewTime:
+                        description: The spec.renewTime of the node's Lease in kube-node-lease. Empty if there is none.
+                        maxLength: 64
+                        type: string
+                      readyHeartbeatTime:
+                        description: The lastHeartbeatTime of the Node's Ready condition, or its lastTransitionTime if it has none.
+                        maxLength: 64
+                        type: string
+                    required:
+                    - leaseRenewTime
+                    - readyHeartbeatTime
+                    type: object
                 required:
                 - at
                 - bootID
                 - episode
                 - nodeUID
+                - pulse
                 type: object
             type: object
           status:
@@ -893,6 +911,11 @@ spec:
                 - message
                 - reason
                 type: object
+              budgetWaived:
+                description: |-
+                  Set if the node was admitted only because it is confirmed off. No reset is ordered then, and it is Suspect
+                  again if the confirmation stops counting.
+                type: boolean
               episode:
                 default: ''
                 description: Names this failure of the node. It changes if the node recovers and fails again before its release.
@@ -936,8 +959,34 @@ spec:
                 required:
                 - bootID
                 type: object
+              stopped:
+                description: The node as it was when the proof held, recorded before the out-of-service taint is added.
+                nullable: true
+                properties:
+                  bootID:
+                    description: The boot that the Node reported.
+                    type: string
+                  pulse:
+                    description: The kubelet's last signs of life.
+                    properties:
+                      leaseRenewTime:
+                        description: The spec.renewTime of the node's Lease in kube-node-lease. Empty if there is none.
+                        maxLength: 64
+                        type: string
+                      readyHeartbeatTime:
+                        description: The lastHeartbeatTime of the Node's Ready condition, or its lastTransitionTime if it has none.
+                        maxLength: 64
+                        type: string
+                    required:
+                    - leaseRenewTime
+                    - readyHeartbeatTime
+                    type: object
+                required:
+                - bootID
+                - pulse
+                type: object
               voided:
-                description: Proofs that the kubelet contradicted by renewing its Lease. They do not count again in this episode.
+                description: Proofs that the kubelet contradicted by a sign of life. They do not count again in this episode.
                 items:
                   type: string
                 type: array
@@ -1051,6 +1100,10 @@ spec:
                 default: ''
                 description: The boot in which the agent runs.
                 type: string
+              controlPlane:
+                default: false
+                description: Whether the node is a control-plane node. Such an agent is a witness only where no worker's is.
+                type: boolean
               nodeUID:
                 default: ''
                 description: The UID of the agent's Node.

@@ -26,6 +26,8 @@ pub const SOURCE_ANNOTATION: &str = "annotation";
 
 /// On a Node: the operator's versioned record of its gates.
 pub const STATE: &str = "taintgate.dev/state";
+/// On a Node, after a Nidhogg config's prefix: the same record, of the operator that runs with that config.
+pub const NIDHOGG_STATE: &str = "/taintgate-state";
 /// On a Node: when all its gates were first open. Set once.
 pub const FIRST_TIME_READY: &str = "taintgate.dev/first-time-ready";
 /// On a Node: since when all its gates have been open. Absent while one is closed.

@@ -79,8 +79,12 @@ pub fn key(_: &mut SchemaGenerator) -> Schema {
 }
 
 /// A list of at most 32 driver or resource names.
-pub fn keys(generator: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "array", "maxItems": 32, "items": key(generator)})
+pub fn keys(_: &mut SchemaGenerator) -> Schema {
+    let name = json_schema!({"type": "string", "maxLength": 317, "x-kubernetes-validations": [{
+        "rule": format!("self.matches('^{}$')", qualified_name()),
+        "message": "must be a name such as ebs.csi.aws.com or nvidia.com/gpu, with no amount or space",
+    }]});
+    json_schema!({"type": "array", "maxItems": 32, "items": name})
 }
 
 fn label_value() -> Schema {

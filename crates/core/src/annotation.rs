@@ -106,6 +106,13 @@ fn misplaced(daemon_set: &DaemonSet) -> Vec<String> {
 fn own_spec<'a>(daemon_set: &Key, get: impl Fn(&str) -> Option<&'a str>) -> Result<NodeTaintPolicySpec, String> {
     let taint: Taint = (get(keys::TAINT).unwrap_or_default().parse())
         .map_err(|error| format!("{} must be KEY[=VALUE][:EFFECT]: {error}", keys::TAINT))?;
+    if ["true", "false"].iter().any(|word| taint.key.eq_ignore_ascii_case(word)) {
+        return Err(format!(
+            "{} takes a taint's key, not {}; write one such as example.com/agent",
+            keys::TAINT,
+            taint.key
+        ));
+    }
     let mode = get(keys::MODE).map_or(Ok(Mode::Continuous), str::parse);
     let mode = mode.map_err(|_| format!("{} must be Continuous or Startup", keys::MODE))?;
     if taint.effect == Effect::NoExecute {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use taintgate_api::{NodeTaintPolicySpec, policy::ConditionStatus, status::NodeTaintPolicyStatus};
+use taintgate_api::{NodeTaintPolicySpec, keys, policy::ConditionStatus, status::NodeTaintPolicyStatus};
 
 use crate::{
     Text, Time,
@@ -44,12 +44,39 @@ pub struct Node {
     pub conditions: Vec<Condition>,
     /// The resources whose allocatable amount is above zero.
     pub resources: Vec<Text>,
+    /// The record of this operator. With a Nidhogg config, the index puts that of its prefix here.
     pub record: Stored,
+    /// The records of operators that run with a Nidhogg config, by their annotations' keys.
+    pub nidhogg_records: Vec<(Text, Stored)>,
     /// The annotations, under any prefix, that say when the node turned ready, with the time if it is one.
     pub stamps: Vec<(Text, Option<Time>)>,
 }
 
 impl Node {
+    /// Whether an annotation is a record or a time of readiness.
+    pub fn keeps_annotation(key: &str) -> bool {
+        key == keys::STATE
+            || [keys::NIDHOGG_STATE, "/first-time-ready", "/ready-since"].iter().any(|end| key.ends_with(end))
+    }
+
+    /// Sets or removes one of the annotations that it keeps.
+    pub fn annotate(&mut self, key: &str, value: Option<&str>) {
+        fn set<T>(list: &mut Vec<(Text, T)>, key: &str, value: Option<T>) {
+            list.retain(|(other, _)| *other != key);
+            list.reserve_exact(usize::from(value.is_some()));
+            list.extend(value.map(|value| (key.into(), value)));
+        }
+        let record = || value.map(|text| Stored::decode(text, &self.uid));
+        if key == keys::STATE {
+            self.record = record().unwrap_or_default();
+        } else if key.ends_with(keys::NIDHOGG_STATE) {
+            let record = record();
+            set(&mut self.nidhogg_records, key, record);
+        } else {
+            set(&mut self.stamps, key, value.map(|text| text.parse::<jiff::Timestamp>().ok().map(Time::from)));
+        }
+    }
+
     pub fn carries(&self, id: &TaintId) -> bool {
         self.taints.iter().any(|taint| taint.is(id))
     }
@@ -72,6 +99,8 @@ pub struct Condition {
     pub message: Text,
     /// The lastTransitionTime.
     pub since: Time,
+    /// The lastHeartbeatTime.
+    pub reported: Time,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -106,6 +135,8 @@ impl Default for PodState {
 pub struct DaemonSet {
     pub key: Key,
     pub uid: Text,
+    /// Whether it is being deleted.
+    pub terminating: bool,
     pub placement: Placement,
     pub runtime_class: Option<Text>,
     pub pod_labels: Labels,

@@ -40,7 +40,9 @@ impl Config {
         document.apply_merge().map_err(|error| error.to_string())?;
         let top = fields(&document, &FIELDS, "the config")?;
         let entries = match top.get("daemonsets") {
-            Some(Value::Sequence(entries)) => entries,
+            Some(Value::Sequence(entries)) => entries.as_slice(),
+            // The default of the fork's chart names none.
+            None if !top.is_empty() => &[],
             _ => return Err("daemonsets must be a list of {name, namespace}; write [] for none".to_owned()),
         };
         let mut config = Self {
@@ -87,7 +89,7 @@ impl Config {
         })
     }
 
-    /// The same gates as NodeTaintPolicies, under the names that the nodes' records already use.
+    /// The same gates as NodeTaintPolicies.
     pub fn policies(&self) -> Result<Vec<taintgate_api::NodeTaintPolicy>, String> {
         let node_selector =
             LabelSelector::try_from(&self.selector).map_err(|error| format!("nodeSelector: {error}"))?;
@@ -118,7 +120,8 @@ fn fields<'a>(value: &'a Value, known: &[&'static str], place: &str) -> Result<F
                 .map_or_else(|| format!("use {}", known.join(", ")), |name| format!("write {name}"));
             return Err(format!("{place} has the unknown key {key:?}; {fix}"));
         };
-        if !value.is_null() && found.insert(name, value).is_some() {
+        // `is_null` would see through the tag that an unquoted `!label` is.
+        if !matches!(value, Value::Null) && found.insert(name, value).is_some() {
             return Err(format!("{place} has {name} twice; keep one"));
         }
     }
@@ -155,13 +158,19 @@ fn selector(value: Option<&Value>) -> Result<Selector, String> {
         Some(Value::Sequence(items)) => items.iter().map(scalar).collect(),
         Some(Value::Mapping(labels)) => (labels.iter())
             .map(|(key, value)| {
-                let value = if value.is_null() { String::new() } else { scalar(value)? };
+                let value = match value {
+                    Value::Null => String::new(),
+                    // 1.30 would read as 1.3.
+                    Value::Number(number) if number.is_f64() => return None,
+                    value => scalar(value)?,
+                };
                 Some(format!("{}={value}", scalar(key)?))
             })
             .collect(),
         Some(other) => scalar(other).map(|text| vec![text]),
     };
-    let terms = terms.ok_or("write a list of selector strings, and put quotes around one that starts with '!'")?;
+    let terms = terms
+        .ok_or("write a list of selector strings; put quotes around one that starts with '!', and around a number")?;
     let parsed: Vec<Selector> = terms.iter().map(|term| term.parse()).collect::<Result<_, _>>()?;
     Ok(Selector(parsed.into_iter().flat_map(|selector| selector.0).collect()))
 }

@@ -17,6 +17,8 @@ use crate::{
 
 /// The most entries in each list of requirements, and in each half of a selector.
 pub const MAX_ENTRIES: usize = 32;
+/// The longest selector of pods. It is sent in a URL, and a watch that the server refuses would keep the operator from syncing.
+const MAX_POD_SELECTOR: usize = 2048;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 /// A taint and the nodes on which it is a policy's own.
@@ -166,7 +168,9 @@ fn check_requirements(spec: &NodeTaintPolicySpec, errors: &mut Errors) {
     }
     for (at, pods) in spec.pods.iter().enumerate() {
         errors.require(&format!("pods[{at}].namespace"), is_subdomain(&pods.namespace), "give a namespace's name");
-        errors.check(&format!("pods[{at}].selector"), Selector::try_from(&pods.selector));
+        let field = format!("pods[{at}].selector");
+        let length = errors.check(&field, Selector::try_from(&pods.selector)).map_or(0, |it| it.to_string().len());
+        errors.require(&field, length <= MAX_POD_SELECTOR, &format!("shorten it to {MAX_POD_SELECTOR} characters"));
     }
     for (at, condition) in spec.conditions.iter().enumerate() {
         let excludes = condition.message_excludes.as_deref();

@@ -88,6 +88,9 @@ impl Shared {
 /// Runs the operator until `stop` is cancelled.
 pub async fn run(flags: Flags, stop: CancellationToken) -> Result<(), Error> {
     let settings = flags.settings.load().map_err(Error::Input)?;
+    if settings.nidhogg.as_ref().is_some_and(|config| config.daemon_sets.is_empty()) {
+        tracing::warn!("the config names no daemonsets, so no node is held");
+    }
     let client = Client::new(&flags.client).await?;
     let engine = Shared(Arc::new(Mutex::new(Engine::new(settings))));
     let (rules, synced_rules) = watch::channel(None);

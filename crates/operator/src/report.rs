@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use taintgate_api::{keys, status::READY};
+use taintgate_api::status::READY;
 use taintgate_cluster::{
     events::{Recorder, Severity, Subject},
     now,
@@ -11,7 +11,7 @@ use taintgate_core::{
     Text,
     decide::{Cause, Patch, TaintChange},
     engine::{Engine, News, Notice},
-    rules::Warning,
+    rules::{Settings, Warning},
     text::one_line,
 };
 use tokio::time::{Duration, Instant};
@@ -37,7 +37,7 @@ impl<'a> Reporter<'a> {
     }
 
     pub fn report(&mut self, engine: &mut Engine) {
-        engine.take_notices().into_iter().for_each(|notice| self.notice(notice));
+        engine.take_notices().into_iter().for_each(|notice| self.notice(notice, &engine.rules().settings));
         if engine.is_leading() && engine.is_synced() && self.reviewed.elapsed() >= REVIEW_EVERY {
             self.reviewed = Instant::now();
             self.annotations(engine.warnings());
@@ -45,7 +45,7 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    fn notice(&self, Notice { node, uid, news }: Notice) {
+    fn notice(&self, Notice { node, uid, news }: Notice, settings: &Settings) {
         let (severity, reason, message) = match news {
             News::Written(patch) => {
                 self.metrics.written(&patch);
@@ -63,7 +63,7 @@ impl<'a> Reporter<'a> {
             News::CorruptRecord(why) => (
                 Severity::Warning,
                 "StateCorrupt",
-                format!("the annotation {} is unusable and will be rebuilt: {why}", keys::STATE),
+                format!("the annotation {} is unusable and will be rebuilt: {why}", settings.record_key()),
             ),
             News::Denied(why) => {
                 (Severity::Warning, "WriteDenied", format!("a write to the node is denied and will be retried: {why}"))

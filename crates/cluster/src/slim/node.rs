@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use taintgate_api::keys;
+
 use taintgate_core::{
     Text, Time,
     facts::{self, Key},
-    record::Stored,
     selector::Labels,
     taint::Taint,
     text::one_line,
@@ -28,7 +27,7 @@ struct Own;
 
 impl Keep for Own {
     fn keeps(key: &str) -> bool {
-        key == keys::STATE || key.ends_with("/first-time-ready") || key.ends_with("/ready-since")
+        facts::Node::keeps_annotation(key)
     }
 }
 
@@ -62,6 +61,7 @@ struct Condition {
     reason: Text,
     message: Text,
     last_transition_time: Option<Time>,
+    last_heartbeat_time: Option<Time>,
 }
 
 /// Whether a quantity such as `0`, `0Gi` or `500m` is above zero.
@@ -82,20 +82,20 @@ impl Slim for Node {
 
     fn shrink(self) -> facts::Node {
         let Self { metadata, spec, status } = self;
-        let uid = Text::from(metadata.uid);
-        let mut annotations = metadata.annotations.0;
+
         let condition = |it: Condition| facts::Condition {
             kind: it.kind,
             status: it.status.parse().unwrap_or_default(),
             reason: it.reason,
             message: it.message,
             since: it.last_transition_time.unwrap_or_default(),
+            reported: it.last_heartbeat_time.unwrap_or_default(),
         };
-        let stamp =
-            |(key, value): (String, String)| (key.into(), value.parse::<jiff::Timestamp>().ok().map(Time::from));
+
         let resources = status.allocatable.into_iter().flatten().filter(|(_, amount)| is_positive(amount));
-        facts::Node {
+        let mut node = facts::Node {
             name: metadata.name,
+            uid: metadata.uid.into(),
             version: metadata.resource_version,
             created: metadata.creation_timestamp.unwrap_or_default(),
             boot_id: one_line(&status.node_info.boot_id, 128).into(),
@@ -103,10 +103,10 @@ impl Slim for Node {
             taints: exact(spec.taints.unwrap_or_default()),
             conditions: exact(status.conditions.into_iter().flatten().map(condition).collect()),
             resources: exact(resources.map(|(name, _)| name).collect()),
-            record: annotations.remove(keys::STATE).map_or(Stored::Absent, |text| Stored::decode(&text, &uid)),
-            stamps: exact(annotations.into_iter().map(stamp).collect()),
-            uid,
-        }
+            ..facts::Node::default()
+        };
+        metadata.annotations.0.iter().for_each(|(key, value)| node.annotate(key, Some(value)));
+        node
     }
 }
 

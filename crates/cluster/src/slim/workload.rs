@@ -51,6 +51,7 @@ impl Slim for DaemonSet {
         facts::DaemonSet {
             key: self.metadata.identity().0,
             uid: self.metadata.uid.into(),
+            terminating: self.metadata.deletion_timestamp.is_some(),
             runtime_class: spec.runtime_class_name.clone(),
             placement: spec.into(),
             pod_labels: template.labels,

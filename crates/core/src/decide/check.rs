@@ -2,7 +2,7 @@
 
 use taintgate_api::policy::{ConditionRef, ConditionStatus, IfAbsent};
 
-use super::{Clock, GRACE, scope::Applying};
+use super::{Clock, GRACE, history::History, scope::Applying};
 use crate::{
     Text, Time,
     facts::{Node, Pod, PodState},
@@ -22,8 +22,9 @@ pub struct Check<'r> {
 impl<'r> Check<'r> {
     /// The taints to tolerate to end the deadlock: all of the blocking gate's, so that one edit is enough.
     pub fn missing_tolerations(&self) -> impl Iterator<Item = &'r Blocker> {
-        let gate = self.deadlock.map(|blocker| blocker.gate);
-        self.requirement.blockers.iter().filter(move |blocker| Some(blocker.gate) == gate)
+        let cause = |blocker: &'r Blocker| (blocker.gate, &blocker.daemon_set);
+        let deadlock = self.deadlock.map(cause);
+        self.requirement.blockers.iter().filter(move |blocker| Some(cause(blocker)) == deadlock)
     }
 }
 
@@ -46,14 +47,15 @@ fn unmet(reason: &'static str, message: String) -> Outcome {
     Outcome::Unmet(Wait { reason, message })
 }
 
-/// `epoch` is set while the gate has not opened in this boot: pod status from before it is then distrusted.
+/// `unproven` is set while the gate has not opened in this boot: reports from before the boot are then distrusted.
 pub(super) fn check<'r>(
     applying: &Applying<'r>,
     node: &Node,
     index: &Index,
-    epoch: Option<Time>,
+    unproven: Option<&History<'_>>,
     clock: &mut Clock,
 ) -> Check<'r> {
+    let epoch = unproven.map(|history| history.epoch);
     let Requirement { label, need, .. } = applying.requirement;
     let outcome = match (need, need.feed().filter(|feed| !index.is_current(feed))) {
         (Need::DaemonSet { placement: None, .. }, _) => {
@@ -73,7 +75,9 @@ pub(super) fn check<'r>(
             check_pods(index.pods(feed, &node.name), namespace, node, epoch, clock)
                 .unwrap_or_else(|| unmet("PodMissing", format!("the node lacks {label}")))
         }
-        (Need::Conditions(tests), None) => check_conditions(tests, node),
+        (Need::Conditions(tests), None) => {
+            check_conditions(tests, node, unproven.and_then(|history| history.rebooted), clock)
+        }
         (Need::CsiDriver(driver), None) => {
             let own = index.csi_node(&node.name).filter(|csi| csi.owner.as_ref().is_none_or(|uid| *uid == node.uid));
             match own.is_some_and(|csi| csi.drivers.contains(driver)) {
@@ -95,6 +99,14 @@ pub(super) fn check<'r>(
     Check { requirement: applying.requirement, outcome, deadlock: applying.deadlock }
 }
 
+/// Whether a report of this time describes the machine as it has been since `epoch`.
+fn is_trusted(reported: Time, epoch: Option<Time>, node: &Node, clock: &mut Clock) -> bool {
+    let Some(epoch) = epoch.filter(|epoch| reported < epoch.second()) else { return true };
+    // A kubelet that never stopped keeps its pods and never reports them anew.
+    let ready = node.condition("Ready").filter(|ready| ready.status == ConditionStatus::True);
+    ready.is_some_and(|ready| clock.reached(epoch.max(ready.since) + GRACE))
+}
+
 /// The best that any of the pods shows, or nothing if there is none.
 fn check_pods<'a>(
     pods: impl Iterator<Item = &'a Pod>,
@@ -103,17 +115,11 @@ fn check_pods<'a>(
     epoch: Option<Time>,
     clock: &mut Clock,
 ) -> Option<Outcome> {
-    let mut trusted = |since: Time, started: Time| {
-        let Some(epoch) = epoch.filter(|epoch| since.max(started) < epoch.second()) else { return true };
-        // A kubelet that never stopped keeps its pods and never reports them anew.
-        let ready = node.condition("Ready").filter(|ready| ready.status == ConditionStatus::True);
-        ready.is_some_and(|ready| clock.reached(epoch.max(ready.since) + GRACE))
-    };
     let mut ready_since: Option<Time> = None;
     let mut waiting: Option<&Pod> = None;
     for pod in pods {
         match pod.state {
-            PodState::Ready { since, started } if trusted(since, started) => {
+            PodState::Ready { since, started } if is_trusted(since.max(started), epoch, node, clock) => {
                 ready_since = Some(ready_since.map_or(since, |other| other.min(since)));
             }
             _ => waiting = waiting.filter(|other| other.name < pod.name).or(Some(pod)),
@@ -130,7 +136,10 @@ fn check_pods<'a>(
     })
 }
 
-fn check_conditions(tests: &[ConditionRef], node: &Node) -> Outcome {
+/// The conditions that a kubelet writes together with the boot ID, so that they are never of another boot.
+const KUBELET_CONDITIONS: [&str; 4] = ["Ready", "MemoryPressure", "DiskPressure", "PIDPressure"];
+
+fn check_conditions(tests: &[ConditionRef], node: &Node, rebooted: Option<Time>, clock: &mut Clock) -> Outcome {
     let mut failures = Vec::new();
     for test in tests {
         let kind = &test.kind;
@@ -154,6 +163,11 @@ fn check_conditions(tests: &[ConditionRef], node: &Node) -> Outcome {
             }
             (_, Some(text)) if condition.message.contains(text) => {
                 failures.push(format!("condition {kind} still says{}", said()))
+            }
+            _ if !KUBELET_CONDITIONS.contains(&kind.as_str())
+                && !is_trusted(condition.since.max(condition.reported), rebooted, node, clock) =>
+            {
+                failures.push(format!("condition {kind} has not been reported since the node rebooted"));
             }
             // A change of status is no flap for a test that reads only the message.
             (status, _) => return Outcome::Met(status.map(|_| condition.since).unwrap_or_default()),

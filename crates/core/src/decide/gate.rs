@@ -29,12 +29,12 @@ pub(super) fn judge<'r>(
 ) -> Verdict<'r> {
     let node = &facts.seen.node;
     let prior = history.entry(&gate.name).filter(|_| !gate.policy.dry_run);
-    let epoch = (!prior.as_ref().is_some_and(|entry| entry.phase.was_released())).then_some(history.epoch);
+    let unproven = (!prior.as_ref().is_some_and(|entry| entry.phase.was_released())).then_some(history);
     let mut verdict = Verdict {
         gate,
         selected: scope.selected,
         matched: !scope.applying.is_empty() || (scope.selected && gate.dedicates()),
-        checks: scope.applying.iter().map(|applying| check(applying, node, facts.index, epoch, clock)).collect(),
+        checks: scope.applying.iter().map(|applying| check(applying, node, facts.index, unproven, clock)).collect(),
         entry: None,
         cause: Cause::NotSelected,
         held_since: None,
@@ -43,6 +43,7 @@ pub(super) fn judge<'r>(
         stranded: None,
         stalled: false,
         limited: false,
+        unlabelled: scope.unlabelled,
         wants: None,
         owns: scope.selected && gate.fault.is_none(),
     };
@@ -53,7 +54,10 @@ pub(super) fn judge<'r>(
         verdict.cause = Cause::Dedicated;
         verdict.entry = Some(enter(&verdict, Phase::Dedicated, prior.as_ref(), clock.now));
     } else if verdict.selected || verdict.matched {
-        let awaited = awaited(gate, &verdict.checks, facts.memory, memory, clock.now);
+        let awaited = match (awaited(gate, &verdict.checks, facts.memory, memory, clock.now), history.rebooted) {
+            (Awaited::MetSince(since), Some(rebooted)) => Awaited::MetSince(since.max(rebooted.min(clock.now))),
+            (awaited, _) => awaited,
+        };
         advance(&mut verdict, prior, awaited, facts, history, clock);
     }
     verdict
@@ -79,6 +83,10 @@ fn advance(
     let prior = prior.map(|entry| if demoted { Entry { phase: Phase::Held, ..entry } } else { entry });
     let phase = match prior.as_ref().map(|entry| entry.phase) {
         None | Some(Phase::Pending | Phase::Dedicated) if carried => Some(Phase::Held),
+        // What holds may be left over from the boot before, so `releaseDelay` must pass first.
+        Some(Phase::Pending) if history.just_rebooted && !would_evict && matches!(awaited, Awaited::MetSince(_)) => {
+            Some(Phase::Held)
+        }
         Some(Phase::Dedicated) => None,
         phase => phase,
     };

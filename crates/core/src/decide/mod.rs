@@ -86,6 +86,8 @@ pub struct Verdict<'r> {
     pub stalled: bool,
     /// Whether only `retaint.max` spares the node.
     pub limited: bool,
+    /// Whether the node's labels may still arrive, so that it is too early to call it stranded.
+    unlabelled: bool,
     /// The taint to put on the node, or keep there.
     wants: Option<&'r Taint>,
     /// Whether the gate's taints go unless a gate wants them, whoever set them.
@@ -144,14 +146,22 @@ pub fn decide<'r>(rules: &'r Rules, facts: Facts<'_>, now: Time) -> Decision<'r>
 
 /// The taints to append to a Node that is being created: those that [`decide`] would add, and no duplicate.
 ///
-/// No pod or CSINode can vouch for a Node that does not exist yet, so the rules alone give the answer.
+/// No pod or CSINode can vouch for a Node that does not exist yet, so the rules alone give the answer. A taint
+/// that is only a guess about labels gets a `timeAdded`, which tells it from one that the node's pool has set.
 pub fn admit(rules: &Rules, node: Node, now: Time) -> Vec<Taint> {
     let seen =
         Seen { node: Node { created: now, record: Default::default(), ..node }, boot_seen: now, arrived: Some(now) };
     let facts =
         Facts { seen: &seen, index: &Index::default(), memory: &Memory::default(), has_room: &|_| false, pinned: &[] };
-    let wanted = decide(rules, facts, now).patch.and_then(|patch| patch.taints).unwrap_or_default();
-    wanted.into_iter().filter(|taint| !seen.node.carries(&taint.id())).collect()
+    let Decision { patch, verdicts, .. } = decide(rules, facts, now);
+    let mut taints = patch.and_then(|patch| patch.taints).unwrap_or_default();
+    taints.retain(|taint| !seen.node.carries(&taint.id()));
+    for taint in &mut taints {
+        let sure =
+            |verdict: &Verdict<'_>| verdict.selected && !verdict.gate.policy.dry_run && verdict.wants == Some(taint);
+        taint.time_added = (!verdicts.iter().any(sure)).then_some(now.second());
+    }
+    taints
 }
 
 /// The time, and the earliest moment that a comparison with it will turn out otherwise.

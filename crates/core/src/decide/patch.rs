@@ -95,7 +95,7 @@ pub(super) fn settle(
     let record =
         (!entries.is_empty()).then(|| Record::new(node.uid.clone(), history.boot.clone(), history.rebooted, entries));
     if record.as_ref() != history.record || matches!(node.record, Stored::Corrupt(_)) {
-        patch.annotations.push((keys::STATE.to_owned(), record.as_ref().map(Record::encode)));
+        patch.annotations.push((rules.settings.record_key(), record.as_ref().map(Record::encode)));
     }
     patch.taints = (!patch.changes.is_empty()).then_some(taints);
     (patch.taints.is_some() || !patch.annotations.is_empty()).then_some(patch)
@@ -222,6 +222,7 @@ fn count(verdicts: &mut [Verdict<'_>], needed: &[TaintId], going: &[TaintId], no
         let same = |taint: &Taint| {
             node.taints.iter().any(|it| it.is(&taint.id()) && (it.value == taint.value || !gate.dedicates()))
         };
-        verdict.stranded = carried().find(|taint| !selected(&taint.id()) && !for_others(taint.id()) && same(taint));
+        let strands = |taint: &&Taint| !selected(&taint.id()) && !for_others(taint.id()) && same(taint);
+        verdict.stranded = carried().find(strands).filter(|_| !verdict.unlabelled);
     }
 }

@@ -113,5 +113,8 @@ fn hold(it: &Situation<'_>, phase: Phase, clock: &mut Clock) -> Step {
         }
         _ => to(phase, Cause::Waiting),
     };
-    Step { stalled: overdue && release_at.is_none(), release_at, ..step }
+    // A requirement that keeps flapping never outlasts the delay.
+    let stalled =
+        overdue && (release_at.is_none() || clock.reached(it.since + it.policy.timeout + it.policy.release_delay));
+    Step { stalled, release_at, ..step }
 }

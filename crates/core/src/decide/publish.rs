@@ -56,7 +56,9 @@ pub(super) fn conditions(verdicts: &[Verdict<'_>], node: &Node, now: Time) -> Ve
             (_, false) => format!("waiting for {}", awaited.join(", ")),
         };
         let since = old.filter(|old| old.status == status).map_or(now.second(), |old| old.since);
-        let new = Condition { kind, status, reason: reason.into(), message: message.into(), since };
+        // A heartbeat alone is no reason to write.
+        let reported = old.map_or(since, |old| old.reported);
+        let new = Condition { kind, status, reason: reason.into(), message: message.into(), since, reported };
         changes.extend((old != Some(&new)).then_some(ConditionChange::Set(new)));
     }
     let leftovers = node.conditions.iter().filter(|it| is_published(it) && !kept.contains(&it.kind));

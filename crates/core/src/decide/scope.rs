@@ -13,6 +13,8 @@ use crate::{
 #[derive(Default)]
 pub(super) struct Scope<'r> {
     pub selected: bool,
+    /// Whether the node's labels may still arrive.
+    pub unlabelled: bool,
     pub applying: Vec<Applying<'r>>,
 }
 
@@ -72,18 +74,33 @@ pub(super) fn scopes<'r>(rules: &'r Rules, seen: &Seen, history: &History<'_>, c
     let live = Obstacles::among(rules, node, false);
     let dry = rules.gates.iter().any(|gate| gate.policy.dry_run).then(|| Obstacles::among(rules, node, true));
     let obstacles = |gate: &Gate| dry.as_ref().filter(|_| gate.policy.dry_run).unwrap_or(&live);
-    let mut scopes: Vec<Scope<'r>> =
-        rules.gates.iter().map(|gate| scope(gate, node, obstacles(gate), unlabelled)).collect();
-    break_deadlocks(&mut scopes);
+    let mut scopes: Vec<Scope<'r>> = rules
+        .gates
+        .iter()
+        .map(|gate| {
+            let guesses = unlabelled && !is_pre_set_outside(gate, rules, node);
+            Scope { unlabelled, ..scope(gate, node, obstacles(gate), guesses) }
+        })
+        .collect();
+    break_deadlocks(&mut scopes, node);
     scopes
 }
 
-fn scope<'r>(gate: &'r Gate, node: &Node, obstacles: &Obstacles<'_>, unlabelled: bool) -> Scope<'r> {
+/// Whether someone else has put the gate's taint on a node that no policy of that taint selects. A guess would adopt
+/// it, and remove it when the guess ends. The webhook's guesses have a `timeAdded`.
+fn is_pre_set_outside(gate: &Gate, rules: &Rules, node: &Node) -> bool {
+    let claims = || rules.gates.iter().filter(|other| gate.sees(other)).filter_map(|other| other.policy.claim.as_ref());
+    (node.taints.iter().filter(|taint| taint.time_added.is_none()).map(Taint::id))
+        .filter(|id| gate.taints().any(|own| own.is(id)) && !records(node.record.valid(), id))
+        .any(|id| !claims().any(|claim| claim.owns(&id) && claim.selector.matches(&node.labels)))
+}
+
+fn scope<'r>(gate: &'r Gate, node: &Node, obstacles: &Obstacles<'_>, guesses: bool) -> Scope<'r> {
     let Some(claim) = &gate.policy.claim else { return Scope::default() };
     let selected = claim.selector.matches(&node.labels);
-    let guessing = unlabelled && claim.taint.effect == Effect::NoSchedule;
+    let guessing = guesses && claim.taint.effect == Effect::NoSchedule;
     if !node.runs_daemon_sets() || !(selected || guessing) {
-        return Scope { selected, applying: Vec::new() };
+        return Scope { selected, ..Scope::default() };
     }
     let runs = |need: &Need| match need {
         Need::DaemonSet { everywhere: true, .. } => Some(true),
@@ -102,17 +119,17 @@ fn scope<'r>(gate: &'r Gate, node: &Node, obstacles: &Obstacles<'_>, unlabelled:
         let applies = selected && runs(&requirement.need).unwrap_or(in_scope);
         (applies || guessing).then_some(Applying { requirement, guessed: !applies, deadlock: None })
     });
-    Scope { selected, applying: applying.collect() }
+    Scope { selected, applying: applying.collect(), ..Scope::default() }
 }
 
 /// Marks the requirements whose pods this gate's own taint keeps out, directly or through other gates.
 ///
 /// Direct cases go first, since a requirement that is not awaited closes no cycle. Guesses stay out of cycles: two
 /// policies that never share a node must not cancel each other, and a guess expires by itself.
-fn break_deadlocks(scopes: &mut [Scope<'_>]) {
+fn break_deadlocks(scopes: &mut [Scope<'_>], node: &Node) {
     for (gate, scope) in scopes.iter_mut().enumerate() {
         for applying in &mut scope.applying {
-            applying.deadlock = applying.requirement.blockers.iter().find(|blocker| blocker.gate == gate);
+            applying.deadlock = applying.requirement.blockers_on(node).find(|blocker| blocker.gate == gate);
         }
     }
     let awaited = |applying: &Applying<'_>| !applying.guessed && applying.deadlock.is_none();
@@ -120,13 +137,13 @@ fn break_deadlocks(scopes: &mut [Scope<'_>]) {
         return;
     }
     let waits_on: Vec<Vec<usize>> = (scopes.iter())
-        .map(|scope| scope.applying.iter().filter(|it| awaited(it)).flat_map(|it| &it.requirement.blockers))
+        .map(|scope| scope.applying.iter().filter(|it| awaited(it)).flat_map(|it| it.requirement.blockers_on(node)))
         .map(|blockers| blockers.map(|blocker| blocker.gate).collect())
         .collect();
     for (gate, scope) in scopes.iter_mut().enumerate() {
         for applying in scope.applying.iter_mut().filter(|it| awaited(it)) {
             applying.deadlock =
-                applying.requirement.blockers.iter().find(|blocker| reaches(&waits_on, blocker.gate, gate));
+                applying.requirement.blockers_on(node).find(|blocker| reaches(&waits_on, blocker.gate, gate));
         }
     }
 }

@@ -5,6 +5,8 @@ use std::{
     time::Duration,
 };
 
+use taintgate_api::keys;
+
 use crate::{
     Text, Time,
     decide::{ConditionChange, Decision, Patch},
@@ -202,7 +204,7 @@ pub(super) fn wanted_parts(decision: &Decision<'_>) -> Vec<Part> {
 }
 
 fn landed(patch: &Patch, node: &Node) -> bool {
-    let record = patch.annotations.iter().find(|(key, _)| key == taintgate_api::keys::STATE);
+    let record = patch.annotations.iter().find(|(key, _)| key == keys::STATE || key.ends_with(keys::NIDHOGG_STATE));
     let stored = |text: &Option<String>| text.as_ref().map_or(Stored::Absent, |text| Stored::decode(text, &node.uid));
     patch.changes.iter().all(|change| node.carries(&change.taint.id()) == change.added)
         && record.is_none_or(|(_, text)| stored(text) == node.record)

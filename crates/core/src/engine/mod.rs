@@ -91,6 +91,7 @@ impl Engine {
     pub fn new(settings: Settings) -> Self {
         let mut engine = Self { rules_outdated: true, ..Self::default() };
         engine.index.follow(settings.feeds());
+        engine.index.nidhogg_record = settings.nidhogg.is_some().then(|| settings.record_key().into());
         engine.rules = Arc::new(Rules { settings, gates: Vec::new() });
         engine
     }

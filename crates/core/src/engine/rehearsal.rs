@@ -1,9 +1,7 @@
 //! Plays the engine's writes against its own index, to show where they lead without making them.
 
-use taintgate_api::keys;
-
 use super::{Answer, Change, Engine, Write};
-use crate::{Time, decide::ConditionChange, facts::Node, record::Stored};
+use crate::{Time, decide::ConditionChange, facts::Node};
 
 impl Change {
     /// The node as the API server would hold it after this change, at the next version.
@@ -15,13 +13,7 @@ impl Change {
             Self::Node(patch) => {
                 node.taints = patch.taints.clone().unwrap_or(node.taints);
                 for (key, value) in &patch.annotations {
-                    if key == keys::STATE {
-                        node.record = value.as_ref().map_or(Stored::Absent, |text| Stored::decode(text, &node.uid));
-                    } else {
-                        node.stamps.retain(|(stamp, _)| *stamp != key.as_str());
-                        let time = |text: &String| text.parse::<jiff::Timestamp>().ok().map(Time::from);
-                        node.stamps.extend(value.as_ref().map(|text| (key.as_str().into(), time(text))));
-                    }
+                    node.annotate(key, value.as_deref());
                 }
             }
             Self::Conditions(changes) => {

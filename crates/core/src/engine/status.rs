@@ -136,6 +136,15 @@ impl Engine {
             _ if gate.policy.dry_run => {
                 (true, "DryRun", "the policy is sound; dryRun is on, so no node is touched".to_owned())
             }
+            _ if gate.scoped
+                && !gate.requirements.iter().any(|it| matches!(it.need, Need::DaemonSet { listed: true, .. })) =>
+            {
+                (
+                    true,
+                    "Enforced",
+                    "none of its optional DaemonSets exists, so the rest of its spec applies to no node".to_owned(),
+                )
+            }
             Some(cause) => (true, "Enforced", format!("the policy is enforced; {cause}")),
             None => (true, "Enforced", "the policy is enforced".to_owned()),
         }

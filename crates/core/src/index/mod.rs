@@ -120,6 +120,8 @@ enum Freshness {
 
 #[derive(Debug, Default)]
 pub struct Index {
+    /// With a Nidhogg config, the key of the annotation that stands in for `taintgate.dev/state`.
+    pub(crate) nidhogg_record: Option<Text>,
     feeds: BTreeMap<Feed, Freshness>,
     nodes: Table<Box<Seen>>,
     policies: Table<StoredPolicy>,
@@ -262,6 +264,8 @@ impl Index {
                 touched.rules =
                     !self.policies.get_marked(&key).is_some_and(newer) && differs(&mut self.policies, key, *policy);
             }
+            // A deletion in the foreground takes the pods first, which must not count as their failing.
+            Object::DaemonSet(daemon_set) if daemon_set.terminating => self.remove(feed, key, touched),
             Object::DaemonSet(daemon_set) => touched.rules = differs(&mut self.daemon_sets, key, *daemon_set),
             Object::Namespace(namespace) => touched.rules = differs(&mut self.namespaces, key, namespace),
             Object::RuntimeClass(class) => touched.rules = differs(&mut self.runtime_classes, key, class),
@@ -273,7 +277,11 @@ impl Index {
 
     /// The answer to a write overtakes the watch, so older versions are dropped. Only a new list may go back in
     /// time, as it must after etcd is restored.
-    fn put_node(&mut self, key: Key, node: Node, now: Time) -> Option<Text> {
+    fn put_node(&mut self, key: Key, mut node: Node, now: Time) -> Option<Text> {
+        if let Some(own) = &self.nidhogg_record {
+            let record = node.nidhogg_records.iter().find(|(key, _)| key == own);
+            node.record = record.map(|(_, record)| record.clone()).unwrap_or_default();
+        }
         let newer = |old: &Seen| old.node.uid == node.uid && precedes(&node.version, &old.node.version);
         if self.nodes.get_marked(&key).is_some_and(|old| newer(old)) {
             return None;

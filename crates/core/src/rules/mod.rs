@@ -5,7 +5,7 @@ mod sources;
 
 use std::collections::BTreeSet;
 
-use taintgate_api::policy::Mode;
+use taintgate_api::{keys, policy::Mode};
 
 pub use self::{
     requirement::{Blocker, Need, Requirement},
@@ -40,6 +40,13 @@ impl Settings {
             Some(_) => [Feed::Nodes, Feed::DaemonSets].into(),
             None => [Feed::Nodes, Feed::DaemonSets, Feed::Policies, Feed::Namespaces, Feed::RuntimeClasses].into(),
         }
+    }
+
+    /// The Node annotation that holds the record. Nidhoggs with different prefixes can share a cluster, and so a node.
+    pub fn record_key(&self) -> String {
+        self.nidhogg
+            .as_ref()
+            .map_or(keys::STATE.to_owned(), |config| format!("{}{}", config.prefix, keys::NIDHOGG_STATE))
     }
 
     pub fn is_transient(&self, key: &str) -> bool {
@@ -183,7 +190,7 @@ fn build(source: sources::Source, seen: Time, index: &Index) -> Gate {
     } else if requirements.is_empty() && !scoped && policy.mode != Mode::Always {
         let message = format!(
             "there is nothing to wait for; add a requirement, or annotate a DaemonSet with {}={}",
-            taintgate_api::keys::POLICY,
+            keys::POLICY,
             source.name
         );
         Some(Fault { kind: FaultKind::NoRequirements, message })

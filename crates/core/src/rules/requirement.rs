@@ -2,13 +2,13 @@
 
 use taintgate_api::{
     NodeTaintPolicySpec,
-    policy::{ConditionPolicy, ConditionRef},
+    policy::{ConditionPolicy, ConditionRef, Mode},
 };
 
 use super::{Gate, effective_placement};
 use crate::{
     Text,
-    facts::{DaemonSet, Key},
+    facts::{DaemonSet, Key, Node},
     index::{Feed, Index},
     placement::Placement,
     selector::Selector,
@@ -21,6 +21,17 @@ pub struct Requirement {
     pub label: Text,
     pub need: Need,
     pub blockers: Vec<Blocker>,
+}
+
+impl Requirement {
+    /// The blockers that leave this node with no DaemonSet that could meet the requirement.
+    pub fn blockers_on(&self, node: &Node) -> impl Iterator<Item = &Blocker> {
+        self.blockers.iter().filter(|blocker| {
+            blocker.variants.as_ref().is_none_or(|Variants { blocked, free }| {
+                blocked.targets(node) && !free.iter().any(|placement| placement.targets(node))
+            })
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -63,6 +74,15 @@ pub struct Blocker {
     pub gate: usize,
     pub taint: Taint,
     pub daemon_set: Key,
+    /// Present if other DaemonSets can meet the requirement too, such as one for each operating system.
+    variants: Option<Variants>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Variants {
+    blocked: Placement,
+    /// Those that tolerate the taint.
+    free: Vec<Placement>,
 }
 
 /// A valid spec's requirements, and the DaemonSets that it needs and the cluster lacks.
@@ -131,17 +151,36 @@ fn providers<'a>(need: &Need, index: &'a Index) -> Vec<&'a DaemonSet> {
 pub(super) fn find_blockers(gates: &mut [Gate], index: &Index) {
     for at in 0..gates.len() {
         for position in 0..gates[at].requirements.len() {
-            let providers = providers(&gates[at].requirements[position].need, index);
-            let Some(first) = providers.iter().map(|daemon_set| &daemon_set.key).min() else { continue };
+            let mut providers = providers(&gates[at].requirements[position].need, index);
+            providers.sort_by_key(|daemon_set| &daemon_set.key);
             let others = (gates.iter().enumerate()).filter(|(gate, other)| {
                 *gate == at || (gates[at].sees(other) && other.fault.is_none() && !other.dedicates())
             });
             let blockers = others
-                .flat_map(|(gate, other)| other.taints().map(move |taint| (gate, taint)))
-                .filter(|(_, taint)| providers.iter().all(|daemon_set| daemon_set.placement.is_kept_out_by(taint)))
-                .map(|(gate, taint)| Blocker { gate, taint: taint.clone(), daemon_set: first.clone() })
+                .flat_map(|(gate, other)| taints_in_use(other).map(move |taint| (gate, taint)))
+                .flat_map(|(gate, taint)| blockers_of(gate, taint, &providers))
                 .collect();
             gates[at].requirements[position].blockers = blockers;
         }
     }
+}
+
+/// `Startup` never taints again, so it never sets `retaint.key`.
+fn taints_in_use(gate: &Gate) -> impl Iterator<Item = &Taint> {
+    gate.taints().take(if gate.policy.mode == Mode::Startup { 1 } else { usize::MAX })
+}
+
+fn blockers_of(gate: usize, taint: &Taint, providers: &[&DaemonSet]) -> Vec<Blocker> {
+    let (blocked, free): (Vec<&DaemonSet>, Vec<_>) =
+        providers.iter().partition(|it| it.placement.is_kept_out_by(taint));
+    let blocker = |daemon_set: &&DaemonSet| Blocker {
+        gate,
+        taint: taint.clone(),
+        daemon_set: daemon_set.key.clone(),
+        variants: (providers.len() > 1).then(|| Variants {
+            blocked: daemon_set.placement.clone(),
+            free: free.iter().map(|it| it.placement.clone()).collect(),
+        }),
+    };
+    blocked.iter().map(blocker).collect()
 }

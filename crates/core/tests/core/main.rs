@@ -1,5 +1,6 @@
 //! The core on its own: seeded properties, and the rules that take minutes of real time.
 
+mod compiling;
 mod model;
 mod parsers;
 mod properties;

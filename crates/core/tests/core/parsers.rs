@@ -65,6 +65,11 @@ fn every_form_of_nidhoggs_node_selector_is_read() {
 }
 
 #[test]
+fn a_nidhogg_config_may_name_no_daemon_set() {
+    assert_eq!(Config::parse("taintRemovalDelayInSeconds: 5").unwrap().daemon_sets, []);
+}
+
+#[test]
 fn a_bad_nidhogg_config_is_refused_by_name() {
     let cases = [
         ("daemonsets: []\nnodeSelecter: []", "\"nodeSelecter\"; write nodeSelector"),
@@ -74,6 +79,9 @@ fn a_bad_nidhogg_config_is_refused_by_name() {
         ("daemonsets: []\ntaintRemovalDelayInSeconds: -1", "taintRemovalDelayInSeconds"),
         ("daemonsets: []\ntaintNamePrefix: node.kubernetes.io", "reserved"),
         ("daemonsets: []\nnodeSelector:\n- !b", "quotes"),
+        ("daemonsets: []\nnodeSelector: !b", "quotes"),
+        ("daemonsets: []\nnodeSelector: {version: 1.30}", "quotes"),
+        ("{}", "daemonsets must be a list"),
         ("", "must be a mapping"),
     ];
     for (config, expected) in cases {

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 use taintgate_core::{
     Time,
+    decide::admit,
     engine::{Answer, Change, Engine},
-    facts::Node,
+    facts::{Condition, Node},
     index::{Event, Object},
-    rules::MAX_POLICIES,
     taint::Taint,
 };
 
@@ -90,11 +90,81 @@ fn labels_are_awaited_for_two_minutes_at_most() {
 #[test]
 fn a_taint_that_the_webhook_guessed_goes_although_the_labels_came_before_the_adoption() {
     let mut scene = Scene::new(json!({"nodeSelector": {"matchLabels": {"pool": "a"}}}), &[]);
-    let taints = ["karpenter.sh/unregistered:NoExecute", T].map(|it| it.parse().unwrap()).into();
-    scene.put(Object::Node(Node { taints, ..model::node("n1", seconds(0)) }.into()), seconds(0));
+    let mut node =
+        Node { taints: vec!["karpenter.sh/unregistered:NoExecute".parse().unwrap()], ..model::node("n1", seconds(0)) };
+    node.taints.extend(admit(scene.engine.rules(), node.clone(), seconds(0)));
+    assert_eq!(node.taints.len(), 2);
+    scene.put(Object::Node(node.into()), seconds(0));
     scene.edit("n1", seconds(0), |node| drop(node.taints.remove(0)));
 
     assert!(scene.taints("n1", 0).is_empty());
+}
+
+#[test]
+fn a_pools_own_taint_outside_the_selector_is_stranded_once_the_labels_are_in() {
+    let mut scene = Scene::new(json!({"nodeSelector": {"matchLabels": {"pool": "a"}}}), &[]);
+    let taints = ["karpenter.sh/unregistered:NoExecute", T].map(|it| it.parse().unwrap()).into();
+    scene.put(Object::Node(Node { taints, ..model::node("n1", seconds(0)) }.into()), seconds(0));
+    scene.taints("n1", 0);
+    assert_eq!(scene.engine.node_counts(&"gate".into()).stranded, 0);
+    scene.edit("n1", seconds(1), |node| drop(node.taints.remove(0)));
+
+    assert_eq!(scene.taints("n1", 1), [T]);
+    assert_eq!(scene.engine.node_counts(&"gate".into()).stranded, 1);
+}
+
+fn agent_ready(since: i64, reported: i64) -> impl Fn(&mut Node) {
+    move |node| {
+        let (since, reported, status) = (seconds(since), seconds(reported), "True".parse().unwrap());
+        node.conditions.truncate(1);
+        node.conditions.push(Condition { kind: "Agent".into(), status, since, reported, ..Condition::default() });
+    }
+}
+
+#[test]
+fn after_a_reboot_a_condition_counts_once_it_is_reported_anew_or_two_minutes_have_passed() {
+    let conditions = json!([{"type": "Agent", "status": "True"}, {"type": "Ready", "status": "True"}]);
+    let mut scene = Scene::new(json!({"mode": "Startup", "conditions": conditions}), &["n1", "n2"]);
+    for name in ["n1", "n2"] {
+        scene.edit(name, seconds(0), agent_ready(-50, -50));
+        assert!(scene.taints(name, 0).is_empty());
+        scene.edit(name, seconds(0), |node| node.boot_id = "second".into());
+        scene.pod(name, true, 0);
+        assert_eq!(scene.taints(name, 0), [T]);
+    }
+
+    scene.edit("n1", seconds(5), agent_ready(-50, 5));
+    assert!(scene.taints("n1", 5).is_empty());
+    assert_eq!(scene.taints("n2", 119), [T]);
+    assert!(scene.taints("n2", 120).is_empty());
+}
+
+#[test]
+fn a_reboot_closes_a_gate_on_facts_without_a_date_for_the_release_delay() {
+    let mut scene = Scene::new(json!({}), &["n1"]);
+    scene.edit("n1", seconds(0), |node| node.resources = vec!["gpu".into()]);
+    scene.put(
+        Object::Policy(model::policy("gate", json!({"resources": ["gpu"], "releaseDelay": "10s"})).into()),
+        seconds(0),
+    );
+    assert!(scene.taints("n1", 50).is_empty());
+    scene.edit("n1", seconds(60), |node| node.boot_id = "second".into());
+
+    assert_eq!(scene.taints("n1", 69), [T]);
+    assert!(scene.taints("n1", 70).is_empty());
+}
+
+#[test]
+fn a_node_that_never_outlasts_the_delay_is_stalled() {
+    let mut scene = Scene::new(json!({"releaseDelay": "10s", "timeout": {"after": "20s"}}), &["n1"]);
+    scene.pod("n1", false, 0);
+    scene.taints("n1", 0);
+    let mut stalled = |second| {
+        scene.pod("n1", true, second);
+        scene.engine.decision(&"n1".into(), seconds(second)).unwrap().verdicts[0].stalled
+    };
+
+    assert_eq!([5, 14, 23, 32].map(&mut stalled), [false, false, false, true]);
 }
 
 #[test]
@@ -185,17 +255,4 @@ fn a_joining_nodes_taint_goes_ahead_of_a_backlog() {
     let write = scene.engine.next_write(seconds(1)).unwrap();
     assert!(write.node == "joining" && matches!(write.change, Change::Node(_)));
     assert_eq!(scene.engine.queue_depth(), 50);
-}
-
-#[test]
-fn policies_past_the_limit_are_invalid_and_the_older_ones_go_on() {
-    let mut cluster = Cluster::default();
-    for number in 0..=MAX_POLICIES {
-        cluster.put(Object::Policy(model::policy(&format!("p{number:03}"), json!({"resources": ["gpu"]})).into()));
-    }
-    let engine = cluster.fresh_engine(seconds(0));
-
-    let faults: Vec<_> =
-        engine.rules().gates.iter().filter_map(|gate| Some((&*gate.name, &*gate.fault.as_ref()?.message))).collect();
-    assert_eq!(faults, [("p128", "only the 128 oldest policies are enforced; merge or delete some")]);
 }

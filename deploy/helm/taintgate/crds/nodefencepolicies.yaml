@@ -121,7 +121,7 @@ spec:
                 default:
                   cloudShutdown: false
                   softdog: false
-                description: What counts as proof, besides a confirmation, which always does.
+                description: What counts as proof, besides a confirmation.
                 properties:
                   cloudSettle:
                     description: 'How long that taint must stand, with Ready "Unknown" and a silent kubelet. Default: 1m. At least 10s.'
@@ -137,7 +137,7 @@ spec:
                   margin:
                     description: |-
                       How long the kubelet must stay silent after a confirmation, or after the watchdog must have fired.
-                      Default: 15s. At least 2s.
+                      Default: 15s. At least 2s. After a confirmation the wait is never shorter than the kubelet's Lease needs: 12s.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -203,7 +203,9 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: 'Ready: the policy is sound. Its reason is Ready, Paused, TooFewHealthy or Invalid.'
+                description: |-
+                  Ready: the policy is sound. "True" with the reason Ready, Paused, NoNodes or TooFewHealthy, "False" with Invalid
+                  or CannotFence.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:

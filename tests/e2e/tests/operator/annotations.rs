@@ -96,6 +96,7 @@ async fn an_annotation_that_cannot_count_gets_a_warning_with_the_fix() {
         (daemon_set("domain").annotated("taintgate.io/taint", "k"), "rename it to taintgate.dev/taint"),
         (daemon_set("template").spec(on_template), "move it to the DaemonSet's own metadata"),
         (with("invalid", "taint", "bad key\n"), "KEY[=VALUE][:EFFECT]"),
+        (with("switch", "taint", "true"), "takes a taint's key"),
         (with("reserved", "taint", "node.kubernetes.io/x"), "reserved"),
         (with("evicts", "taint", "k:NoExecute"), "cannot ask for NoExecute"),
         (with("always", "taint", "k").annotated("taintgate.dev/mode", "Always"), "cannot ask for Always"),

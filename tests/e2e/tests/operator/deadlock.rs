@@ -90,6 +90,29 @@ async fn a_missing_daemon_set_freezes_its_policy_unless_it_is_optional() {
     world.edit_policy("gate", json!({"daemonSets": entries})).await;
     eventually("the held nodes", ["bare"], async || world.carrying(T).await).await;
     world.expect_condition("gate", "Ready", "True", "Enforced").await;
+
+    world.edit_policy("gate", json!({"daemonSets": [entries[1]], "csiDrivers": ["absent.example.com"]})).await;
+    world.expect_taints("bare", ["taintgate.dev/other"]).await;
+    world.observed("gate").await;
+    assert_says(&world.expect_condition("gate", "Ready", "True", "Enforced").await, &["applies to no node"]);
+}
+
+#[tokio::test]
+async fn deleting_a_daemon_set_in_the_foreground_taints_no_node() {
+    let world = World::start().await;
+    world.enforce(gate(json!({}))).await;
+    released(&world, "n1").await;
+
+    let delete = ["-n", "kube-system", "delete", "daemonset", "agent", "--cascade=foreground", "--wait=false"];
+    world.kubectl(&delete).await.ok();
+    let pods = async || world.api.list("/api/v1/namespaces/kube-system/pods").await;
+    eventually("the pod to go", true, async || {
+        pods().await.iter().all(|pod| pod["metadata"]["deletionTimestamp"].is_string())
+    })
+    .await;
+    world.expect_no_node_writes(QUIET).await;
+    assert_eq!(world.taint_history("n1").await, ["", T, ""]);
+    world.expect_condition("gate", "Ready", "False", "DaemonSetNotFound").await;
 }
 
 #[tokio::test]

@@ -90,10 +90,32 @@ async fn swapping_the_image_changes_no_node_wrongly_and_so_does_moving_on_to_pol
     world.apply_file("deploy/base/rbac.yaml").await;
     let policies = ntp_with_input(&world, &["import", "-"], CONFIG).await.ok();
     world.kubectl_with_input(&["apply", "-f", "-"], &policies).await.ok();
-    let writes = world.proxy.node_writes();
     world.start_operator(&[]).await;
     world.expect_counts("kube-system.agent", [3, 0, 3, 0]).await;
-    assert_eq!(world.proxy.node_writes(), writes);
+    assert_eq!(
+        [world.taint_history("held").await, world.taint_history("excluded").await],
+        [vec![KEY, "", KEY], vec![""]]
+    );
+}
+
+#[tokio::test]
+async fn installs_with_different_prefixes_leave_each_other_alone() {
+    let world = nidhogg_world(&fork_rules()).await;
+    let kubelet = world.join(node("n1")).await;
+    let mut operators = Vec::new();
+    for prefix in ["a.example.com", "b.example.com"] {
+        let file = world.scratch("config.json");
+        let config = json!({"daemonsets": [{"name": "agent", "namespace": "kube-system"}], "taintNamePrefix": prefix});
+        std::fs::write(&file, config.to_string()).unwrap();
+        let kubeconfig = world.write_kubeconfig(&world.proxy.url, &world.token("default", "nidhogg").await, "default");
+        operators
+            .push(Operator::spawn(&world, &kubeconfig, &[&format!("--config-file={}", file.display())]).ready().await);
+    }
+
+    world.expect_taints("n1", ["a.example.com/kube-system.agent", "b.example.com/kube-system.agent"]).await;
+    world.expect_no_node_writes(QUIET).await;
+    kubelet.start("agent").await;
+    world.expect_taints("n1", NONE).await;
 }
 
 #[tokio::test]
