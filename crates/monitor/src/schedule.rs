@@ -1,7 +1,8 @@
 //! Decides when a sink is tried, and for which node.
 //!
 //! A node that fails rests on its own, so that one refused report holds up no other. Once several nodes have failed
-//! with no success between, the sink itself is down and is probed by one request at a time.
+//! with no success between, the sink itself is down and is probed by one request at a time. A report that the
+//! sink rejects for its contents says nothing about the sink: such reports share a pace that slows only their retries.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet, VecDeque},
@@ -14,6 +15,10 @@ use taintgate_core::Text;
 
 /// How many nodes must fail in a row before the sink counts as down.
 const OUTAGE: usize = 8;
+/// Each rejection puts off the retries of all rejected reports by this long, so that many cannot flood the sink.
+const REJECTION_COST: Duration = Duration::from_millis(100);
+/// First tries are not paced, and must not run up a long wait for the retries.
+const LONGEST_REJECTION_PAUSE: Duration = Duration::from_secs(1);
 /// A burst is cut off after this many of its quiet times.
 const LONGEST_BURST: u32 = 10;
 
@@ -26,12 +31,14 @@ pub enum Pace {
     Burst { quiet: Duration },
 }
 
-/// Every node with a report is in exactly one place: `new`, `resting`, or in flight.
+/// Every node with a report is in exactly one place: `new`, `resting`, `rejected`, or in flight.
 pub struct Schedule {
     pub pace: Pace,
     /// In the order in which their reports were made, with the revision of the state file that holds each.
     new: VecDeque<(u64, Text)>,
     resting: BTreeSet<(Instant, Text)>,
+    rejected: BTreeSet<(Instant, Text)>,
+    rejected_paused_until: Option<Instant>,
     /// Neither new reports nor retries may starve the others, so they alternate.
     retry_first: bool,
     in_flight: usize,
@@ -49,6 +56,8 @@ impl Schedule {
             pace,
             new: VecDeque::new(),
             resting: BTreeSet::new(),
+            rejected: BTreeSet::new(),
+            rejected_paused_until: None,
             retry_first: false,
             in_flight: 0,
             failing: HashMap::new(),
@@ -79,7 +88,7 @@ impl Schedule {
                 (1, self.burst.map(|(first, last)| (last + quiet).min(first + quiet * LONGEST_BURST)))
             }
         };
-        let work = if self.has_new(saved) { now } else { self.resting.first()?.0 };
+        let work = if self.has_new(saved) { now } else { self.next_retry()? };
         [Some(work), settled, self.paused_until].into_iter().max().flatten().filter(|_| self.in_flight < room)
     }
 
@@ -87,13 +96,22 @@ impl Schedule {
     pub fn pop(&mut self, saved: u64, now: Instant) -> Option<Text> {
         self.burst = None;
         self.retry_first = !self.retry_first;
-        let rested = self.resting.first().is_some_and(|(until, _)| *until <= now);
+        let rested = self.next_retry().is_some_and(|until| until <= now);
         match (self.has_new(saved), rested) {
             (true, false) => self.new.pop_front().map(|(_, node)| node),
             (true, true) if !self.retry_first => self.new.pop_front().map(|(_, node)| node),
+            (_, true) if self.next_rejected() == self.next_retry() => self.rejected.pop_first().map(|(_, node)| node),
             (_, true) => self.resting.pop_first().map(|(_, node)| node),
             (false, false) => None,
         }
+    }
+
+    fn next_retry(&self) -> Option<Instant> {
+        self.resting.first().map(|(until, _)| *until).into_iter().chain(self.next_rejected()).min()
+    }
+
+    fn next_rejected(&self) -> Option<Instant> {
+        self.rejected.first().and_then(|(until, _)| self.rejected_paused_until.max(Some(*until)))
     }
 
     fn has_new(&self, saved: u64) -> bool {
@@ -116,7 +134,7 @@ impl Schedule {
         self.in_flight -= 1;
         let together = matches!(self.pace, Pace::Burst { .. });
         for node in nodes {
-            let own = self.failing.entry(node.clone()).or_insert_with(delays).next().unwrap_or_default();
+            let own = self.next_delay(&node);
             self.failed_in_a_row.insert(node.clone());
             self.resting.insert((if together { now } else { now + own }, node));
         }
@@ -125,6 +143,23 @@ impl Schedule {
         let down = !paused && (together || self.failed_in_a_row.len() >= OUTAGE);
         let pause = down.then(|| self.outage.get_or_insert_with(delays).next()).flatten().unwrap_or_default();
         self.paused_until = self.paused_until.max(Some(now + pause.max(wait)));
+    }
+
+    /// The sink objects to these reports alone, which neither starts an outage nor ends one.
+    pub fn rejected(&mut self, nodes: impl Iterator<Item = Text>, wait: Duration, now: Instant) {
+        self.in_flight -= 1;
+        for node in nodes {
+            let own = self.next_delay(&node);
+            self.failed_in_a_row.remove(&node);
+            self.rejected.insert((now + own, node));
+        }
+        let from = self.rejected_paused_until.map_or(now, |until| until.max(now));
+        self.rejected_paused_until = Some((from + REJECTION_COST).min(now + LONGEST_REJECTION_PAUSE));
+        self.paused_until = self.paused_until.max(Some(now + wait));
+    }
+
+    fn next_delay(&mut self, node: &Text) -> Duration {
+        self.failing.entry(node.clone()).or_insert_with(delays).next().unwrap_or_default()
     }
 
     /// The node's report was delivered, or is needed no more.
@@ -172,6 +207,25 @@ mod tests {
         assert!(fail_for_a_minute(&mut schedule, start) < 40);
         schedule.push("fine".into(), 0);
         assert_eq!(schedule.due(0, start + 60 * SECOND), Some(start + 60 * SECOND));
+    }
+
+    #[test]
+    fn rejected_reports_are_retried_at_a_bounded_pace_delay_no_other_and_drain_once_accepted() {
+        let (mut schedule, start) = (Schedule::new(Pace::Each { parallel: 8 }), Instant::now());
+        (0..1000).for_each(|n| schedule.push(n.to_string().into(), 0));
+        let (mut now, mut tries) = (start, 0);
+        while now < start + 60 * SECOND {
+            now = now.max(schedule.due(0, now).unwrap());
+            let node = schedule.pop(0, now).unwrap();
+            schedule.started();
+            schedule.rejected([node].into_iter(), Duration::ZERO, now);
+            tries += 1;
+        }
+        assert!((1500..=1600).contains(&tries), "{tries}");
+
+        schedule.push("fine".into(), 0);
+        assert_eq!((schedule.due(0, now), schedule.pop(0, now)), (Some(now), Some("fine".into())));
+        assert_eq!(std::iter::from_fn(|| schedule.pop(0, now + 5 * SECOND)).count(), 1000);
     }
 
     #[test]

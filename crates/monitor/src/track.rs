@@ -133,7 +133,10 @@ impl Track {
             for name in names.clone() {
                 self.pending.entry(name).and_modify(|pending| pending.may_have_arrived |= failure.may_have_arrived);
             }
-            return self.schedule.failed(names, failure.wait, context.now.steady);
+            return match failure.rejected {
+                true => self.schedule.rejected(names, failure.wait, context.now.steady),
+                false => self.schedule.failed(names, failure.wait, context.now.steady),
+            };
         }
         self.schedule.succeeded();
         *context.revision += 1;

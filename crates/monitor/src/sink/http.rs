@@ -94,7 +94,13 @@ impl Http {
         if let Some(Ok(fresh)) = self.ca_file.as_deref().map(|path| credentials::authorities(path).map(connections)) {
             *self.connections() = fresh;
         }
-        let fix = if cause.contains("certificate") { "; check the endpoint's name and --endpoint-ca-file" } else { "" };
+        let fix = if cause.contains("certificate") {
+            "; check the endpoint's name and --endpoint-ca-file"
+        } else if cause.contains("InvalidContentType") {
+            "; the port does not speak TLS, so write http:// in --endpoint, or give the HTTPS port"
+        } else {
+            ""
+        };
         Failure::refused(cause + fix)
     }
 }
@@ -130,6 +136,7 @@ fn judge(status: StatusCode, headers: &HeaderMap, now: SystemTime) -> Result<(),
         may_have_arrived: !status.is_client_error() || status == StatusCode::REQUEST_TIMEOUT,
         wait: asked.unwrap_or_default().min(LONGEST_RETRY_AFTER),
         held: false,
+        rejected: matches!(status.as_u16(), 400 | 409 | 413 | 422),
     })
 }
 
@@ -168,6 +175,13 @@ mod tests {
             let verdict = judge(StatusCode::from_u16(code).unwrap(), &HeaderMap::new(), SystemTime::UNIX_EPOCH);
             assert_eq!(verdict.is_ok(), code / 100 == 2, "{code}");
         }
+    }
+
+    #[test]
+    fn only_an_answer_about_the_payload_is_a_rejection() {
+        let failure = |code| judge(StatusCode::from_u16(code).unwrap(), &HeaderMap::new(), SystemTime::UNIX_EPOCH);
+        let rejections: Vec<u16> = (300..600).filter(|code| failure(*code).unwrap_err().rejected).collect();
+        assert_eq!(rejections, [400, 409, 413, 422]);
     }
 
     #[test]

@@ -34,6 +34,8 @@ pub struct Failure {
     pub wait: Duration,
     /// Nothing is wrong: the sink is set to wait.
     pub held: bool,
+    /// The sink works, and objects to this report alone.
+    pub rejected: bool,
 }
 
 impl Failure {

@@ -46,16 +46,33 @@ async fn a_failed_delivery_is_retried_when_the_endpoint_allows_and_holds_up_no_o
     assert!(tries.iter().all(|post| post.payload == tries[0].payload));
     assert!(tries[3].at - tries[2].at >= Duration::from_secs(2), "Retry-After was not honoured");
 
+    receiver.decide(|it| if text(&it["node"]).starts_with("bad") { Answer::Refuse(422) } else { Answer::Accept });
+    for n in 0..30 {
+        scene.api.create(&node(&format!("bad{n}"))).await;
+    }
+    let created = Instant::now();
+    scene.label("n2", "b", "1").await;
+    let passed = receiver.gets("n2's change", |post| post.payload["labelsAdded"]["b"] == "1").await;
+    assert!(passed.at - created < Duration::from_secs(5), "the rejected nodes held n2 up");
+    receiver.always(Answer::Accept);
+    scene.agrees(&monitor, &receiver).await;
+
+    let applied = receiver.applied().len();
     receiver.decide(|payload| if payload["node"] == "n1" { Answer::Hang } else { Answer::Accept });
     scene.label("n1", "a", "1").await;
     receiver.gets("n1's change", |post| post.answer == Answer::Hang).await;
     scene.label("n1", "a", "2").await;
     scene.label("n2", "a", "1").await;
-    eventually("n2 to pass", ["changed n2"], async || receiver.events(2)).await;
+    eventually("n2 to pass", ["changed n2"], async || receiver.events(applied)).await;
     let hanging = receiver.posts().iter().filter(|post| post.answer == Answer::Hang).count();
     assert_eq!(hanging, 1, "n1's second change must wait for its first");
     assert!(monitor.stop().await.success());
     monitor.logs("not yet reported").await;
+
+    let (url, ca) = (format!("https://{}", receiver.address), scene.file("ca.crt"));
+    fs::write(&ca, write_certificate(&scene.scratch("tls"))).unwrap();
+    let mistaken = scene.monitor(&["--endpoint", &url, "--endpoint-ca-file", &ca]).await;
+    assert!(mistaken.logs("cannot report node").await.contains("write http:// in --endpoint"));
 }
 
 #[tokio::test]
