@@ -9,6 +9,7 @@ use std::{
 };
 
 use clap::{ArgAction, Args, ValueEnum, builder::BoolishValueParser};
+use taintgate_core::selector::is_subdomain;
 
 /// Lets long flags take one dash, as Go's do: `-kubeconfig` becomes `--kubeconfig`.
 pub fn accept_single_dash(command: &clap::Command, args: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
@@ -82,12 +83,23 @@ pub struct LeaderFlags {
     pub leader_election: bool,
 
     /// The Lease's namespace [default: the pod's, or the context's]
-    #[arg(long, value_name = "NAMESPACE")]
+    #[arg(long, value_name = "NAMESPACE", value_parser = namespace)]
     pub leader_namespace: Option<String>,
 
     /// The Lease's name [default: the component's: taintgate for the operator]
-    #[arg(long, visible_alias = "leader-configmap", value_name = "NAME")]
+    #[arg(long, visible_alias = "leader-configmap", value_name = "NAME", value_parser = lease_name)]
     pub leader_lease: Option<String>,
+}
+
+/// As in Go, an empty flag is one that is not given.
+fn lease_name(text: &str) -> Result<String, &'static str> {
+    let valid = text.is_empty() || is_subdomain(text);
+    valid.then(|| text.to_owned()).ok_or("write a Lease's name, in lower-case letters, digits, '-' and '.'")
+}
+
+fn namespace(text: &str) -> Result<String, &'static str> {
+    let name = lease_name(text).ok().filter(|name| name.len() <= 63 && !name.contains('.'));
+    name.ok_or("write a namespace's name, in at most 63 lower-case letters, digits and '-'")
 }
 
 #[derive(Args, Clone, Debug)]

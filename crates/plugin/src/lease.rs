@@ -9,7 +9,7 @@ use taintgate_cluster::{Client, now};
 use taintgate_core::{Time, selector::is_subdomain};
 
 /// Twice the lease, which allows for some difference between the clocks.
-const FRESH: Duration = Duration::from_secs(30);
+pub const FRESH: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 #[group(skip)]

@@ -58,7 +58,7 @@ enum Command {
     Why(why::Flags),
     /// Find what would leave nodes held, or confuse an autoscaler
     Check(check::Flags),
-    /// Show the nodes that a file would taint and release, without applying it
+    /// Show the nodes that a file, or a Nidhogg config, would taint and release, without applying it
     Plan(plan::Flags),
     /// Wait until a node or a policy is released
     Wait(wait::Flags),
@@ -112,8 +112,8 @@ impl Cli {
             Command::Why(flags) => why::run(&client().await?, flags, output).await,
             Command::Check(flags) => check::run(&client().await?, flags, output).await,
             Command::Plan(flags) => {
-                let manifest = manifest::read(&flags.filename)?;
-                plan::run(&client().await?, manifest, flags, output).await
+                let input = flags.read()?;
+                plan::run(&client().await?, input, output).await
             }
             Command::Wait(flags) => wait::run(&client().await?, flags, output).await,
             Command::Cleanup(flags) => cleanup::run(&client().await?, flags, output).await,

@@ -1,6 +1,10 @@
-//! `kubectl ntp plan -f FILE`: the operator's engine, rehearsed with the file's objects put in.
+//! `kubectl ntp plan -f FILE`: the operator's engine, rehearsed with the file's objects put in. With
+//! `--config-file` instead, it is rehearsed as it would start in Nidhogg's place.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use anyhow::Result;
 use clap::Args;
@@ -12,24 +16,44 @@ use taintgate_core::{
     engine::{Change, Engine, Write},
     facts::{Key, StoredPolicy},
     index::{Event, Feed, Object},
-    rules::Gate,
+    rules::{Gate, Settings},
 };
 
 use crate::{
     Outcome,
     kept_out::{self, KeptOut},
-    manifest::Manifest,
+    manifest::{self, Manifest},
     output::{self, BAD, BOLD, Format, GOOD, Page, Report, WARN, count},
     snapshot::{self, Extent},
 };
 
 #[derive(Args)]
 pub struct Flags {
-    /// A file of NodeTaintPolicies or annotated DaemonSets; - reads standard input. May be repeated
-    #[arg(long, short, required = true, value_name = "FILE")]
-    pub filename: Vec<PathBuf>,
+    /// A file or folder of NodeTaintPolicies or annotated DaemonSets; - reads standard input. May be repeated
+    #[arg(long, short, required_unless_present = "config_file", value_name = "FILE")]
+    filename: Vec<PathBuf>,
     #[command(flatten)]
     settings: SettingsFlags,
+}
+
+/// What the flags name, found sound before any cluster is needed.
+pub struct Input {
+    settings: Settings,
+    manifest: Manifest,
+}
+
+impl Flags {
+    pub fn read(&self) -> Result<Input> {
+        let swap = self.settings.config_file.is_some();
+        anyhow::ensure!(
+            !swap || self.filename.is_empty(),
+            "an operator with --config-file ignores policies and annotations; pass either -f or --config-file"
+        );
+        Ok(Input {
+            settings: self.settings.load().map_err(anyhow::Error::msg)?,
+            manifest: if swap { Manifest::default() } else { manifest::read(&self.filename)? },
+        })
+    }
 }
 
 #[derive(Serialize)]
@@ -62,20 +86,22 @@ struct NodeChange {
     why: String,
 }
 
-pub async fn run(client: &Client, manifest: Manifest, flags: Flags, format: Option<Format>) -> Result<Outcome> {
-    let settings = flags.settings.load().map_err(anyhow::Error::msg)?;
-    anyhow::ensure!(
-        settings.nidhogg.is_none(),
-        "a Nidhogg config ignores policies; run `kubectl ntp import CONFIG | kubectl ntp plan -f -`"
-    );
+pub async fn run(client: &Client, Input { settings, manifest }: Input, format: Option<Format>) -> Result<Outcome> {
+    let swap = settings.nidhogg.is_some();
     let mut engine = snapshot::take(client, settings, Extent::ClusterWithOrWithoutCrd).await?;
     let (before, warned) = (engine.rules().clone(), engine.warnings().to_vec());
+    let awaited_before = awaited(&engine);
     let named: Vec<Text> = manifest.policies.iter().map(|(name, _)| name.as_str().into()).collect();
     put(&mut engine, manifest, client.namespace());
     snapshot::complete(&mut engine, client, Extent::Cluster).await?;
 
     let rules = engine.rules().clone();
-    let differs = |name: &&Text| named.contains(name) || essence(before.gate(name)) != essence(rules.gate(name));
+    let awaited_after = awaited(&engine);
+    let differs = |name: &&Text| {
+        swap || named.contains(name)
+            || essence(before.gate(name)) != essence(rules.gate(name))
+            || awaited_before.get(*name) != awaited_after.get(*name)
+    };
     let concerned: BTreeSet<&Text> =
         before.gates.iter().chain(&rules.gates).map(|gate| &gate.name).filter(differs).collect();
     // The second pass lets the delays run out, to show where the change ends.
@@ -100,10 +126,12 @@ pub async fn run(client: &Client, manifest: Manifest, flags: Flags, format: Opti
         }
     };
     let new_warnings = engine.warnings().iter().filter(|warning| !warned.contains(warning));
+    // The swap also removes taints that belong to no policy.
+    let shown = |policy: &Text| swap || concerned.contains(policy);
     let plan = Plan {
         policies: concerned.iter().filter_map(|name| rules.gate(name)).map(policy).collect(),
-        taint: changes(&writes, &concerned, true),
-        release: changes(&writes, &concerned, false),
+        taint: changes(&writes, shown, true),
+        release: changes(&writes, shown, false),
         kept_out: kept_out::find(&engine, &snapshot::decisions(&engine)),
         warnings: new_warnings
             .map(|warning| format!("DaemonSet {}: {}", warning.daemon_set, warning.message))
@@ -113,15 +141,23 @@ pub async fn run(client: &Client, manifest: Manifest, flags: Flags, format: Opti
     Ok(Outcome::clear_if(plan.warnings.is_empty() && plan.policies.iter().all(|policy| policy.ready)))
 }
 
-/// What a gate does, without the positions of other gates, which shift when one is added.
+/// What a gate asks for, whatever the other gates are.
 fn essence(gate: Option<&Gate>) -> Option<impl PartialEq> {
-    gate.map(|gate| {
-        (
-            &gate.policy,
-            &gate.fault,
-            gate.requirements.iter().map(|it| (&it.need, it.blockers.len())).collect::<Vec<_>>(),
-        )
-    })
+    gate.map(|gate| (&gate.policy, &gate.fault, gate.requirements.iter().map(|it| &it.need).collect::<Vec<_>>()))
+}
+
+/// For each gate, the nodes and the requirements that it really awaits there. Another gate changes these by closing
+/// a cycle, or by dedicating a node that a DaemonSet then stays off.
+fn awaited(engine: &Engine) -> BTreeMap<Text, Vec<(Text, Text)>> {
+    let mut awaited: BTreeMap<Text, Vec<_>> = BTreeMap::new();
+    for (node, decision) in snapshot::decisions(engine) {
+        for verdict in &decision.verdicts {
+            let checks = verdict.checks.iter().filter(|check| check.deadlock.is_none());
+            let pairs = checks.map(|check| (node.name.clone(), check.requirement.label.clone()));
+            awaited.entry(verdict.gate.name.clone()).or_default().extend(pairs);
+        }
+    }
+    awaited
 }
 
 fn put(engine: &mut Engine, manifest: Manifest, default_namespace: &str) {
@@ -145,17 +181,15 @@ fn put(engine: &mut Engine, manifest: Manifest, default_namespace: &str) {
     }
 }
 
-fn changes(writes: &[Write], concerned: &BTreeSet<&Text>, added: bool) -> Vec<NodeChange> {
+fn changes(writes: &[Write], shown: impl Fn(&Text) -> bool, added: bool) -> Vec<NodeChange> {
     let mut found = Vec::new();
     for write in writes {
         let Change::Node(patch) = &write.change else { continue };
-        found.extend(patch.changes.iter().filter(|it| it.added == added && concerned.contains(&it.policy)).map(|it| {
-            NodeChange {
-                node: write.node.clone(),
-                taint: it.taint.to_string(),
-                policy: it.policy.clone(),
-                why: it.why.clone(),
-            }
+        found.extend(patch.changes.iter().filter(|it| it.added == added && shown(&it.policy)).map(|it| NodeChange {
+            node: write.node.clone(),
+            taint: it.taint.to_string(),
+            policy: it.policy.clone(),
+            why: it.why.clone(),
         }));
     }
     found.sort();

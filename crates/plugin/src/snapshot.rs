@@ -59,6 +59,10 @@ async fn list(client: &Client, feed: &Feed, extent: Extent<'_>) -> Result<Vec<Ev
         *feed == Feed::Policies && matches!(extent, Extent::ClusterWithOrWithoutCrd | Extent::RulesAndNodes);
     match feeds::list(client, feed).await {
         Err(error) if crd_is_optional && error.code() == Some(404) => Ok(vec![Event::Listing, Event::Listed]),
+        Err(error) if *feed == Feed::Policies && error.code() == Some(404) => {
+            let failure = list_failure(&feeds::target(feed), &error);
+            Err(anyhow!("{failure}; or, if the operator runs as Nidhogg, pass its --config-file"))
+        }
         other => other.map_err(|error| list_failure(&feeds::target(feed), &error)),
     }
 }

@@ -37,7 +37,10 @@ fn every_command_has_help() {
 
 #[test]
 fn bad_flags_stop_the_operator_with_the_cause() {
-    let cases: [(&[&str], &str); 5] = [
+    let cases: [(&[&str], &str); 8] = [
+        (&["--leader-election", "--leader-lease", "Bad_Name"], "write a Lease's name"),
+        (&["--leader-election", "--leader-namespace", "a.b"], "write a namespace's name"),
+        (&["-leader-configmap=", "-leader-namespace="], "cannot use the kubeconfig"),
         (&[], "cannot use the kubeconfig /nonexistent/kubeconfig"),
         (&["-config-file=/nonexistent/config.json"], "cannot read /nonexistent/config.json"),
         (&["--metrics-addr", "8080"], "write :PORT"),
@@ -87,4 +90,40 @@ fn an_oversized_or_misspelt_file_is_refused_by_name() {
         let (code, output, error) = run(NTP, args, input);
         assert!(code == Some(2) && output.is_empty() && error.contains(cause), "{args:?}: {error}");
     }
+}
+
+#[test]
+fn plan_refuses_what_kubectl_apply_would_and_names_the_fix() {
+    let policy = |rest: &str| format!("---\napiVersion: taintgate.dev/v1alpha1\nkind: NodeTaintPolicy\n{rest}\n");
+    let spec = |spec: &str| policy(&format!("metadata: {{name: a}}\nspec: {spec}"));
+    let cases: [(String, &[&str]); 9] = [
+        (policy("metadata: {name: a, lables: {}}"), &["unknown field metadata.lables; write labels"]),
+        (policy("metadata: {name: a, labels: {b: 1}}"), &["metadata.labels.b:", "put it in quotes"]),
+        (policy("spec: {}"), &["add metadata.name"]),
+        (
+            spec("{nodeSelector: {matchLabels: {gpu: yes}}}"),
+            &["spec.nodeSelector.matchLabels.gpu:", "put it in quotes"],
+        ),
+        (spec("{conditions: [{type: A, status: False}]}"), &["spec.conditions[0].status:", "put it in quotes"]),
+        (spec("{relaseDelay: 1s}"), &["unknown field spec.relaseDelay; write releaseDelay"]),
+        (spec("{conditions: [{type: A, staus: 'True'}]}"), &["write status"]),
+        (spec("{}").repeat(2), &["NodeTaintPolicy \"a\" is given twice"]),
+        // A sound file gets as far as the cluster.
+        (spec("{dryRun: yes, nodeSelector: {matchLabels: {gpu: 'yes'}}}"), &["cannot use the kubeconfig"]),
+    ];
+    for (input, parts) in cases {
+        let (code, _, error) = run(NTP, &["plan", "-f", "-", "--kubeconfig", NO_CLUSTER], input.as_bytes());
+        assert!(code == Some(2) && parts.iter().all(|part| error.contains(part)), "{input}: {error}");
+    }
+
+    let folder = format!("{}/plan-{}", env!("CARGO_TARGET_TMPDIR"), std::process::id());
+    std::fs::create_dir_all(format!("{folder}/nested.yaml")).unwrap();
+    let plan = || run(NTP, &["plan", "-f", &folder, "--kubeconfig", NO_CLUSTER], b"").2;
+    std::fs::write(format!("{folder}/README.md"), "[").unwrap();
+    assert!(plan().contains("holds no .json, .yaml or .yml file"), "{}", plan());
+    std::fs::write(format!("{folder}/a.yaml"), spec("{}")).unwrap();
+    assert!(plan().contains("cannot use the kubeconfig"), "{}", plan());
+    std::fs::write(format!("{folder}/b.yml"), spec("{}")).unwrap();
+    assert!(plan().contains("b.yml: NodeTaintPolicy \"a\" is given twice"), "{}", plan());
+    std::fs::remove_dir_all(&folder).unwrap();
 }

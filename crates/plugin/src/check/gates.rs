@@ -9,15 +9,15 @@ use taintgate_api::keys;
 use taintgate_cluster::now;
 use taintgate_core::{
     Text,
-    decide::{Cause, Verdict},
+    decide::{Cause, Outcome, Verdict},
     facts::{Key, Node},
-    rules::Need,
+    rules::{Gate, Need},
     taint::{Taint, TaintId, is_startup},
 };
 
 use super::{Cluster, Finding};
 use crate::{
-    kept_out::{self, daemon_set_patch, joined},
+    kept_out::{self, KeptOut, daemon_set_patch, joined},
     output::{count, some_of},
 };
 
@@ -113,20 +113,45 @@ fn annotations(cluster: &Cluster<'_>) -> Vec<Finding> {
     findings.collect()
 }
 
-/// An awaited DaemonSet is left out: it either waits its turn or is in a deadlock.
+/// An awaited DaemonSet counts only behind a gate that may in turn need it. Otherwise it waits its turn, or is in a
+/// deadlock.
 fn kept_out(cluster: &Cluster<'_>) -> Vec<Finding> {
-    let needs = || cluster.startup_gates().flat_map(|gate| &gate.requirements).map(|requirement| &requirement.need);
-    let awaited = |wanted: &Key| needs().any(|need| matches!(need, Need::DaemonSet { key, .. } if key == wanted));
-    let findings =
-        kept_out::find(cluster.engine, &cluster.decisions).into_iter().filter(|it| !awaited(&it.key)).map(|it| {
-            Finding {
-                reason: "DaemonSetKeptOut",
-                object: format!("DaemonSet {}", it.daemon_set),
-                message: format!("it {}: {}", it.message(), some_of(&it.nodes)),
-                fix: it.fix,
-            }
-        });
+    let findings = kept_out::find(cluster.engine, &cluster.decisions).into_iter().filter_map(|it| {
+        let mut message = format!("it {}: {}", it.message(), some_of(&it.nodes));
+        if cluster.startup_gates().any(|gate| awaits(gate, &it.key)) {
+            let (gate, label) = hidden_cycle(cluster, &it)?;
+            message += &format!("; it is awaited, but {gate} first waits for {label}, which may in turn need it");
+        }
+        Some(Finding {
+            reason: "DaemonSetKeptOut",
+            object: format!("DaemonSet {}", it.daemon_set),
+            message,
+            fix: it.fix,
+        })
+    });
     findings.collect()
+}
+
+fn awaits(gate: &Gate, daemon_set: &Key) -> bool {
+    gate.requirements.iter().any(|it| matches!(&it.need, Need::DaemonSet { key, .. } if key == daemon_set))
+}
+
+/// Another gate that keeps the DaemonSet out, and what it waits for that is no DaemonSet. Nothing tells what that
+/// depends on, so the operator cannot see a cycle through it.
+fn hidden_cycle<'a>(cluster: &'a Cluster<'_>, kept_out: &KeptOut) -> Option<(&'a Text, &'a Text)> {
+    let decisions = cluster.decisions.iter().filter(|(node, _)| kept_out.nodes.binary_search(&node.name).is_ok());
+    let mut blocking = decisions.flat_map(|(_, decision)| &decision.verdicts).filter(|it| {
+        it.held_since.is_some()
+            && !it.gate.policy.dry_run
+            && !awaits(it.gate, &kept_out.key)
+            && it.gate.taints().any(|taint| kept_out.taints.contains(&taint.id()))
+    });
+    blocking.find_map(|verdict| {
+        let mut unmet =
+            verdict.checks.iter().filter(|it| it.deadlock.is_none() && !matches!(it.outcome, Outcome::Met(_)));
+        let check = unmet.find(|check| !matches!(check.requirement.need, Need::DaemonSet { .. }))?;
+        Some((&verdict.gate.name, &check.requirement.label))
+    })
 }
 
 /// Whether the taint looks like a startup taint that only a policy would remove.

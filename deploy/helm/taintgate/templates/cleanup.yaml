@@ -34,6 +34,7 @@ rules:
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
   - {apiGroups: [taintgate.dev], resources: [nodetaintpolicies], verbs: [list{{ if .Values.cleanup.deletePolicies }}, delete{{ end }}]}
+  - {apiGroups: [taintgate.dev], resources: [nodefences], verbs: [list]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, mutatingadmissionpolicybindings]
     resourceNames: {{ toJson $admission }}
@@ -56,6 +57,7 @@ rules:
   - {apiGroups: [apps], resources: [deployments], resourceNames: [taintgate], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments/scale], resourceNames: [taintgate], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [taintgate], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -118,6 +120,7 @@ spec:
             - {{ printf "--delete-admission=%s" . | quote }}
             {{- end }}
             - {{ printf "--stop-operator=%s/taintgate" $namespace | quote }}
+            - {{ printf "--leader-namespace=%s" $namespace | quote }}
             {{- if .Values.cleanup.deletePolicies }}
             - --delete-policies
             {{- end }}

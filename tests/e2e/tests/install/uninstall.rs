@@ -27,6 +27,15 @@ async fn uninstall(admission: Value) {
 
     let kubelets = async {
         let job = pods::scheduled(&site, "cleanup", 1).await.remove(0);
+        let fence =
+            json!({"apiVersion": "taintgate.dev/v1alpha1", "kind": "NodeFence", "metadata": {"name": "a"}, "spec": {}});
+        site.apply([fence]).await;
+        let refusal = pods::run(&site, &job).await.err();
+        assert!(refusal.contains("kubectl delete nodefences --all"), "{refusal}");
+        let operator = site.api.get(&format!("/apis/apps/v1/namespaces/{NAMESPACE}/deployments/taintgate")).await;
+        assert_eq!(operator["spec"]["replicas"], 1);
+        site.api.delete("/apis/taintgate.dev/v1alpha1/nodefences/a").await;
+
         let slow_operator = async {
             replica.told_to_stop(&site).await;
             // It has not had its SIGTERM yet, and still taints.

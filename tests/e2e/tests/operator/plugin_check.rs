@@ -45,6 +45,18 @@ async fn it_finds_deadlocks_ignored_annotations_and_stranded_taints_and_its_comm
     assert_eq!(ntp(&world, &["check"]).await.ok(), "No findings.\n");
     let agent = world.api.get("/apis/apps/v1/namespaces/kube-system/daemonsets/agent").await;
     assert_eq!(items(&agent["spec"]["template"]["spec"]["tolerations"]).len(), 2);
+
+    // Behind another DaemonSet the agent waits its turn. A resource may never come without it.
+    world.enforce([daemon_set("driver").tolerating_all(), policy("gpu", &["driver"])]).await;
+    world.expect_taints("n1", [T, "taintgate.dev/gpu"]).await;
+    assert_eq!(findings(&world).await.0, NONE);
+    world.edit_policy("gpu", json!({"resources": ["nvidia.com/gpu"]})).await;
+    world.observed("gpu").await;
+    let (names, all) = findings(&world).await;
+    assert_eq!(names, ["DaemonSetKeptOut DaemonSet kube-system/agent"]);
+    assert_says(text(&all[0]["message"]), &["gpu first waits for resource nvidia.com/gpu"]);
+    mend(&world, &all[0]).await;
+    assert_eq!(findings(&world).await.0, NONE);
 }
 
 #[tokio::test]

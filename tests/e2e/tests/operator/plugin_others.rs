@@ -6,6 +6,10 @@ fn stream(objects: &[Value]) -> String {
     objects.iter().map(|object| format!("---\n{object}\n")).collect()
 }
 
+fn node_fence(node: &str) -> Value {
+    json!({"apiVersion": "taintgate.dev/v1alpha1", "kind": "NodeFence", "metadata": {"name": node}, "spec": {}})
+}
+
 #[tokio::test]
 async fn why_gives_the_schedulers_message_for_an_unschedulable_agent_and_runs_under_kubectl() {
     let world = World::start().await;
@@ -108,6 +112,45 @@ async fn plan_writes_nothing_and_foretells_what_applying_does() {
 }
 
 #[tokio::test]
+async fn plan_shows_what_its_input_changes_and_why_points_at_a_nidhogg_config() {
+    const KEY: &str = "nidhogg.uswitch.com/kube-system.agent";
+    let world = World::idle(Options::api_only()).await;
+    let pooled = |name: &str| node(name).labelled("pool", "a");
+    world.apply([daemon_set("agent").tolerating(&[T, KEY]), policy("gate", &["agent"])]).await;
+    world.join(pooled("fresh")).await;
+    let plan = async |args: &[&str], input: &str| {
+        let output = ntp_with_input(&world, &[&["plan", "-o", "json"], args].concat(), input).await;
+        let plan: Value = serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
+        let line = |it: &Value| format!("{} {}", text(&it["node"]), text(&it["taint"]).replace(":NoSchedule", ""));
+        let names = items(&plan["policies"]).iter().map(|it| text(&it["name"]).to_owned()).collect::<Vec<_>>();
+        let [taint, release] = ["taint", "release"].map(|list| items(&plan[list]).iter().map(line).collect::<Vec<_>>());
+        [names, taint, release].map(|list| list.join(", "))
+    };
+
+    // The agent waits its turn behind the new gate, which changes nothing for the gate that awaits it.
+    let unrelated = health_policy("new", json!({})).to_string();
+    assert_eq!(plan(&["-f", "-"], &unrelated).await, ["new", "fresh taintgate.dev/new", ""]);
+    world.apply([daemon_set("second").tolerating(&["taintgate.dev/new"])]).await;
+    assert_eq!(plan(&["-f", "-"], &policy("new", &["second"]).to_string()).await[0], "gate, new");
+
+    world.delete_policy("gate").await;
+    world.join(pooled("dropped").tainted(&[KEY, "nidhogg.uswitch.com/old.entry"])).await;
+    world.join(node("outside").tainted(&[KEY])).await;
+    let config = "daemonsets: [{name: agent, namespace: kube-system}]\nnodeSelector: [pool=a]\n";
+    let released = format!("dropped nidhogg.uswitch.com/old.entry, outside {KEY}");
+    assert_eq!(plan(&["--config-file", "-"], config).await, ["kube-system.agent", &format!("fresh {KEY}"), &released]);
+
+    world.join(node("custom").tainted(&["example.com/a.b"]).annotated("example.com/taintgate-state", "{}")).await;
+    for name in ["dropped", "custom"] {
+        let why = ntp(&world, &["why", name]).await;
+        assert_eq!(why.code, Some(1), "{why:?}");
+        assert_says(&why.stdout, &["is held.", "--config-file"]);
+    }
+    let why = ntp_with_input(&world, &["why", "dropped", "--config-file", "-"], config).await.stdout;
+    assert!(why.contains("DaemonSet kube-system/agent") && !why.contains("--config-file"), "{why}");
+}
+
+#[tokio::test]
 async fn wait_returns_on_the_release_and_fails_on_its_timeout() {
     let world = World::with(Options::api_only()).await;
     world.enforce([health_policy("gate", json!({}))]).await;
@@ -142,7 +185,20 @@ async fn cleanup_removes_all_that_the_operator_put_on_nodes_and_nothing_else() {
     })
     .await;
     assert_says(&ntp(&world, &["cleanup"]).await.err(), &["would put it all back"]);
+    let typo = ntp(&world, &["cleanup", "--stop-operator", "taintgate/taintgat"]).await.err();
+    assert_says(&typo, &["there is no Deployment taintgate/taintgat", "would put it all back"]);
+    assert!(world.taint_history("held").await.iter().skip(1).all(|taints| taints.contains(T)));
     world.operator().stop().await;
+
+    world.start_operator(&[]).await;
+    let undone = ntp(&world, &["cleanup", "--delete-policies"]).await;
+    assert_eq!(undone.code, Some(1), "{undone:?}");
+    assert_says(&undone.stdout, &["held: cannot remove", "an operator still runs", "Cleaned 0 nodes."]);
+    world.operator().stop().await;
+
+    world.apply([node_fence("held")]).await;
+    assert_says(&ntp(&world, &["cleanup"]).await.err(), &["NodeFences for held", "kubectl delete nodefences --all"]);
+    world.api.delete("/apis/taintgate.dev/v1alpha1/nodefences/held").await;
     world.join(node("unadopted").tainted(&[T])).await;
 
     assert_says(
@@ -174,6 +230,12 @@ async fn why_and_check_tell_of_a_failing_node_that_the_cap_spares() {
     assert_says(&ntp(&world, &["why", "n2"]).await.ok(), &["n2 is not held.", "because retaint.max is reached"]);
     assert_eq!(ntp(&world, &["why", "n1"]).await.code, Some(1));
     assert_says(&ntp(&world, &["check"]).await.stdout, &["Limited", "1 node failing", "kubectl ntp why n2"]);
+
+    world.join(node("fenced").tainted(&["taintgate.dev/fencing", "other"])).await;
+    world.apply([node_fence("fenced")]).await;
+    let why = ntp(&world, &["why", "nodes/fenced"]).await.stdout;
+    assert_says(&why, &["fenced is held.", "): Held", "Other taints: other:NoSchedule\n"]);
+    assert!(!why.contains(BYPASS) && !why.contains("taintgate.dev/fencing"), "{why}");
 }
 
 #[tokio::test]

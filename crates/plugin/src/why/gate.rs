@@ -1,13 +1,11 @@
-//! `kubectl ntp why NODE`.
+//! Where a node stands with one gate, what it waits for, and the fix.
 
-use anyhow::{Context, Result, ensure};
-use clap::Args;
 use serde::Serialize;
 use taintgate_api::{
     duration, keys,
     policy::{Mode, TimeoutAction},
 };
-use taintgate_cluster::{Client, now, settings::SettingsFlags};
+use taintgate_cluster::now;
 use taintgate_core::{
     Text, Time,
     decide::{self, Cause, Check, Verdict},
@@ -15,42 +13,16 @@ use taintgate_core::{
     facts::Node,
     record::Phase,
     rules::Need,
-    selector::is_subdomain,
 };
 
 use crate::{
-    Outcome,
-    fence::{self, Fencing},
-    kept_out::{self, KeptOut},
-    output::{self, BAD, BOLD, Format, GOOD, Page, Report, WARN},
-    snapshot::{self, Extent},
+    kept_out,
+    output::{BAD, BOLD, GOOD, Page, WARN},
 };
 
-#[derive(Args)]
-pub struct Flags {
-    /// The node's name, with or without node/
-    node: String,
-    #[command(flatten)]
-    settings: SettingsFlags,
-}
-
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Why {
-    node: Text,
-    held: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    fencing: Option<Fencing>,
-    gates: Vec<Gate>,
-    kept_out: Vec<KeptOut>,
-    /// Changes to the node's taints that the operator has yet to make.
-    pending: Vec<String>,
-    other_taints: Vec<String>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Gate {
+pub struct Gate {
     policy: Text,
     taint: String,
     state: &'static str,
@@ -70,49 +42,7 @@ struct Requirement {
     fix: Option<String>,
 }
 
-pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Result<Outcome> {
-    let name = flags.node.strip_prefix("node/").unwrap_or(&flags.node);
-    ensure!(is_subdomain(name), "{name:?} cannot be a node's name; see `kubectl get nodes`");
-    let settings = flags.settings.load().map_err(anyhow::Error::msg)?;
-    let mut engine = snapshot::take(client, settings.clone(), Extent::Node(name)).await?;
-    let name = Text::from(name);
-    if turns_on_the_cap(&engine, &name) {
-        engine = snapshot::take(client, settings, Extent::Cluster).await?;
-    }
-    let why = explain(&engine, &name, fence::explain(client, &name).await?).context("the node cannot be read")?;
-    output::report(format, &why)?;
-    Ok(Outcome::clear_if(!why.held))
-}
-
-/// Whether the node would take a new place under some `retaint.max`. Only the other nodes can tell if there is one.
-fn turns_on_the_cap(engine: &Engine, name: &Text) -> bool {
-    let record = engine.index().node(name).and_then(|seen| seen.node.record.valid());
-    let placed = |policy| record.and_then(|record| record.entry(policy)).is_some_and(|it| it.phase.uses_budget());
-    let verdicts = engine.decision(name, now()).into_iter().flat_map(|decision| decision.verdicts);
-    verdicts
-        .into_iter()
-        .any(|it| it.limited || (it.phase().is_some_and(|phase| phase.uses_budget()) && !placed(&it.gate.name)))
-}
-
-fn explain(engine: &Engine, name: &Text, fencing: Option<Fencing>) -> Option<Why> {
-    let decisions = [(&engine.index().node(name)?.node, engine.decision(name, now())?)];
-    let [(node, decision)] = &decisions;
-    let live_gates = || decision.verdicts.iter().filter(|it| !it.gate.policy.dry_run && !it.gate.dedicates());
-    let ours = |id| decision.verdicts.iter().flat_map(|it| it.gate.taints()).any(|taint| taint.is(&id));
-    let changes = decision.patch.iter().flat_map(|patch| &patch.changes);
-    Some(Why {
-        node: node.name.clone(),
-        held: fencing.is_some()
-            || live_gates().any(|it| it.held_since.is_some() || it.tainted || it.stranded.is_some()),
-        fencing,
-        gates: decision.verdicts.iter().map(|verdict| gate(engine, node, verdict)).collect(),
-        kept_out: kept_out::find(engine, &decisions),
-        pending: changes.map(|it| format!("{} {}", if it.added { "add" } else { "remove" }, it.taint)).collect(),
-        other_taints: node.taints.iter().filter(|taint| !ours(taint.id())).map(ToString::to_string).collect(),
-    })
-}
-
-fn gate(engine: &Engine, node: &Node, verdict: &Verdict<'_>) -> Gate {
+pub fn explain(engine: &Engine, node: &Node, verdict: &Verdict<'_>) -> Gate {
     let (gate, policy) = (verdict.gate, &verdict.gate.policy);
     let mut notes: Vec<String> =
         gate.fault.iter().map(|fault| format!("{}: {}", fault.kind.reason(), fault.message)).collect();
@@ -234,36 +164,12 @@ fn fix(wait: &decide::Wait, need: &Need, node: &Text) -> String {
     }
 }
 
-impl Report for Why {
-    fn render(&self, page: &mut Page) {
-        match (self.held, self.gates.is_empty()) {
-            (true, _) => page.line(0, BAD, &format!("{} is held.", self.node), ""),
-            (false, false) => page.line(0, GOOD, &format!("{} is not held.", self.node), ""),
-            (false, true) => page.line(0, GOOD, &format!("{} is not held:", self.node), "no policy selects it."),
-        }
-        self.fencing.iter().for_each(|fencing| fencing.render(page));
-        self.gates.iter().for_each(|gate| gate.render(page));
-        kept_out::render(&self.kept_out, page);
-        if !self.pending.is_empty() {
-            page.blank();
-            page.text(
-                0,
-                &format!("The operator has yet to {}. If that lasts, run: kubectl ntp check", self.pending.join(", ")),
-            );
-        }
-        if !self.other_taints.is_empty() {
-            page.blank();
-            page.text(0, &format!("Other taints: {}", self.other_taints.join(", ")));
-        }
-        if self.gates.iter().any(|gate| gate.state == "Held" && !gate.dry_run) {
-            page.blank();
-            page.text(0, &format!("To release it regardless: kubectl label node {} {}=true", self.node, keys::BYPASS));
-        }
-    }
-}
-
 impl Gate {
-    fn render(&self, page: &mut Page) {
+    pub fn holds(&self) -> bool {
+        self.state == "Held" && !self.dry_run
+    }
+
+    pub fn render(&self, page: &mut Page) {
         let since = self.since.map(|since| format!(" since {since} ({})", duration::format(now().since(since))));
         let dry_run = if self.dry_run { ", in a dry run" } else { "" };
         page.blank();

@@ -1,0 +1,108 @@
+//! Decodes one object, and refuses by name what the API server would refuse.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Value, json};
+use taintgate_api::NodeTaintPolicySpec;
+use taintgate_cluster::watch::Slim;
+use taintgate_core::{policy::Policy, selector::is_subdomain, text::nearest};
+
+const TOP: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
+const METADATA: [&str; 15] = [
+    "annotations",
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "finalizers",
+    "generateName",
+    "generation",
+    "labels",
+    "managedFields",
+    "name",
+    "namespace",
+    "ownerReferences",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+];
+
+/// A built-in object. Of its spec, only the fields that a gate depends on are checked.
+pub fn shrink<W: Slim>(object: Value) -> Result<W::Fact> {
+    let title = title(&object);
+    envelope(&object).and_then(|_| decode::<W, _>("", object)).map(W::shrink).context(title)
+}
+
+pub fn policy(object: Value) -> Result<(String, NodeTaintPolicySpec)> {
+    let read = || {
+        let name = envelope(&object)?;
+        let mut unknown = Vec::new();
+        let mut note = |path: serde_ignored::Path<'_>| unknown.push(format!("spec.{path}").replace(".?", ""));
+        let spec = object.get("spec").cloned().unwrap_or_else(|| json!({}));
+        let spec = decode("spec.", serde_ignored::Deserializer::new(spec, &mut note));
+        // A misspelt field comes first, because it is often the reason why another seems to be missing.
+        let unknown: Vec<String> = unknown.iter().map(|path| unknown_in_spec(path)).collect();
+        ensure!(unknown.is_empty(), unknown.join("; "));
+        ensure!(object["apiVersion"] == "taintgate.dev/v1alpha1", "apiVersion must be taintgate.dev/v1alpha1");
+        let spec = spec?;
+        let (_, errors) = Policy::read(&name, &spec);
+        ensure!(errors.is_empty(), errors.join("; "));
+        Ok((name, spec))
+    };
+    read().with_context(|| title(&object))
+}
+
+fn title(object: &Value) -> String {
+    let kind = object["kind"].as_str().unwrap_or_default();
+    object["metadata"]["name"].as_str().map_or_else(|| format!("a {kind}"), |name| format!("{kind} {name:?}"))
+}
+
+/// Checks what all kinds have in common, and returns the name.
+fn envelope(object: &Value) -> Result<String> {
+    let metadata = &object["metadata"];
+    for (parent, fields, known) in [("", object, &TOP[..]), ("metadata.", metadata, &METADATA[..])] {
+        for key in fields.as_object().into_iter().flat_map(|fields| fields.keys()) {
+            let path = format!("{parent}{key}");
+            ensure!(known.contains(&key.as_str()), unknown_field(&path, nearest(key, known), "remove it"));
+        }
+    }
+    for part in ["labels", "annotations"] {
+        if let Some(map) = metadata.get(part) {
+            decode::<BTreeMap<String, String>, _>(&format!("metadata.{part}."), map)?;
+        }
+    }
+    let name: String = decode("metadata.name", metadata.get("name").context("it has no name; add metadata.name")?)?;
+    ensure!(is_subdomain(&name), "metadata.name must be a name in lower case");
+    Ok(name)
+}
+
+/// `parent` opens the path in an error.
+fn decode<'de, T: Deserialize<'de>, D: Deserializer<'de>>(parent: &str, value: D) -> Result<T> {
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        let (path, cause) = (format!("{parent}{}", error.path()), error.inner().to_string());
+        let is = |kind: &str| cause.starts_with(&format!("invalid type: {kind}"));
+        let fix = match cause.contains("expected a string") || cause.contains("expected string") {
+            true if is("boolean") => "; put it in quotes, since a bare True, False, yes, no, on or off is a boolean",
+            true if is("integer") || is("floating point") => "; put it in quotes",
+            _ => "",
+        };
+        anyhow!("{}: {}{fix}", path.trim_end_matches('.'), cause.replace("string or map", "a string"))
+    })
+}
+
+fn unknown_field(path: &str, meant: Option<&str>, otherwise: &str) -> String {
+    format!("unknown field {path}; {}", meant.map_or_else(|| otherwise.to_owned(), |meant| format!("write {meant}")))
+}
+
+/// The CRD's schema knows which fields there are in its place.
+fn unknown_in_spec(path: &str) -> String {
+    let crd = json!(taintgate_api::crds().into_iter().find(|crd| crd.spec.names.kind == "NodeTaintPolicy"));
+    let (parents, field) = path.rsplit_once('.').unwrap_or_default();
+    let schema = parents.split('.').fold(&crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], |schema, step| {
+        schema.get("items").unwrap_or(&schema["properties"][step])
+    });
+    let known: Vec<&str> =
+        schema["properties"].as_object().into_iter().flatten().map(|(key, _)| key.as_str()).collect();
+    unknown_field(path, nearest(field, &known), "see `kubectl explain ntp.spec`")
+}

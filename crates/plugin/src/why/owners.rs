@@ -1,0 +1,45 @@
+//! Whose a taint is, when no policy claims it.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use taintgate_api::{
+    fence::{OUT_OF_SERVICE, OUT_OF_SERVICE_RECORD},
+    keys,
+};
+use taintgate_cluster::Client;
+use taintgate_core::{facts::Node, rules::Rules, taint::Taint};
+
+const NIDHOGG_PREFIX: &str = "nidhogg.uswitch.com";
+
+/// All of a node's annotations, of which the engine keeps only its own.
+pub struct Owners(BTreeMap<String, String>);
+
+impl Owners {
+    pub async fn read(client: &Client, name: &str) -> Result<Self> {
+        let node = client.get::<Value>(&format!("/api/v1/nodes/{name}")).await;
+        let mut node = node.with_context(|| format!("cannot read the node {name}"))?;
+        Ok(Self(serde_json::from_value(node["metadata"]["annotations"].take()).unwrap_or_default()))
+    }
+
+    /// Anyone may set the out-of-service taint. Fencing keeps a record of its own.
+    pub fn is_fencing(&self, taint: &Taint) -> bool {
+        taint.key == keys::FENCING || (taint.key == OUT_OF_SERVICE && self.0.contains_key(OUT_OF_SERVICE_RECORD))
+    }
+
+    /// Whether it closes a gate that the rules lack, as that of an operator with `--config-file` does.
+    pub fn is_unknown_gate(&self, taint: &Taint, node: &Node, rules: &Rules) -> bool {
+        let id = taint.id();
+        let live = rules.gates.iter().filter(|gate| !gate.policy.dry_run);
+        if rules.settings.nidhogg.is_some() || live.flat_map(|gate| gate.taints()).any(|own| own.is(&id)) {
+            return false;
+        }
+        let configured = taint.key.split_once('/').is_some_and(|(prefix, _)| {
+            prefix == NIDHOGG_PREFIX || self.0.contains_key(&format!("{prefix}/taintgate-state"))
+        });
+        let mut entries = node.record.valid().into_iter().flat_map(|record| &record.gates);
+        configured
+            || entries.any(|it| it.phase.is_held() && it.taints.contains(&id) && rules.gate(&it.policy).is_none())
+    }
+}
