@@ -77,6 +77,12 @@ impl Node {
         }
     }
 
+    /// The record that is kept in the annotation with this key.
+    pub fn record_at(&self, key: &str) -> &Stored {
+        let nidhogg = || self.nidhogg_records.iter().find(|(other, _)| *other == key).map(|(_, record)| record);
+        if key == keys::STATE { &self.record } else { nidhogg().unwrap_or(&Stored::Absent) }
+    }
+
     pub fn carries(&self, id: &TaintId) -> bool {
         self.taints.iter().any(|taint| taint.is(id))
     }

@@ -44,9 +44,9 @@ pub struct Filter {
 
 impl Filter {
     pub fn keeps(&self, key: &str) -> bool {
-        let included = match key {
-            keys::STATE => self.include.iter().any(|pattern| pattern.0 == key),
-            _ => self.include.is_empty() || self.include.iter().any(|pattern| pattern.matches(key)),
+        let included = match key == keys::STATE || key.ends_with(keys::NIDHOGG_STATE) {
+            true => self.include.iter().any(|pattern| pattern.0 == key),
+            false => self.include.is_empty() || self.include.iter().any(|pattern| pattern.matches(key)),
         };
         included && !self.exclude.iter().any(|pattern| pattern.matches(key))
     }
@@ -82,6 +82,7 @@ mod tests {
     fn exclusion_wins_and_the_state_annotation_must_be_named() {
         assert!(!filter(&["a.io/*"], &["*/beat"]).keeps("a.io/beat"));
         assert!(!filter(&[], &["other"]).keeps(keys::STATE));
+        assert!(!filter(&[], &[]).keeps("example.com/taintgate-state"));
         assert!(!filter(&["taintgate.dev/*"], &[]).keeps(keys::STATE));
         assert!(filter(&["*", keys::STATE], &[]).keeps(keys::STATE));
     }

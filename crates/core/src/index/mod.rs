@@ -279,8 +279,7 @@ impl Index {
     /// time, as it must after etcd is restored.
     fn put_node(&mut self, key: Key, mut node: Node, now: Time) -> Option<Text> {
         if let Some(own) = &self.nidhogg_record {
-            let record = node.nidhogg_records.iter().find(|(key, _)| key == own);
-            node.record = record.map(|(_, record)| record.clone()).unwrap_or_default();
+            node.record = node.record_at(own).clone();
         }
         let newer = |old: &Seen| old.node.uid == node.uid && precedes(&node.version, &old.node.version);
         if self.nodes.get_marked(&key).is_some_and(|old| newer(old)) {

@@ -32,25 +32,21 @@ impl Traces {
     pub fn on(node: &Node, rules: &Rules) -> Self {
         let claims =
             rules.gates.iter().filter(|gate| !gate.policy.dry_run).filter_map(|gate| gate.policy.claim.as_ref());
-        let recorded =
-            || node.record.valid().into_iter().flat_map(|record| &record.gates).flat_map(|entry| &entry.taints);
+        let record_key = rules.settings.record_key();
+        let record = node.record_at(&record_key);
+        let recorded = || record.valid().into_iter().flat_map(|record| &record.gates).flat_map(|entry| &entry.taints);
         let ours = |id: &TaintId| {
             recorded().any(|own| own == id)
                 || rules.settings.sweeps(&id.key)
                 || claims.clone().any(|claim| claim.owns(id) && claim.selector.matches(&node.labels))
         };
-        let stamps = node
-            .stamps
-            .iter()
-            .map(|(key, _)| key)
-            .filter(|key| key.starts_with(keys::PREFIX) || rules.settings.sweeps(key));
+        let stamps = node.stamps.iter().map(|(key, _)| key).filter(|key| {
+            if rules.settings.nidhogg.is_some() { rules.settings.sweeps(key) } else { key.starts_with(keys::PREFIX) }
+        });
         Self {
             node: node.name.clone(),
             taints: node.taints.iter().map(Taint::id).filter(ours).collect(),
-            annotations: stamps
-                .map(Text::to_string)
-                .chain((node.record != Stored::Absent).then(|| keys::STATE.to_owned()))
-                .collect(),
+            annotations: stamps.map(Text::to_string).chain((*record != Stored::Absent).then_some(record_key)).collect(),
             conditions: node.conditions.iter().filter(|it| is_published(it)).map(|it| it.kind.clone()).collect(),
             error: None,
         }

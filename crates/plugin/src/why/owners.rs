@@ -36,7 +36,7 @@ impl Owners {
             return false;
         }
         let configured = taint.key.split_once('/').is_some_and(|(prefix, _)| {
-            prefix == NIDHOGG_PREFIX || self.0.contains_key(&format!("{prefix}/taintgate-state"))
+            prefix == NIDHOGG_PREFIX || self.0.contains_key(&format!("{prefix}{}", taintgate_api::keys::NIDHOGG_STATE))
         });
         let mut entries = node.record.valid().into_iter().flat_map(|record| &record.gates);
         configured

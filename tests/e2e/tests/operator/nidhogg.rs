@@ -102,11 +102,13 @@ async fn swapping_the_image_changes_no_node_wrongly_and_so_does_moving_on_to_pol
 async fn installs_with_different_prefixes_leave_each_other_alone() {
     let world = nidhogg_world(&fork_rules()).await;
     let kubelet = world.join(node("n1")).await;
+    let config = |prefix| {
+        json!({"daemonsets": [{"name": "agent", "namespace": "kube-system"}], "taintNamePrefix": prefix}).to_string()
+    };
     let mut operators = Vec::new();
     for prefix in ["a.example.com", "b.example.com"] {
         let file = world.scratch("config.json");
-        let config = json!({"daemonsets": [{"name": "agent", "namespace": "kube-system"}], "taintNamePrefix": prefix});
-        std::fs::write(&file, config.to_string()).unwrap();
+        std::fs::write(&file, config(prefix)).unwrap();
         let kubeconfig = world.write_kubeconfig(&world.proxy.url, &world.token("default", "nidhogg").await, "default");
         operators
             .push(Operator::spawn(&world, &kubeconfig, &[&format!("--config-file={}", file.display())]).ready().await);
@@ -114,6 +116,12 @@ async fn installs_with_different_prefixes_leave_each_other_alone() {
 
     world.expect_taints("n1", ["a.example.com/kube-system.agent", "b.example.com/kube-system.agent"]).await;
     world.expect_no_node_writes(QUIET).await;
+
+    drop(operators.remove(0));
+    ntp_with_input(&world, &["cleanup", "--yes", "--config-file", "-"], &config("a.example.com")).await.ok();
+    let annotations = world.node("n1").await["metadata"]["annotations"].take();
+    assert_eq!(annotations.as_object().unwrap().keys().collect::<Vec<_>>(), ["b.example.com/taintgate-state"]);
+    assert_eq!(world.taints("n1").await, ["b.example.com/kube-system.agent"]);
     kubelet.start("agent").await;
     world.expect_taints("n1", NONE).await;
 }
