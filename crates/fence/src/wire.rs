@@ -7,6 +7,7 @@ use taintgate_api::{
         self as api,
         agent::NodeFenceAgentSpec,
         episode::{NodeFenceSpec, NodeFenceStatus},
+        pulse::Heartbeats,
     },
     keys,
 };
@@ -50,10 +51,10 @@ pub async fn list<W: Slim>(client: &Client, target: &Target) -> Result<Vec<W::Fa
     facts.collect()
 }
 
-/// The gate's form of a Node, and the one annotation that fencing adds to it.
+/// The gate's form of a Node, the one annotation that fencing adds to it, and Ready's heartbeat.
 #[derive(Deserialize)]
 #[serde(try_from = "Box<RawValue>")]
-pub struct Node(slim::Node, Option<String>);
+pub struct Node(slim::Node, Option<String>, String);
 
 struct Record;
 
@@ -70,9 +71,12 @@ impl TryFrom<Box<RawValue>> for Node {
         #[derive(Deserialize)]
         struct Annotated {
             metadata: Meta<serde::de::IgnoredAny, Annotations<Record>>,
+            #[serde(default)]
+            status: Heartbeats,
         }
-        let mut annotations = serde_json::from_str::<Annotated>(raw.get())?.metadata.annotations.0;
-        Ok(Self(serde_json::from_str(raw.get())?, annotations.remove(api::OUT_OF_SERVICE_RECORD)))
+        let Annotated { mut metadata, status } = serde_json::from_str(raw.get())?;
+        let record = metadata.annotations.0.remove(api::OUT_OF_SERVICE_RECORD);
+        Ok(Self(serde_json::from_str(raw.get())?, record, status.of_ready()))
     }
 }
 
@@ -102,7 +106,7 @@ impl Slim for Node {
     }
 
     fn shrink(self) -> facts::Node {
-        facts::Node { facts: self.0.shrink(), record: self.1 }
+        facts::Node { facts: self.0.shrink(), record: self.1, heartbeat: self.2 }
     }
 }
 
@@ -138,6 +142,7 @@ slim!(Fence => facts::Fence, |it| facts::Fence {
     deleting: it.metadata.deletion_timestamp.is_some(),
     finalizers: it.metadata.finalizers,
     by_hand: !it.metadata.labels.has(keys::SOURCE, api::SOURCE_CONTROLLER),
+    for_confirmation: it.metadata.labels.has(keys::SOURCE, api::SOURCE_CONFIRM_OFF),
     confirmation: it.spec.confirmation,
     status: it.status,
 });

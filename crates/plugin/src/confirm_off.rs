@@ -1,18 +1,20 @@
 //! `kubectl ntp confirm-off NODE`: a person's or a tool's word that a machine is off.
 //!
-//! The word is tied to the Node UID, boot and episode that were read before the question was put.
+//! The word is tied to the Node UID, boot, episode and pulse that were read before the question was put.
 
 use std::{io::Write, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use serde::{Serialize, de::IgnoredAny};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 use taintgate_api::{
     fence::{
-        FENCES,
+        FENCES, SOURCE_CONFIRM_OFF,
         episode::{Confirmation, NodeFenceStatus, Phase},
+        pulse::{Heartbeats, KUBELET_LEASES, Lease, Pulse},
     },
+    keys,
     policy::ConditionStatus,
 };
 use taintgate_cluster::{Client, client::Patch, nodes, now};
@@ -54,29 +56,76 @@ struct Confirmed<'a> {
 pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Result<Outcome> {
     let name = flags.node.strip_prefix("node/").unwrap_or(&flags.node);
     ensure!(is_subdomain(name), "{name:?} cannot be a node's name; see `kubectl get nodes`");
-    let node = silent_node(client, name).await?;
+    let (node, pulse) = (silent_node(client, name).await?, pulse(client, name).await?);
+    if let Some(uid) = flags.node_uid.filter(|uid| **uid != *node.uid) {
+        bail!("nothing was confirmed: the confirmation is for the Node UID {uid:?}, not {:?}", &*node.uid);
+    }
     let known = fence::read(client, name).await?.and_then(|fence| fence.status);
     known.iter().try_for_each(|status| awaits_proof(name, status))?;
     let pinned = flags.episode.or(known.map(|status| status.episode));
     if !flags.yes {
         ask(&node)?;
     }
-    let status = episode(client, name, pinned.is_none()).await?;
+    let created = if pinned.is_none() { create(client, name).await? } else { None };
+    match (confirm(client, &node, pulse, pinned).await, created) {
+        (Ok(confirmation), _) => {
+            output::report(format, &Confirmed { node: name, confirmation }).map(|()| Outcome::Clear)
+        }
+        (Err(error), None) => Err(error),
+        (Err(error), Some(uid)) => {
+            match client.delete(&format!("{FENCES}/{name}"), &json!({"preconditions": {"uid": uid}})).await {
+                Err(left) if !matches!(left.code(), Some(404 | 409)) => bail!(
+                    "{error:#}; the NodeFence that was created for it is left ({left}), so run: \
+                     kubectl delete nodefence {name}"
+                ),
+                _ => Err(error),
+            }
+        }
+    }
+}
+
+/// Writes the confirmation, unless the node or its episode is no longer as it was read.
+async fn confirm(client: &Client, node: &Node, last: Pulse, pinned: Option<String>) -> Result<Confirmation> {
+    let name = &*node.name;
+    let status = episode(client, name).await?;
     let confirmation = Confirmation {
-        node_uid: flags.node_uid.unwrap_or_else(|| node.uid.to_string()),
+        node_uid: node.uid.to_string(),
         boot_id: node.boot_id.to_string(),
         episode: pinned.unwrap_or_else(|| status.episode.clone()),
+        pulse: last,
         at: now().to_string(),
         by: user(client).await,
     };
     awaits_proof(name, &status)?;
-    if let Some(why) = refusal(&confirmation, &silent_node(client, name).await?, &status) {
+    if let Some(why) = refusal(&confirmation, &silent_node(client, name).await?, &pulse(client, name).await?, &status) {
         bail!("nothing was confirmed: {why}; check the machine again");
     }
     let patch = json!({"spec": {"confirmation": confirmation}});
     let written = client.patch::<IgnoredAny>(&format!("{FENCES}/{name}"), Patch::Merge, &patch).await;
     written.with_context(|| format!("cannot write the confirmation to the NodeFence {name}"))?;
-    output::report(format, &Confirmed { node: name, confirmation }).map(|()| Outcome::Clear)
+    if let Some(halt) = status.blocker.filter(|it| matches!(&*it.reason, "Paused" | "PolicyInvalid")) {
+        let (why, policy) = (one_line(&halt.message, 1000), one_line(&status.policy, 253));
+        eprintln!("warning: the confirmation has no effect yet: {why}; run: kubectl edit nodefencepolicy {policy}");
+    }
+    Ok(confirmation)
+}
+
+async fn pulse(client: &Client, name: &str) -> Result<Pulse> {
+    #[derive(Deserialize)]
+    struct Reported {
+        #[serde(default)]
+        status: Heartbeats,
+    }
+    let lease: Lease = match client.get(&format!("{KUBELET_LEASES}/{name}")).await {
+        Err(error) if error.code() == Some(404) => Lease::default(),
+        other => other.with_context(|| format!("cannot read the Lease {name} in kube-node-lease"))?,
+    };
+    let node: Reported =
+        client.get(&format!("/api/v1/nodes/{name}")).await.with_context(|| format!("cannot read the node {name}"))?;
+    Ok(Pulse {
+        lease_renew_time: lease.spec.renew_time.unwrap_or_default(),
+        ready_heartbeat_time: node.status.of_ready(),
+    })
 }
 
 async fn silent_node(client: &Client, name: &str) -> Result<Node> {
@@ -115,23 +164,30 @@ fn ask(node: &Node) -> Result<()> {
     Ok(())
 }
 
-/// The node's episode. With `open`, a node that has none gets one.
-async fn episode(client: &Client, name: &str, open: bool) -> Result<NodeFenceStatus> {
-    if open {
-        let fence = json!({"apiVersion": "taintgate.dev/v1alpha1", "kind": "NodeFence", "metadata": {"name": name}, "spec": {}});
-        match client.create::<IgnoredAny>(FENCES, &fence).await {
-            Err(error) if error.code() == Some(404) => {
-                bail!("fencing is not installed; run: taintgate crds | kubectl apply --server-side -f -")
-            }
-            Err(error) if error.code() != Some(409) => bail!("cannot create the NodeFence {name}: {error}"),
-            _ => {}
+/// Creates the NodeFence and returns its UID, unless there is one. The label keeps the controller from acting on it
+/// before it is confirmed.
+async fn create(client: &Client, name: &str) -> Result<Option<Value>> {
+    let fence = json!({
+        "apiVersion": "taintgate.dev/v1alpha1", "kind": "NodeFence", "spec": {},
+        "metadata": {"name": name, "labels": {keys::SOURCE: SOURCE_CONFIRM_OFF}},
+    });
+    match client.create::<Value>(FENCES, &fence).await {
+        Ok(created) => Ok(Some(created["metadata"]["uid"].clone())),
+        Err(error) if error.code() == Some(409) => Ok(None),
+        Err(error) if error.code() == Some(404) => {
+            bail!("fencing is not installed; run: taintgate crds | kubectl apply --server-side -f -")
         }
+        Err(error) => bail!("cannot create the NodeFence {name}: {error}"),
     }
+}
+
+/// The node's episode, once the controller has held it against its policy.
+async fn episode(client: &Client, name: &str) -> Result<NodeFenceStatus> {
     let deadline = tokio::time::Instant::now() + PATIENCE;
     loop {
         let fence = fence::read(client, name).await?.filter(|fence| fence.metadata.deletion_timestamp.is_none());
-        if let Some(status) = fence.with_context(|| format!("nothing was confirmed: {name} has no episode now"))?.status
-        {
+        let status = fence.with_context(|| format!("nothing was confirmed: {name} has no episode now"))?.status;
+        if let Some(status) = status.filter(|it| it.phase != Phase::Suspect || it.blocker.is_some()) {
             return Ok(status);
         }
         ensure!(

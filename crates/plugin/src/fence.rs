@@ -34,12 +34,19 @@ pub async fn explain(client: &Client, node: &str) -> Result<Option<Fencing>> {
     };
     Ok(fence.map(|fence| {
         let ending = fence.metadata.deletion_timestamp.is_some();
+        let waits_for = |reason: &str| fence.status.iter().flat_map(|it| &it.blocker).any(|it| it.reason == reason);
         let meaning = match fence.status.as_ref().map(|status| status.phase) {
             _ if ending => "its NodeFence is deleted, and the fence controller has yet to remove the taints",
             None => "the fence controller has not looked at it yet",
             Some(Phase::Suspect) => "it takes no new pods, and waits to be admitted to fencing",
             Some(Phase::Admitted) => "it takes no new pods, and keeps its own until there is proof that it has stopped",
             Some(Phase::Fencing) => "its pods are evicted, but move only once there is proof that it has stopped",
+            Some(Phase::OutOfService) if waits_for("NodeReturned") => {
+                "it was proven to have stopped, and has run since"
+            }
+            Some(Phase::OutOfService) if waits_for("TaintRemoved") => {
+                "it was proven to have stopped, but nothing frees its pods and volumes"
+            }
             Some(Phase::OutOfService) => "it has stopped, and Kubernetes is freeing its pods and volumes",
             Some(Phase::Drained) => "its pods and volumes are free, and the machine may be started again",
             Some(Phase::Recovering) => "it is back, and is released once it has stayed healthy",

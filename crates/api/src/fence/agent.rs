@@ -32,6 +32,8 @@ pub struct NodeFenceAgentSpec {
     /// The node's topology.kubernetes.io/zone.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub zone: String,
+    /// Whether the node is a control-plane node. Such an agent is a witness only where no worker's is.
+    pub control_plane: bool,
     /// Whether it can reboot the node by software, which proves nothing.
     pub software_reboot: bool,
     /// Present while it feeds the watchdog only under a permit.

@@ -6,6 +6,8 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::pulse::Pulse;
+
 /// Empty, unless someone has confirmed that the machine is off.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -42,6 +44,8 @@ pub struct Confirmation {
     /// This NodeFence's status.episode.
     #[schemars(length(max = 128))]
     pub episode: String,
+    /// The kubelet's last signs of life, read once the machine was off. A later one voids the confirmation.
+    pub pulse: Pulse,
     /// When it was given. A confirmation that was voided is given again with a new time.
     #[schemars(length(min = 1, max = 64))]
     pub at: String,
@@ -68,13 +72,20 @@ pub struct NodeFenceStatus {
     /// What the next phase waits for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub blocker: Option<Blocker>,
+    /// Set if the node was admitted only because it is confirmed off. No reset is ordered then, and it is Suspect
+    /// again if the confirmation stops counting.
+    #[serde(rename = "budgetWaived", skip_serializing_if = "std::ops::Not::not")]
+    pub budget_waived: bool,
     /// The order to the node's agent to reset it. An episode has at most one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reset: Option<Reset>,
     /// What proved that the node had stopped: Confirmation, CloudShutdown, Watchdog or Softdog.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub proof: String,
-    /// Proofs that the kubelet contradicted by renewing its Lease. They do not count again in this episode.
+    /// The node as it was when the proof held, recorded before the out-of-service taint is added.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stopped: Option<Stopped>,
+    /// Proofs that the kubelet contradicted by a sign of life. They do not count again in this episode.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub voided: Vec<String>,
     /// Why spec.confirmation does not count.
@@ -117,6 +128,16 @@ pub struct Blocker {
     pub reason: String,
     /// The details, and what a person can do.
     pub message: String,
+}
+
+/// A node that is proven to have stopped. If it differs from this later, it has run since.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Stopped {
+    /// The boot that the Node reported.
+    #[serde(rename = "bootID")]
+    pub boot_id: String,
+    /// The kubelet's last signs of life.
+    pub pulse: Pulse,
 }
 
 /// An order to reset one boot of a node.

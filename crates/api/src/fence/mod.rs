@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod episode;
 pub mod policy;
+pub mod pulse;
 
 pub use self::{agent::NodeFenceAgent, episode::NodeFence, policy::NodeFencePolicy};
 
@@ -23,3 +24,5 @@ pub const OUT_OF_SERVICE_RECORD: &str = "taintgate.dev/out-of-service";
 pub const FINALIZER: &str = "taintgate.dev/fencing";
 /// The value of the label `taintgate.dev/source` on a NodeFence that the controller created.
 pub const SOURCE_CONTROLLER: &str = "controller";
+/// Its value on a NodeFence that `kubectl ntp confirm-off` created, only to hold a confirmation.
+pub const SOURCE_CONFIRM_OFF: &str = "confirm-off";

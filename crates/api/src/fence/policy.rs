@@ -55,7 +55,7 @@ pub struct NodeFencePolicySpec {
     #[serde(default)]
     pub control_plane: bool,
 
-    /// What counts as proof, besides a confirmation, which always does.
+    /// What counts as proof, besides a confirmation.
     #[serde(default)]
     pub proofs: Proofs,
 
@@ -112,7 +112,7 @@ pub struct Proofs {
     pub cloud_settle: Option<String>,
 
     /// How long the kubelet must stay silent after a confirmation, or after the watchdog must have fired.
-    /// Default: 15s. At least 2s.
+    /// Default: 15s. At least 2s. After a confirmation the wait is never shorter than the kubelet's Lease needs: 12s.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::duration")]
     pub margin: Option<String>,
@@ -130,7 +130,8 @@ pub struct NodeFencePolicyStatus {
     #[serde(default)]
     pub nodes: FenceCounts,
 
-    /// Ready: the policy is sound. Its reason is Ready, Paused, TooFewHealthy or Invalid.
+    /// Ready: the policy is sound. "True" with the reason Ready, Paused, NoNodes or TooFewHealthy, "False" with Invalid
+    /// or CannotFence.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }

@@ -40,6 +40,14 @@ impl Settings {
     }
 }
 
+/// What the agent's Node says about it.
+#[derive(Clone, Debug)]
+struct Place {
+    uid: String,
+    zone: String,
+    control_plane: bool,
+}
+
 /// An open watchdog.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Device {
@@ -102,8 +110,7 @@ pub struct Agent {
     fenced: bool,
     starving_since: Option<Moment>,
     stopping: bool,
-    /// The Node's UID and zone.
-    node: Option<(String, String)>,
+    node: Option<Place>,
     chosen: witnesses::Choice,
     /// Every arming that may stand in the API server. A write whose answer was lost leaves more than one.
     armings: Vec<Arming>,
@@ -130,7 +137,10 @@ impl Agent {
 
     /// Takes in a consistent read that began at `asked`. Reads must not overlap, or an order could be forgotten.
     pub fn read(&mut self, orders: Vec<Order>, asked: Moment) {
-        self.fenced |= ends(&orders, &self.settings.node, &self.settings.boot_id);
+        // With no watchdog and no arming this process has promised nothing and can end no boot by waiting. Once the
+        // order is gone it is as free as one that starts now.
+        let bound = self.device.is_some() || !self.armings.is_empty();
+        self.fenced = (self.fenced && bound) || ends(&orders, &self.settings.node, &self.settings.boot_id);
         self.orders = Some(orders);
         self.renew(asked);
     }
@@ -183,7 +193,7 @@ impl Agent {
         if overdue && self.settings.software_reboot { Duty::Reboot } else { Duty::Starve }
     }
 
-    /// Whether this boot has been ordered to end. It stays so.
+    /// Whether this boot has been ordered to end. It stays so once the watchdog is open.
     pub fn is_fenced(&self) -> bool {
         self.fenced
     }

@@ -1,20 +1,25 @@
 //! The agent's registration, and the order of things around it: withdraw, open, arm, withdraw, disarm.
 
 use taintgate_api::fence::agent::{Arming, NodeFenceAgentSpec, Witness};
+use taintgate_core::facts::Node;
 
-use super::{Agent, Device, witnesses::Peer};
+use super::{Agent, Device, Place, witnesses::Peer};
 
 impl Agent {
-    /// Takes in the Node's UID and zone, and the registration as it is stored.
-    pub fn located(&mut self, uid: &str, zone: &str, stored: Option<&NodeFenceAgentSpec>) {
-        self.node = Some((uid.to_owned(), zone.to_owned()));
+    /// Takes in the agent's Node, and the registration as it is stored.
+    pub fn located(&mut self, node: &Node, stored: Option<&NodeFenceAgentSpec>) {
+        self.node = Some(Place {
+            uid: node.uid.to_string(),
+            zone: node.labels.get("topology.kubernetes.io/zone").map(ToString::to_string).unwrap_or_default(),
+            control_plane: crate::is_control_plane(&node.labels),
+        });
         if stored.map(|stored| NodeFenceAgentSpec { serial: 0, ..stored.clone() }) != self.registered {
             self.registered = None;
         }
     }
 
     pub fn node_uid(&self) -> Option<&str> {
-        self.node.as_ref().map(|(uid, _)| &**uid)
+        self.node.as_ref().map(|place| &*place.uid)
     }
 
     /// The witnesses that the next arming names.
@@ -37,14 +42,15 @@ impl Agent {
 
     /// The registration to write, if one is due. From here on it counts as possibly standing.
     pub fn begin_write(&mut self) -> Option<NodeFenceAgentSpec> {
-        let (settings, (uid, zone), orders) = (&self.settings, self.node.as_ref()?, self.orders.as_ref()?);
+        let (settings, place, orders) = (&self.settings, self.node.as_ref()?, self.orders.as_ref()?);
         let arm = self.device.filter(|_| !self.stopping && !self.chosen().is_empty());
         let witnessed = orders.iter().filter(|order| order.witnesses.contains(&settings.node));
         let wanted = NodeFenceAgentSpec {
-            node_uid: uid.clone(),
+            node_uid: place.uid.clone(),
             boot_id: settings.boot_id.clone(),
             address: if self.stopping { String::new() } else { settings.address.clone() },
-            zone: zone.clone(),
+            zone: place.zone.clone(),
+            control_plane: place.control_plane,
             software_reboot: settings.software_reboot && !self.stopping,
             armed: arm.map(|device| Arming {
                 id: format!("{:016x}.{}", settings.instance, self.chosen.revision()),

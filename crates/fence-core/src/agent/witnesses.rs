@@ -1,14 +1,15 @@
 //! The choice of witnesses: up to five, spread over zones and over the cluster, and only agents that have answered.
 //!
 //! A witness behind a firewall, or with another key, would be missed only in an outage of the control plane, when
-//! its silence resets the node.
+//! its silence resets the node. So would one on a control-plane machine, whose loss is what causes such an outage: those
+//! serve only while no worker does. The timer is safe with any set of witnesses.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use taintgate_api::fence::agent::{NodeFenceAgentSpec, Witness};
 
 pub const MOST: usize = 5;
-/// How many agents are called in one survey.
+/// How many workers are called in one survey.
 const SHORTLIST: usize = 12;
 /// A witness is replaced when it has missed this many calls in a row.
 const MISSES: u8 = 3;
@@ -18,14 +19,15 @@ const MISSES: u8 = 3;
 pub struct Peer {
     pub witness: Witness,
     pub zone: String,
+    pub control_plane: bool,
 }
 
 impl Peer {
     /// Nothing for an agent that has stopped.
     pub fn of(node: &str, registration: &NodeFenceAgentSpec) -> Option<Self> {
-        let NodeFenceAgentSpec { node_uid, address, zone, .. } = registration;
+        let NodeFenceAgentSpec { node_uid, address, zone, control_plane, .. } = registration;
         let witness = Witness { node: node.to_owned(), node_uid: node_uid.clone(), address: address.clone() };
-        (!address.is_empty()).then(|| Self { witness, zone: zone.clone() })
+        (!address.is_empty()).then(|| Self { witness, zone: zone.clone(), control_plane: *control_plane })
     }
 }
 
@@ -47,8 +49,8 @@ impl Choice {
         self.revision
     }
 
-    /// The present witnesses, then others by turns from each zone. Their order differs by node, which spreads the
-    /// load, and by survey, so that a run of dead agents does not hide the live ones.
+    /// Workers, and control-plane nodes to fall back on. The order of each differs by node, which spreads the load, and
+    /// by survey, so that a run of dead agents does not hide the live ones.
     pub fn shortlist(&self, node: &str, mut peers: Vec<Peer>) -> Vec<Peer> {
         peers.retain(|peer| peer.witness.node != node);
         peers.sort_by_cached_key(|peer| {
@@ -56,9 +58,15 @@ impl Choice {
             (node, &peer.witness.node, self.surveys).hash(&mut hasher);
             hasher.finish()
         });
+        let (control_plane, workers) = peers.into_iter().partition(|it| it.control_plane);
+        [self.spread(workers, SHORTLIST), self.spread(control_plane, MOST)].concat()
+    }
+
+    /// The present witnesses, then others by turns from each zone.
+    fn spread(&self, peers: Vec<Peer>, most: usize) -> Vec<Peer> {
         let (mut list, mut rest): (Vec<_>, Vec<_>) =
             peers.into_iter().partition(|it| self.witnesses.contains(&it.witness));
-        while list.len() < SHORTLIST {
+        while list.len() < most {
             let crowding = |at: &usize| list.iter().filter(|listed| listed.zone == rest[*at].zone).count();
             let Some(at) = (0..rest.len()).min_by_key(crowding) else { break };
             list.push(rest.remove(at));
@@ -72,8 +80,10 @@ impl Choice {
             Some(at) => self.misses[at] + 1,
             None => MISSES,
         };
-        let scored = shortlist.iter().map(|entry| (entry.0.witness.clone(), misses(entry)));
-        let mut kept: Vec<_> = scored.filter(|(_, misses)| *misses < MISSES).take(MOST).collect();
+        let fit = shortlist.iter().filter(|entry| misses(entry) < MISSES);
+        let has_workers = fit.clone().any(|(peer, _)| !peer.control_plane);
+        let preferred = fit.filter(|(peer, _)| !(has_workers && peer.control_plane));
+        let mut kept: Vec<_> = preferred.map(|entry| (entry.0.witness.clone(), misses(entry))).take(MOST).collect();
         kept.sort_by(|a, b| a.0.node.cmp(&b.0.node));
         let (witnesses, misses): (Vec<_>, _) = kept.into_iter().unzip();
         let revision = self.revision + u64::from(witnesses != self.witnesses);
@@ -87,7 +97,11 @@ mod tests {
 
     fn peer(number: usize, zone: &str) -> Peer {
         let node = format!("n{number}");
-        Peer { witness: Witness { node_uid: node.clone(), address: node.clone(), node }, zone: zone.to_owned() }
+        Peer {
+            witness: Witness { node_uid: node.clone(), address: node.clone(), node },
+            zone: zone.to_owned(),
+            control_plane: false,
+        }
     }
 
     fn survey(choice: &mut Choice, peers: &[Peer], answers: impl Fn(&Peer) -> bool) {

@@ -2,19 +2,32 @@
 
 use taintgate_api::fence::{episode::Blocker, policy::FenceCounts};
 
-use super::{Node, Policy, Rules, step::blocker};
+use super::{
+    Node, Policy, Rules,
+    health::Health,
+    step::blocker,
+    verdict::{Reach, Verdict},
+};
 
 /// The counts of one pass.
 pub struct Census<'a> {
     policies: &'a [Policy],
     /// One for each policy, and a last one for the nodes that none selects.
     counts: Vec<FenceCounts>,
+    /// In the same order.
+    reach: Vec<Reach>,
     control_plane_busy: bool,
 }
 
 impl<'a> Census<'a> {
     pub(super) fn new(policies: &'a [Policy]) -> Self {
-        Self { policies, counts: vec![FenceCounts::default(); policies.len() + 1], control_plane_busy: false }
+        let places = policies.len() + 1;
+        Self {
+            policies,
+            counts: vec![FenceCounts::default(); places],
+            reach: vec![Reach::default(); places],
+            control_plane_busy: false,
+        }
     }
 
     fn place(&self, node: &Node) -> usize {
@@ -30,8 +43,15 @@ impl<'a> Census<'a> {
         self.policy(node).and_then(|policy| policy.rules.as_ref().ok()).unwrap_or(Rules::defaults())
     }
 
+    /// Whether the node's policy would open an episode for it now.
+    pub(super) fn is_due(&self, node: &Node, health: Health) -> bool {
+        let covered = || self.policy(node).and_then(|it| it.rules.as_ref().ok()).is_some_and(|it| it.covers(node));
+        health == Health::Failing { due: true } && covered()
+    }
+
     pub(super) fn count(&mut self, node: &Node, healthy: bool) {
-        let place = self.place(node);
+        let (place, rules) = (self.place(node), self.rules(node));
+        self.reach[place].add(node, rules);
         self.counts[place].governed += 1;
         self.counts[place].healthy += u32::from(healthy);
     }
@@ -43,8 +63,10 @@ impl<'a> Census<'a> {
         self.control_plane_busy |= node.is_control_plane();
     }
 
-    pub fn policies(&self) -> impl Iterator<Item = (&'a Policy, FenceCounts)> {
-        self.policies.iter().zip(self.counts.iter().copied())
+    /// The status of each policy, in their order.
+    pub fn policies(&self) -> impl Iterator<Item = (FenceCounts, Verdict)> {
+        let tallies = self.counts.iter().zip(&self.reach);
+        self.policies.iter().zip(tallies).map(|(policy, (counts, reach))| (*counts, reach.judge(policy, *counts)))
     }
 
     /// Why the node may not be admitted now.
@@ -69,7 +91,7 @@ impl<'a> Census<'a> {
 
 impl Rules {
     /// Says so if `minHealthy` is not met. It gives no live count, which would rewrite every waiting NodeFence.
-    pub fn shortage(&self, counts: FenceCounts) -> Option<String> {
+    pub(super) fn shortage(&self, counts: FenceCounts) -> Option<String> {
         let needed = self.min_healthy.of(counts.governed);
         (counts.healthy < needed).then(|| {
             format!("fewer than {needed} nodes are healthy, which minHealthy asks for; look for a common cause")

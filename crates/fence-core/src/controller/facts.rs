@@ -14,6 +14,8 @@ pub struct Node {
     pub facts: facts::Node,
     /// The annotation that marks an out-of-service taint as ours.
     pub record: Option<String>,
+    /// When the kubelet last reported Ready's status. It is compared with itself, never with a clock.
+    pub heartbeat: String,
 }
 
 impl Node {
@@ -22,8 +24,7 @@ impl Node {
     }
 
     pub fn is_control_plane(&self) -> bool {
-        let roles = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
-        roles.iter().any(|role| self.facts.labels.get(role).is_some())
+        crate::is_control_plane(&self.facts.labels)
     }
 }
 
@@ -37,6 +38,8 @@ pub struct Fence {
     pub finalizers: Vec<String>,
     /// Whether a person created it, not the controller.
     pub by_hand: bool,
+    /// Whether `confirm-off` created it. Its author asked for no reset.
+    pub for_confirmation: bool,
     pub confirmation: Option<Confirmation>,
     pub status: Option<NodeFenceStatus>,
 }
@@ -44,6 +47,12 @@ pub struct Fence {
 impl Fence {
     pub fn phase(&self) -> Phase {
         self.status.as_ref().map(|status| status.phase).unwrap_or_default()
+    }
+
+    /// Whether its next step depends on [`Evidence`].
+    pub fn needs_evidence(&self) -> bool {
+        !self.deleting
+            && (self.phase().uses_budget() || (self.phase() == Phase::Suspect && self.confirmation.is_some()))
     }
 
     pub fn is_guarded(&self) -> bool {
@@ -69,11 +78,13 @@ impl Pod {
     }
 }
 
-/// What the phases that use budget need to know besides the Node. All of it comes from consistent reads.
+/// What a proof and a drain need to know besides the Node. All of it comes from consistent reads.
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
     /// The renewTime of the kubelet's Lease. It is compared with itself, never with a clock.
     pub lease: String,
+    /// Its leaseDurationSeconds, or 0.
+    pub lease_seconds: u32,
     pub agent: Option<NodeFenceAgentSpec>,
     /// The registrations of that agent's witnesses, by node.
     pub witnesses: Vec<(String, NodeFenceAgentSpec)>,

@@ -4,12 +4,15 @@
 //! nothing can shorten them.
 
 mod budget;
+mod confirmation;
+mod drain;
 mod facts;
 mod health;
 mod policy;
 mod proof;
 mod step;
 pub mod taints;
+mod verdict;
 
 use std::collections::BTreeMap;
 
@@ -17,10 +20,11 @@ use taintgate_core::Text;
 
 pub use self::{
     budget::Census,
+    confirmation::refusal,
     facts::{Evidence, Fence, Node, Pod, View},
     policy::{Policy, Rules},
-    proof::refusal,
     step::Action,
+    verdict::Verdict,
 };
 use self::{health::Health, proof::Timers};
 use crate::Moment;
@@ -84,6 +88,5 @@ impl Controller {
 
 /// Taints whose NodeFence was removed by force get a new one, which cleans up.
 fn is_suspect(census: &Census<'_>, node: &Node, health: Health) -> bool {
-    let covered = || census.policy(node).and_then(|it| it.rules.as_ref().ok()).is_some_and(|it| it.covers(node));
-    taints::any_ours(node) || (health == Health::Failing { due: true } && covered())
+    taints::any_ours(node) || census.is_due(node, health)
 }

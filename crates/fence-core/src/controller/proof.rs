@@ -10,17 +10,21 @@ use taintgate_api::{
     fence::{
         CLOUD_SHUTDOWN,
         agent::{Arming, NodeFenceAgentSpec, WatchdogKind, Witness},
-        episode::{Blocker, Confirmation, NodeFenceStatus},
+        episode::{Blocker, NodeFenceStatus},
     },
     policy::ConditionStatus,
 };
-use taintgate_core::facts;
 
 use super::{
+    confirmation::{self, claim_of},
     step::{Case, blocker},
     taints,
 };
 use crate::Moment;
+
+pub const CLOUD: &str = "CloudShutdown";
+/// The kubelet's default leaseDurationSeconds.
+const LEASE_SECONDS: u32 = 40;
 
 /// Where one kind of proof stands, from worst to best.
 pub enum Standing {
@@ -48,24 +52,6 @@ struct Silence {
     claim: String,
     lease: String,
     since: Moment,
-}
-
-/// Why a confirmation does not count for this node in this episode.
-pub fn refusal(confirmation: &Confirmation, node: &facts::Node, status: &NodeFenceStatus) -> Option<String> {
-    let differs = |what: &str, given: &str, actual: &str| {
-        (given != actual).then(|| format!("the confirmation is for the {what} {given:?}, not {actual:?}"))
-    };
-    (differs("Node UID", &confirmation.node_uid, &node.uid))
-        .or_else(|| differs("episode", &confirmation.episode, &status.episode))
-        .or_else(|| differs("boot", &confirmation.boot_id, &node.boot_id))
-        .or_else(|| {
-            let voided = status.voided.contains(&claim_of(confirmation));
-            voided.then(|| "the kubelet renewed its Lease after the confirmation, so the machine was on".to_owned())
-        })
-}
-
-fn claim_of(confirmation: &Confirmation) -> String {
-    format!("Confirmation {}", confirmation.at)
 }
 
 /// How long after the acknowledgements the watchdog has surely fired. A permit granted just before them lasts P. The
@@ -97,25 +83,36 @@ impl Case<'_> {
         match &self.fence.confirmation {
             None => Standing::Absent("nobody has confirmed that the machine is off".to_owned()),
             Some(_) if !status.refusal.is_empty() => Standing::Absent(status.refusal.clone()),
-            Some(given) => self.listen("Confirmation", claim_of(given), self.rules().margin, old, new),
+            Some(given) => {
+                self.listen(confirmation::PROOF, claim_of(given), self.past_a_renewal(self.rules().margin), old, new)
+            }
         }
     }
 
     fn by_cloud(&self, status: &NodeFenceStatus, old: Option<Silence>, new: &mut Option<Silence>) -> Standing {
-        const NAME: &str = "CloudShutdown";
         let absent = |why: &str| Standing::Absent(why.to_owned());
         match (taints::has(self.node, CLOUD_SHUTDOWN), self.rules().cloud_shutdown) {
             (false, None) => absent(""),
             (false, Some(_)) => absent("the cloud has not marked it shut down"),
             (true, None) => absent("the cloud's shutdown taint counts only with proofs.cloudShutdown"),
-            _ if status.voided.iter().any(|it| it == NAME) => {
+            _ if status.voided.iter().any(|it| it == CLOUD) => {
                 absent("the kubelet renewed its Lease under the cloud's shutdown taint")
             }
             _ if self.node.ready() != Some(ConditionStatus::Unknown) => {
                 absent("the cloud's shutdown taint counts only while Ready is Unknown")
             }
-            (true, Some(settle)) => self.listen(NAME, NAME.to_owned(), settle, old, new),
+            (true, Some(settle)) => self.listen(CLOUD, CLOUD.to_owned(), self.past_a_renewal(settle), old, new),
         }
+    }
+
+    /// Lengthens a silence so that a running kubelet must break it. One renews its Lease after a quarter of the Lease's
+    /// duration, plus jitter. A node that has no Lease, and that Kubernetes has given up on, has no renewal to wait for.
+    fn past_a_renewal(&self, time: Duration) -> Duration {
+        let evidence = self.view.evidence;
+        if evidence.lease.is_empty() && self.node.ready() == Some(ConditionStatus::Unknown) {
+            return time;
+        }
+        time.max(Duration::from_millis(u64::from(evidence.lease_seconds.max(LEASE_SECONDS)) * 300))
     }
 
     /// The arming whose timer would count.

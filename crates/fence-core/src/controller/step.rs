@@ -4,7 +4,7 @@ use taintgate_api::{
     duration,
     fence::{
         OUT_OF_SERVICE,
-        episode::{Blocker, NodeFenceStatus, Phase, Reset},
+        episode::{Blocker, NodeFenceStatus, Phase, Reset, Stopped},
     },
     policy::{ConditionStatus, Effect},
 };
@@ -12,7 +12,7 @@ use taintgate_api::{
 use super::{
     Census, Fence, Node, Rules, View,
     health::Health,
-    proof::{Standing, Timers, refusal},
+    proof::{Standing, Timers},
     taints::{self, Change},
 };
 
@@ -87,30 +87,52 @@ impl Case<'_> {
     }
 
     fn before_proof(&self, status: &mut NodeFenceStatus, timers: &mut Timers) -> Option<Action> {
-        let confirmation = self.fence.confirmation.as_ref();
-        status.refusal = confirmation.and_then(|it| refusal(it, &self.node.facts, status)).unwrap_or_default();
-        let confirmed = confirmation.is_some() && status.refusal.is_empty();
-        let policy = self.census.policy(self.node);
+        let confirmed = self.is_confirmed(status);
         if let Some(proof) = taints::proof(self.node) {
             (status.phase, status.proof) = (Phase::OutOfService, proof.to_owned());
         } else if self.health.is_healthy() {
             (status.phase, status.reset) = (Phase::Recovering, None);
-        } else if policy.is_none() && !self.fence.by_hand && !confirmed {
+        } else if self.census.policy(self.node).is_none() && !self.fence.by_hand && !confirmed {
             return Some(Action::Delete("no NodeFencePolicy selects the node"));
-        } else if let Some(error) = policy.and_then(|policy| policy.rules.as_ref().err()) {
-            status.blocker = Some(blocker("PolicyInvalid", error));
-        } else if self.rules().paused {
-            status.blocker = Some(blocker("Paused", "its policy has spec.paused set"));
+        } else if status.budget_waived && !confirmed {
+            if let Some(change) = taints::end_quarantine(self.node, "the confirmation that admitted it does not count")
+            {
+                return Some(Action::Taints(change));
+            }
+            (status.phase, status.budget_waived) = (Phase::Suspect, false);
+        } else if let Some(halt) = self.halt() {
+            status.blocker = Some(halt);
         } else if status.phase == Phase::Suspect {
             // The budget limits what the controller does on its own. A machine that is off can lose nothing more.
-            status.blocker = self.census.objection(self.node).filter(|_| !confirmed);
-            if status.blocker.is_none() {
-                status.phase = Phase::Admitted;
+            match self.objection() {
+                Some(objection) if !confirmed => status.blocker = Some(objection),
+                objection => (status.phase, status.budget_waived) = (Phase::Admitted, objection.is_some()),
             }
         } else {
             return self.prove(status, timers);
         }
         None
+    }
+
+    /// Why the policy lets no node be taken out of service, whatever the proof.
+    pub fn halt(&self) -> Option<Blocker> {
+        match self.census.policy(self.node).map(|policy| &policy.rules)? {
+            Err(error) => Some(blocker("PolicyInvalid", error)),
+            Ok(rules) => rules.paused.then(|| blocker("Paused", "its policy has spec.paused set")),
+        }
+    }
+
+    /// Why only a confirmation can admit the node.
+    fn objection(&self) -> Option<Blocker> {
+        if self.fence.for_confirmation && !self.census.is_due(self.node, self.health) {
+            let name = &self.fence.name;
+            let message = format!(
+                "confirm-off opened this episode, and no confirmation counts; power the machine off and run it again, \
+                 or end the episode with: kubectl delete nodefence {name}"
+            );
+            return Some(blocker("NotConfirmed", message));
+        }
+        self.census.objection(self.node)
     }
 
     fn prove(&self, status: &mut NodeFenceStatus, timers: &mut Timers) -> Option<Action> {
@@ -128,12 +150,15 @@ impl Case<'_> {
         }
         // Evicting without proof in reach would free nothing, and set Kubernetes' forced detach on its way.
         if proven.is_some() || pending.is_some() {
-            if let Some(change) = taints::hold(self.node, Effect::NoExecute, "no old pod may start after a reboot") {
-                return Some(Action::Taints(change));
+            if let Some(quarantine) = self.quarantine() {
+                return Some(quarantine);
             }
             status.phase = Phase::Fencing;
         }
-        self.order_reset(status);
+        // A reset harms only a machine that runs, and that one would not have been admitted.
+        if !status.budget_waived {
+            self.order_reset(status);
+        }
         let Some(proof) = proven else {
             let name = &self.fence.name;
             status.blocker = pending.or_else(|| {
@@ -157,36 +182,36 @@ impl Case<'_> {
     }
 
     fn take_out_of_service(&self, status: &mut NodeFenceStatus, proof: &str) -> Option<Action> {
-        let pods = &self.view.evidence.pods;
-        let unevicted =
-            names(pods.iter().filter(|pod| pod.evicted_by_quarantine && !pod.terminating).map(|it| &it.key));
         if self.node.ready() == Some(ConditionStatus::True) {
             status.blocker = Some(blocker("NodeReady", "the node reports Ready, so it is not taken out of service"));
-        } else if let Some(pods) = unevicted {
-            let message = format!("{pods} would start again after a reboot; is the taint-eviction controller running?");
-            status.blocker = Some(blocker("EvictionPending", message));
+        } else if let Some(eviction) = self.eviction_pending() {
+            status.blocker = Some(eviction);
+        } else if status.stopped != Some(self.as_stopped()) {
+            // Written first, so that no sign of life after the taint can be mistaken for one before the proof.
+            status.stopped = Some(self.as_stopped());
         } else if taints::has(self.node, OUT_OF_SERVICE) {
             (status.phase, status.proof) = (Phase::OutOfService, proof.to_owned());
         } else {
-            return Some(Action::Taints(taints::take_out_of_service(self.node, proof, self.view.stamp)));
+            let why = format!("proof by {proof} that it has stopped");
+            return Some(Action::Taints(taints::take_out_of_service(self.node, proof, self.view.stamp, &why)));
         }
         None
     }
 
-    fn drain(&self, status: &mut NodeFenceStatus) -> Option<Action> {
-        let evidence = self.view.evidence;
-        if let Some(pods) = names(evidence.pods.iter().filter(|pod| pod.must_leave()).map(|pod| &pod.key)) {
-            status.blocker = Some(blocker("PodsRemain", format!("waiting for Kubernetes to delete {pods}")));
-        } else if let Some(attachments) = names(evidence.attachments.iter()) {
-            let message =
-                format!("waiting for Kubernetes and the CSI driver to remove the VolumeAttachments {attachments}");
-            status.blocker = Some(blocker("VolumesRemain", message));
-        } else if let Some(change) = taints::lift(self.node, false, "no pod or volume is left") {
-            return Some(Action::Taints(change));
-        } else {
-            (status.phase, status.reset) = (Phase::Drained, None);
-        }
-        None
+    /// The node's present boot and pulse.
+    pub fn as_stopped(&self) -> Stopped {
+        Stopped { boot_id: self.node.facts.boot_id.to_string(), pulse: self.pulse() }
+    }
+
+    pub fn quarantine(&self) -> Option<Action> {
+        taints::hold(self.node, Effect::NoExecute, "no old pod may start after a reboot").map(Action::Taints)
+    }
+
+    pub fn eviction_pending(&self) -> Option<Blocker> {
+        let unevicted = self.view.evidence.pods.iter().filter(|pod| pod.evicted_by_quarantine && !pod.terminating);
+        let pods = names(unevicted.map(|it| &it.key))?;
+        let message = format!("{pods} would start again after a reboot; is the taint-eviction controller running?");
+        Some(blocker("EvictionPending", message))
     }
 
     fn recover(&self, status: &mut NodeFenceStatus) -> Option<Action> {
@@ -213,7 +238,7 @@ impl Case<'_> {
 }
 
 /// The first few items, if there are any.
-fn names(mut items: impl Iterator<Item = impl ToString>) -> Option<String> {
+pub fn names(mut items: impl Iterator<Item = impl ToString>) -> Option<String> {
     let first: Vec<String> = items.by_ref().take(3).map(|item| item.to_string()).collect();
     match items.count() {
         _ if first.is_empty() => None,

@@ -55,9 +55,17 @@ pub(super) fn hold(node: &Node, effect: Effect, why: &str) -> Option<Change> {
     (!present).then(|| adding(node, fencing(effect), node.record.clone(), why))
 }
 
-pub(super) fn take_out_of_service(node: &Node, proof: &str, stamp: Time) -> Change {
+/// Removes the fencing taint that evicts, if the node has it.
+pub(super) fn end_quarantine(node: &Node, why: &str) -> Option<Change> {
+    let mut taints = node.facts.taints.clone();
+    let at = taints.iter().position(|taint| taint.key == FENCING && taint.effect == Effect::NoExecute)?;
+    let summary = format!("removed {}: {why}", taints.remove(at));
+    Some(Change { taints, record: node.record.clone(), summary })
+}
+
+pub(super) fn take_out_of_service(node: &Node, proof: &str, stamp: Time, why: &str) -> Change {
     let taint = Taint { time_added: Some(stamp.second()), ..out_of_service() };
-    adding(node, taint, Some(format!("{} {proof}", stamp.second())), &format!("proof by {proof} that it has stopped"))
+    adding(node, taint, Some(format!("{} {proof}", stamp.second())), why)
 }
 
 /// Removes our out-of-service taint and its record, and the fencing taints too if `all`.

@@ -144,7 +144,7 @@ impl World {
         process.rounds += 1;
         let surveys = process.rounds < 4 || process.rounds.is_multiple_of(6);
         if surveys && self.reaches_api(at) && self.api.boots[at] == Some(self.machines[at].boot) {
-            process.agent.located(&self.api.node(at).facts.uid, "", self.api.agents[at].as_ref());
+            process.agent.located(&self.api.node(at).facts, self.api.agents[at].as_ref());
             let peers =
                 self.api.names.iter().zip(&self.api.agents).filter_map(|(name, it)| Peer::of(name, it.as_ref()?));
             let candidates = process.agent.candidates(peers.collect()).into_iter();

@@ -92,3 +92,16 @@ fn the_oracle_sees_two_copies_when_the_watchdog_never_fires() {
     world.run(seconds(60));
     assert!(world.two_copies && world.tainted_alive);
 }
+
+#[test]
+fn a_worker_is_fenced_whether_its_witness_is_the_other_worker_or_the_control_plane() {
+    for seed in 0..30 {
+        let mut world = World::with_control_plane(seed, 3, 1);
+        for at in [1, 2] {
+            world.run(seconds(30));
+            world.strike(Fault::Partition(1 << at, at));
+            world.run(seconds(60));
+        }
+        assert!(world.proofs == ["Watchdog"; 2] && !world.tainted_alive && !world.two_copies, "seed {seed}");
+    }
+}

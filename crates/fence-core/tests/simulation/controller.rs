@@ -16,6 +16,7 @@ static POLICIES: LazyLock<[Policy; 1]> = LazyLock::new(|| {
     let spec = json!({
         "unhealthy": [{"type": "Ready", "status": "Unknown", "after": "3s"}],
         "minHealthy": 0, "maxConcurrent": MAX_CONCURRENT, "proofs": {"margin": "2s"}, "releaseAfter": "3s",
+        "controlPlane": true,
     });
     [Policy::new("all".into(), Ok(serde_json::from_value(spec).unwrap()))]
 });
@@ -85,8 +86,8 @@ impl World {
             lease: self.api.leases[at].as_millis().to_string(),
             witnesses: witnesses.filter_map(|witness| registered(&witness.node)).collect(),
             pods: pods.collect(),
-            attachments: Vec::new(),
             agent,
+            ..Evidence::default()
         }
     }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use taintgate_api::{
-    fence::{OUT_OF_SERVICE, agent::NodeFenceAgentSpec, episode::Confirmation},
+    fence::{OUT_OF_SERVICE, agent::NodeFenceAgentSpec, episode::Confirmation, pulse::Pulse},
     policy::{ConditionStatus, Effect},
 };
 use taintgate_core::{Text, Time, facts};
@@ -32,12 +32,14 @@ pub struct Api {
     pub pods: Vec<Pod>,
     /// The boot that each Node reports.
     pub boots: Vec<Option<u32>>,
+    /// How many of the first machines are control-plane nodes.
+    control_plane: usize,
     ready: Vec<bool>,
     revision: u64,
 }
 
 impl Api {
-    pub fn new(size: usize) -> Self {
+    pub fn new(size: usize, control_plane: usize) -> Self {
         let mut api = Self {
             down: false,
             names: (0..size).map(|at| at.to_string().into()).collect(),
@@ -47,6 +49,7 @@ impl Api {
             leases: vec![Duration::ZERO; size],
             pods: (0..size).map(|at| Pod { node: Some(at), generation: 0, terminating: false }).collect(),
             boots: vec![None; size],
+            control_plane,
             ready: vec![false; size],
             revision: 0,
         };
@@ -80,8 +83,12 @@ impl Api {
 
     /// Pods survive a Node that is created again at once.
     pub fn create_node(&mut self, at: usize) {
-        let facts = facts::Node { name: self.names[at].clone(), uid: self.fresh().into(), ..Default::default() };
-        self.nodes.insert(facts.name.clone(), Node { facts, record: None });
+        let role = if at < self.control_plane { "control-plane" } else { "worker" };
+        let labels =
+            serde_json::from_value(serde_json::json!({format!("node-role.kubernetes.io/{role}"): ""})).unwrap();
+        let facts =
+            facts::Node { name: self.names[at].clone(), uid: self.fresh().into(), labels, ..Default::default() };
+        self.nodes.insert(facts.name.clone(), Node { facts, ..Node::default() });
         self.boots[at] = None;
         self.set_ready(at, false);
     }
@@ -95,11 +102,12 @@ impl Api {
     }
 
     pub fn confirm(&mut self, at: usize) {
+        let pulse = Pulse { lease_renew_time: self.leases[at].as_millis().to_string(), ..Pulse::default() };
         let node = &self.node(at).facts;
         let (node_uid, boot_id, time) = (node.uid.to_string(), node.boot_id.to_string(), self.fresh());
         self.edit_fence(at, |fence| {
             let episode = fence.status.as_ref().map(|status| status.episode.clone()).unwrap_or_default();
-            fence.confirmation = Some(Confirmation { node_uid, boot_id, episode, at: time, by: String::new() });
+            fence.confirmation = Some(Confirmation { node_uid, boot_id, episode, pulse, at: time, by: String::new() });
         });
     }
 

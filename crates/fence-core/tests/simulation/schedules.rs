@@ -34,7 +34,8 @@ fn random_fault(world: &mut World) -> Fault {
 
 /// Plays one schedule, checks it, and returns the proofs on which nodes were taken out of service.
 fn schedule(seed: u64) -> Vec<String> {
-    let mut world = World::new(seed, 2 + seed as usize % 6);
+    let control_plane = [0, 0, 0, 1, 3][seed as usize % 5];
+    let mut world = World::with_control_plane(seed, 2 + seed as usize % 6, control_plane);
     world.flaky_writes = [0, 30][world.rng.usize(..2)];
     let mut faults = Vec::new();
     for _ in 0..world.rng.u8(2..12) {
@@ -44,6 +45,8 @@ fn schedule(seed: u64) -> Vec<String> {
         world.run(wait);
         let admitted = world.api.fences.values().filter(|it| it.phase().uses_budget() && it.confirmation.is_none());
         assert!(admitted.count() <= MAX_CONCURRENT, "seed {seed} overspent the budget: {faults:?}");
+        let mut statuses = world.api.fences.values().flat_map(|it| &it.status);
+        assert!(!statuses.any(|it| it.budget_waived && it.reset.is_some()), "seed {seed} reset past the budget");
     }
     world.run(seconds(35));
     world.strike(Fault::Heal);
@@ -89,5 +92,19 @@ fn no_outage_of_the_control_plane_resets_or_fences_a_node() {
         world.run(seconds(15));
         assert!(world.resets().iter().all(|resets| *resets == 0), "seed {seed} reset a node");
         assert!(world.api.pods.iter().all(|pod| pod.generation == 0), "seed {seed} moved a pod");
+    }
+}
+
+#[test]
+fn losing_the_machines_of_the_control_plane_resets_no_other_node() {
+    for (control_plane, workers, lost) in [(1, 2, 1), (3, 2, 2), (3, 3, 3), (5, 2, 5)] {
+        for seed in 0..30 {
+            let mut world = World::with_control_plane(seed, control_plane + workers, control_plane);
+            world.run(seconds(10));
+            (0..lost).for_each(|at| world.strike(Fault::PowerOff(at)));
+            world.strike(Fault::ApiDown);
+            world.run(seconds(60));
+            assert_eq!(world.resets().iter().sum::<u32>(), 0, "{control_plane}+{workers}, seed {seed}");
+        }
     }
 }

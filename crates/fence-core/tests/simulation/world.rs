@@ -80,10 +80,15 @@ pub struct World {
 impl World {
     /// A cluster in which every agent has armed.
     pub fn new(seed: u64, size: usize) -> Self {
+        Self::with_control_plane(seed, size, 0)
+    }
+
+    /// The same, with this many of the first machines as control-plane nodes.
+    pub fn with_control_plane(seed: u64, size: usize, control_plane: usize) -> Self {
         let mut rng = Rng::with_seed(seed);
         let mut world = Self {
             now: Duration::ZERO,
-            api: Api::new(size),
+            api: Api::new(size, control_plane),
             machines: (0..size).map(|_| Machine::default()).collect(),
             leader: Leader::default(),
             timeout_seconds: rng.u32(2..=8),

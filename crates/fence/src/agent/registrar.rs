@@ -92,8 +92,7 @@ impl Registrar<'_> {
             )));
         }
         let stored = self.stored(&settings.node).await?;
-        let zone = node.labels.get("topology.kubernetes.io/zone").cloned().unwrap_or_default();
-        self.shared.agent().located(&node.uid, &zone, stored.as_ref().map(|it| &it.spec));
+        self.shared.agent().located(&node, stored.as_ref().map(|it| &it.spec));
         Ok(())
     }
 
@@ -122,7 +121,7 @@ impl Registrar<'_> {
         Ok(())
     }
 
-    /// The witnesses, if there are enough and all is well with them. Otherwise every agent.
+    /// The witnesses, if there are enough, all workers, and all is well with them. Otherwise every agent.
     async fn peers(&self) -> Result<Vec<Peer>, ApiError> {
         let (chosen, mut peers) = (self.shared.agent().chosen().to_vec(), Vec::new());
         if chosen.len() == MOST && self.silent.iter().all(|node| chosen.iter().all(|it| it.node != *node)) {
@@ -130,7 +129,7 @@ impl Registrar<'_> {
                 peers.extend(self.stored(&witness.node).await?.and_then(|it| Peer::of(&witness.node, &it.spec)));
             }
         }
-        if peers.len() < MOST {
+        if peers.iter().filter(|it| !it.control_plane).count() < MOST {
             let all = wire::list::<Registration>(&self.shared.client, &wire::target("nodefenceagents")).await?;
             peers = all.iter().filter_map(|it| Peer::of(&it.metadata.name, &it.spec)).collect();
         }

@@ -1,20 +1,28 @@
 //! The consistent reads behind a proof and a drain.
 
-use serde_json::Value;
-use taintgate_api::fence::{AGENTS, episode::Phase};
+use taintgate_api::fence::{
+    AGENTS,
+    episode::Phase,
+    pulse::{KUBELET_LEASES, Lease},
+};
 use taintgate_cluster::{Client, Error, watch::Target};
 use taintgate_fence_core::controller::{Evidence, Fence, Pod};
 
 use crate::wire::{self, Registration};
 
-const KUBELET_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
-
 /// Reads what the NodeFence's phase needs.
 pub async fn gather(client: &Client, fence: &Fence) -> Result<Evidence, Error> {
-    let (node, mut evidence) = (&fence.name, Evidence::default());
-    if fence.deleting || !fence.phase().uses_budget() {
-        return Ok(evidence);
+    if !fence.needs_evidence() {
+        return Ok(Evidence::default());
     }
+    let evidence = if fence.phase().uses_budget() { surroundings(client, fence).await? } else { Evidence::default() };
+    // Last, so that the silence that it shows is as recent as can be.
+    let Lease { spec } = wire::find(client, KUBELET_LEASES, &fence.name).await?.unwrap_or_default();
+    Ok(Evidence { lease: spec.renew_time.unwrap_or_default(), lease_seconds: spec.lease_duration_seconds, ..evidence })
+}
+
+async fn surroundings(client: &Client, fence: &Fence) -> Result<Evidence, Error> {
+    let (node, mut evidence) = (&fence.name, Evidence::default());
     let bound = Target { field_selector: format!("spec.nodeName={node}"), ..Target::all("", "v1", "pods") };
     evidence.pods = wire::list::<wire::Pod>(client, &bound).await?;
     if fence.phase() != Phase::OutOfService {
@@ -27,8 +35,6 @@ pub async fn gather(client: &Client, fence: &Fence) -> Result<Evidence, Error> {
                 evidence.witnesses.push((witness.node.clone(), spec));
             }
         }
-        let lease: Value = wire::find(client, KUBELET_LEASES, node).await?.unwrap_or_default();
-        evidence.lease = lease["spec"]["renewTime"].as_str().unwrap_or_default().to_owned();
     } else if !evidence.pods.iter().any(Pod::must_leave) {
         // No field selector finds a node's attachments, so the whole list is read, and as late as possible.
         let all =

@@ -72,9 +72,10 @@ impl<'a> Leader<'a> {
             let (action, node) = (format!("create the NodeFence {name}"), cache.nodes.rows.get(name));
             self.attempt(action, node, async |this| this.open(&census, name).await).await;
         }
-        for (stored, (_, counts)) in stored.into_iter().zip(census.policies()) {
+        for (stored, (counts, verdict)) in stored.into_iter().zip(census.policies()) {
             let action = format!("write the status of the NodeFencePolicy {}", stored.policy.name);
-            self.attempt(action, None, async |this| write::policy_status(&this.client, stored, counts).await).await;
+            self.attempt(action, None, async |this| write::policy_status(&this.client, stored, counts, &verdict).await)
+                .await;
         }
         self.failing.retain(|_, (_, due)| due.elapsed() < Duration::from_secs(60));
     }
@@ -125,7 +126,7 @@ impl<'a> Leader<'a> {
         began: Duration,
     ) -> Result<(), Error> {
         // A NodeFence that waits for the budget or for its node costs no request.
-        if !fence.phase().uses_budget() && self.step(census, &fence, cached, &Evidence::default(), began).is_none() {
+        if !fence.needs_evidence() && self.step(census, &fence, cached, &Evidence::default(), began).is_none() {
             return Ok(());
         }
         for _ in 0..STEPS {

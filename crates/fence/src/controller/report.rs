@@ -47,7 +47,7 @@ impl<'a> Reporter<'a> {
                     tell(Severity::Warning, "ConfirmationRefused", &new.refusal);
                 }
                 for claim in new.voided.iter().filter(|claim| !old.voided.contains(claim)) {
-                    tell(Severity::Warning, "ProofVoided", &format!("the kubelet renewed its Lease despite: {claim}"));
+                    tell(Severity::Warning, "ProofVoided", &format!("the kubelet has shown life despite: {claim}"));
                 }
                 let stuck =
                     |it: &NodeFenceStatus| it.blocker.clone().filter(|it| NEEDS_A_PERSON.contains(&&*it.reason));
@@ -68,7 +68,8 @@ impl<'a> Reporter<'a> {
     }
 }
 
-const NEEDS_A_PERSON: [&str; 5] = ["NoProof", "TooFewHealthy", "ControlPlane", "PolicyInvalid", "NodeReady"];
+const NEEDS_A_PERSON: [&str; 7] =
+    ["NoProof", "TooFewHealthy", "ControlPlane", "PolicyInvalid", "NodeReady", "NodeReturned", "TaintRemoved"];
 
 fn subject_of(fence: &Fence) -> Subject {
     let key = Key::new("", &fence.name);
@@ -83,7 +84,7 @@ fn announce(status: &NodeFenceStatus) -> (Severity, &'static str, String) {
         Phase::OutOfService => (Severity::Warning, "FenceOutOfService", "the node has stopped, as proven by "),
         Phase::Drained => (Severity::Normal, "FenceDrained", "its pods and volumes are free"),
         Phase::Recovering => {
-            (Severity::Normal, "FenceRecovering", "the node is healthy, and is released if it stays so")
+            (Severity::Normal, "FenceRecovering", "the node is back, and is released once it has stayed healthy")
         }
     };
     (severity, reason, format!("{message}{}", if status.phase == Phase::OutOfService { &status.proof } else { "" }))

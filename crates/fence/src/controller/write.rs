@@ -8,7 +8,7 @@ use taintgate_api::{
 };
 use taintgate_cluster::{Client, Error, client::Patch, nodes, watch::Slim};
 use taintgate_core::Time;
-use taintgate_fence_core::controller::{Action, Fence, Node};
+use taintgate_fence_core::controller::{Action, Fence, Node, Verdict};
 
 use crate::wire::{self, StoredPolicy};
 
@@ -58,8 +58,13 @@ pub async fn apply(
 }
 
 /// Writes a policy's status if it differs.
-pub async fn policy_status(client: &Client, stored: &StoredPolicy, counts: FenceCounts) -> Result<(), Error> {
-    let status = status_of(stored, counts, taintgate_cluster::now());
+pub async fn policy_status(
+    client: &Client,
+    stored: &StoredPolicy,
+    counts: FenceCounts,
+    verdict: &Verdict,
+) -> Result<(), Error> {
+    let status = status_of(stored, counts, verdict, taintgate_cluster::now());
     if status == stored.status {
         return Ok(());
     }
@@ -67,15 +72,9 @@ pub async fn policy_status(client: &Client, stored: &StoredPolicy, counts: Fence
     client.patch::<IgnoredAny>(&path, Patch::Merge, &json!({"status": status})).await.map(drop)
 }
 
-fn status_of(stored: &StoredPolicy, counts: FenceCounts, now: Time) -> Value {
-    let (ready, reason, message) = match &stored.policy.rules {
-        Err(error) => ("False", "Invalid", taintgate_core::text::one_line(error, 1000)),
-        Ok(rules) if rules.paused => ("True", "Paused", "spec.paused is set".to_owned()),
-        Ok(rules) => match rules.shortage(counts) {
-            Some(shortage) => ("True", "TooFewHealthy", shortage),
-            None => ("True", "Ready", "failed nodes are fenced".to_owned()),
-        },
-    };
+fn status_of(stored: &StoredPolicy, counts: FenceCounts, verdict: &Verdict, now: Time) -> Value {
+    let Verdict { sound, reason, message } = verdict;
+    let ready = if *sound { "True" } else { "False" };
     let old = &stored.status["conditions"][0];
     let since = if old["status"] == ready { old["lastTransitionTime"].clone() } else { json!(now.second()) };
     json!({

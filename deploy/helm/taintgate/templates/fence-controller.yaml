@@ -92,6 +92,18 @@ spec:
   podMetricsEndpoints:
     - {port: metrics}
 {{- end }}
+{{- if .Values.metrics.prometheusRule.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: taintgate-fence
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- merge (dict) (.Values.metrics.prometheusRule.labels | default dict) (include "taintgate.labels" $controller | fromYaml) | toYaml | nindent 4 }}
+spec:
+  {{- .Files.Get "files/fence-alerts.yaml" | nindent 2 }}
+{{- end }}
 {{- else if or .Values.fence.agent.enabled .Values.fence.policies }}
 {{- fail "fence.agent and fence.policies need the fence controller: set fence.enabled=true" }}
 {{- end }}

@@ -13,6 +13,12 @@ use crate::{
 async fn a_stopped_or_killed_agent_resets_its_node_and_an_upgraded_one_hands_over() {
     let lab = Lab::bare(fence_policy()).await;
     let [stopped, killed, upgraded, _witness] = &Machine::armed::<4>(&lab).await;
+    // An agent whose node joins the control plane stops being a witness while there are workers.
+    for (role, witnesses) in [(json!(""), 2), (Value::Null, 3)] {
+        let labels = json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": role}}});
+        lab.api.patch(&format!("{NODES}/n3"), &labels).await;
+        upgraded.expect_witnesses(&lab, witnesses).await;
+    }
     stopped.signal(Signal::STOP);
     killed.signal(Signal::KILL);
 

@@ -12,6 +12,8 @@ async fn a_controller_that_is_killed_in_each_phase_resumes() {
     let attachment = lab.attach("n0").await;
 
     lab.expect_fence("n0", "Suspect", "MaxConcurrent").await;
+    let reason = async || condition_of(&lab.api.get(&format!("{FENCE_POLICIES}/all")).await, "Ready")["reason"].clone();
+    eventually("the policy's status", "CannotFence", reason).await;
     lab.restart_controller().await;
     lab.edit_fence_policy(json!({"maxConcurrent": 1})).await;
     lab.expect_fence("n0", "Admitted", "NoProof").await;

@@ -162,7 +162,15 @@ impl Lab {
         let episode =
             found("an episode", async || self.fence(name).await["status"]["episode"].as_str().map(str::to_owned));
         let (episode, node) = (episode.await, self.node(name).await);
-        json!({"nodeUID": node["metadata"]["uid"], "bootID": node["status"]["nodeInfo"]["bootID"], "episode": episode, "at": timestamp()})
+        let lease =
+            self.api.get(&format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{name}")).await;
+        let ready = items(&node["status"]["conditions"]).iter().find(|it| it["type"] == "Ready").expect("Ready");
+        let heartbeat = ready["lastHeartbeatTime"].as_str().unwrap_or(text(&ready["lastTransitionTime"]));
+        json!({
+            "nodeUID": node["metadata"]["uid"], "bootID": node["status"]["nodeInfo"]["bootID"], "episode": episode,
+            "pulse": {"leaseRenewTime": text(&lease["spec"]["renewTime"]), "readyHeartbeatTime": heartbeat},
+            "at": timestamp(),
+        })
     }
 
     /// Confirms as a BMC tool would.

@@ -1,5 +1,7 @@
 # Each case has one state that should alert, and others beside it that should not.
-rule_files: [../../../../deploy/helm/taintgate/files/alerts.yaml]
+rule_files:
+  - ../../../../deploy/helm/taintgate/files/alerts.yaml
+  - ../../../../deploy/helm/taintgate/files/fence-alerts.yaml
 evaluation_interval: 1m
 tests:
   - name: every replica goes
@@ -143,3 +145,20 @@ tests:
         expr: ALERTS{alertstate="firing"}
         exp_samples:
           - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TaintgateBacklog", severity="warning"}'}
+
+  - name: one fence waits for a person, while others run their course
+    interval: 1m
+    input_series:
+      - {series: 'taintgate_leader{instance="a"}', values: 1x30}
+      - {series: 'taintgate_fence_nodes{phase="Admitted", reason="NoProof"}', values: 1x30}
+      - {series: 'taintgate_fence_nodes{phase="Fencing", reason="WatchdogTimer"}', values: 1x30}
+      - {series: 'taintgate_fence_nodes{phase="OutOfService", reason="VolumesRemain"}', values: 1x5 stale}
+      - {series: 'taintgate_fence_nodes{phase="Drained", reason="NodeUnhealthy"}', values: 2x30}
+    promql_expr_test:
+      - eval_time: 14m
+        expr: ALERTS{alertstate="firing"}
+        exp_samples: []
+      - eval_time: 16m
+        expr: ALERTS{alertstate="firing"}
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TaintgateFenceBlocked", severity="warning", phase="Admitted", reason="NoProof"}'}

@@ -1,0 +1,114 @@
+//! The phase OutOfService: waits for pods and volumes to leave, while the node may return and the taint be removed.
+
+use taintgate_api::{
+    fence::{
+        CLOUD_SHUTDOWN, OUT_OF_SERVICE,
+        episode::{Blocker, NodeFenceStatus, Phase},
+    },
+    policy::ConditionStatus,
+};
+
+use super::{
+    confirmation, proof,
+    step::{Action, Case, blocker, names},
+    taints,
+};
+
+impl Case<'_> {
+    pub fn drain(&self, status: &mut NodeFenceStatus) -> Option<Action> {
+        let (name, ready) = (&self.fence.name, self.node.ready() == Some(ConditionStatus::True));
+        let same_boot = status.stopped.as_ref().is_some_and(|it| it.boot_id == *self.node.facts.boot_id);
+        if ready && same_boot && !status.voided.contains(&status.proof) {
+            status.voided.push(status.proof.clone());
+        }
+        let Some(remains) = self.remains() else {
+            if let Some(change) = taints::lift(self.node, false, "no pod or volume is left") {
+                return Some(Action::Taints(change));
+            }
+            (status.phase, status.reset) = (Phase::Drained, None);
+            return None;
+        };
+        if ready {
+            // On a node that runs, the taint detaches volumes that are mounted. The quarantine keeps old pods away.
+            if let Some(change) = taints::lift(self.node, false, "the node is back, and its kubelet cleans up") {
+                return Some(Action::Taints(change));
+            } else if taints::has(self.node, OUT_OF_SERVICE) {
+                let message = format!(
+                    "the node is Ready under an out-of-service taint that someone else added; remove it with: \
+                     kubectl taint node {name} {OUT_OF_SERVICE}-"
+                );
+                status.blocker = Some(blocker("NodeReturned", message));
+            } else {
+                (status.phase, status.reset) = (Phase::Recovering, None);
+            }
+        } else if !taints::has(self.node, OUT_OF_SERVICE) {
+            return self.restore(status);
+        } else if self.has_run(status) {
+            let message = format!(
+                "the node has run since it was proven off, and is not Ready; keep the machine off until it is Drained, \
+                 or end the episode with: kubectl delete nodefence {name}; {}",
+                remains.message
+            );
+            status.blocker = Some(blocker("NodeReturned", message));
+        } else {
+            status.blocker = Some(remains);
+        }
+        None
+    }
+
+    fn remains(&self) -> Option<Blocker> {
+        let evidence = self.view.evidence;
+        if let Some(pods) = names(evidence.pods.iter().filter(|pod| pod.must_leave()).map(|pod| &pod.key)) {
+            return Some(blocker("PodsRemain", format!("waiting for Kubernetes to delete {pods}")));
+        }
+        let attachments = names(evidence.attachments.iter())?;
+        let message =
+            format!("waiting for Kubernetes and the CSI driver to remove the VolumeAttachments {attachments}");
+        Some(blocker("VolumesRemain", message))
+    }
+
+    fn has_run(&self, status: &NodeFenceStatus) -> bool {
+        status.stopped.as_ref().is_some_and(|stopped| *stopped != self.as_stopped())
+    }
+
+    /// Adds the taint again, on the same terms as the first time.
+    fn restore(&self, status: &mut NodeFenceStatus) -> Option<Action> {
+        if let Some(why) = self.lapse(status) {
+            let name = &self.fence.name;
+            let message = format!(
+                "the out-of-service taint was removed, and is not added again because {why}; start over with: \
+                 kubectl delete nodefence {name}; then, once the machine is off: kubectl ntp confirm-off {name}"
+            );
+            status.blocker = Some(blocker("TaintRemoved", message));
+        } else if let Some(halt) = self.halt() {
+            let message = format!(
+                "the out-of-service taint was removed, and is added again once this is mended: {}",
+                halt.message
+            );
+            status.blocker = Some(blocker("TaintRemoved", message));
+        } else if let Some(quarantine) = self.quarantine() {
+            return Some(quarantine);
+        } else if let Some(eviction) = self.eviction_pending() {
+            status.blocker = Some(eviction);
+        } else {
+            let why = format!("someone removed it, and the proof by {} still stands", status.proof);
+            return Some(Action::Taints(taints::take_out_of_service(self.node, &status.proof, self.view.stamp, &why)));
+        }
+        None
+    }
+
+    /// Why the proof no longer stands.
+    fn lapse(&self, status: &mut NodeFenceStatus) -> Option<&'static str> {
+        if status.stopped.is_none() {
+            Some("this NodeFence has not seen the proof")
+        } else if self.has_run(status) || status.voided.contains(&status.proof) {
+            Some("the node has run since it was proven off")
+        } else if status.proof == confirmation::PROOF && !self.is_confirmed(status) {
+            Some("the confirmation was withdrawn")
+        } else if status.proof == proof::CLOUD && !taints::has(self.node, CLOUD_SHUTDOWN) {
+            Some("the cloud no longer marks it shut down")
+        } else {
+            None
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Whether a policy can fence the nodes that it governs.
+
+use std::collections::BTreeSet;
+
+use taintgate_api::fence::policy::FenceCounts;
+use taintgate_core::{Text, text::one_line};
+
+use super::{Node, Policy, Rules};
+
+/// A policy's Ready condition.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    pub sound: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+/// What a policy's nodes offer it to act on.
+#[derive(Clone, Default)]
+pub(super) struct Reach {
+    has_workers: bool,
+    /// The types in `unhealthy` that some node reports, with any status.
+    reported: BTreeSet<Text>,
+}
+
+impl Reach {
+    pub fn add(&mut self, node: &Node, rules: &Rules) {
+        self.has_workers |= !node.is_control_plane();
+        for symptom in &rules.symptoms {
+            if !self.reported.contains(&symptom.kind) && node.facts.condition(&symptom.kind).is_some() {
+                self.reported.insert(symptom.kind.clone());
+            }
+        }
+    }
+
+    pub fn judge(&self, policy: &Policy, counts: FenceCounts) -> Verdict {
+        let verdict = |sound, reason, message: &str| Verdict { sound, reason, message: one_line(message, 1000) };
+        let rules = match &policy.rules {
+            Err(error) => return verdict(false, "Invalid", error),
+            Ok(rules) => rules,
+        };
+        if rules.paused {
+            verdict(true, "Paused", "spec.paused is set")
+        } else if counts.governed == 0 {
+            verdict(true, "NoNodes", "it selects no node that an older policy does not")
+        } else if let Some(why) = self.obstacle(rules, counts.governed) {
+            verdict(false, "CannotFence", &why)
+        } else if let Some(shortage) = rules.shortage(counts) {
+            verdict(true, "TooFewHealthy", &shortage)
+        } else if let Some(unreported) = self.unreported(rules) {
+            verdict(true, "Ready", &format!("failed nodes are fenced, but {unreported}"))
+        } else {
+            verdict(true, "Ready", "failed nodes are fenced")
+        }
+    }
+
+    /// Why not even a single failure among healthy nodes would be admitted.
+    fn obstacle(&self, rules: &Rules, governed: u32) -> Option<String> {
+        let (needed, left) = (rules.min_healthy.of(governed), governed - 1);
+        if rules.max_concurrent.of(governed) == 0 {
+            Some("spec.maxConcurrent admits no node; raise it".to_owned())
+        } else if !self.has_workers && !rules.control_plane {
+            Some("it governs only control-plane nodes; set spec.controlPlane".to_owned())
+        } else if needed > left {
+            Some(format!("spec.minHealthy asks for {needed} healthy nodes, and one failure leaves {left}; lower it"))
+        } else {
+            self.unreported(rules).filter(|_| self.reported.is_empty())
+        }
+    }
+
+    fn unreported(&self, rules: &Rules) -> Option<String> {
+        let kinds = rules.symptoms.iter().map(|it| &it.kind).filter(|kind| !self.reported.contains(*kind));
+        let kinds = Vec::from_iter(kinds.map(|kind| &**kind).collect::<BTreeSet<&str>>()).join(" or ");
+        (!kinds.is_empty())
+            .then(|| format!("no node has a condition {kinds}; check the spelling and the case in spec.unhealthy"))
+    }
+}
