@@ -97,8 +97,10 @@ spec:
                 description: CSI drivers that the node's CSINode must list, such as ebs.csi.aws.com. At most 32.
                 items:
                   maxLength: 317
-                  pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                   type: string
+                  x-kubernetes-validations:
+                  - message: must be a name such as ebs.csi.aws.com or nvidia.com/gpu, with no amount or space
+                    rule: self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
                 maxItems: 32
                 type: array
               daemonSets:
@@ -283,8 +285,10 @@ spec:
                 description: Resources of which the node must have some allocatable, such as nvidia.com/gpu. At most 32.
                 items:
                   maxLength: 317
-                  pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                   type: string
+                  x-kubernetes-validations:
+                  - message: must be a name such as ebs.csi.aws.com or nvidia.com/gpu, with no amount or space
+                    rule: self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
                 maxItems: 32
                 type: array
               retaint:
