@@ -127,10 +127,11 @@ impl<'a> Actors<'a> {
     }
 
     async fn join(&mut self, name: &str) {
+        let boot = self.boot_id();
         let conditions = [condition("Ready", "True", ""), condition("Healthy", "True", "")];
         let joining = node(name)
             .labelled("pool", "a")
-            .merged(json!({"status": {"conditions": conditions, "nodeInfo": {"bootID": self.boot_id()}}}));
+            .merged(json!({"status": {"conditions": conditions, "nodeInfo": {"bootID": boot}}}));
         let joining = if self.rng.bool() { joining.tainted(&["chaos.test/cni"]) } else { joining };
         let kubelet = self.cluster.kubelet(name);
         if kubelet.api.try_create(&joining).await.is_ok() {
@@ -138,7 +139,7 @@ impl<'a> Actors<'a> {
         }
     }
 
-    /// Pods from before the boot keep their old status for a while, and are then reported anew.
+    /// Pods and conditions from before the boot keep their old status for a while, and are then reported anew.
     fn boot(&mut self, kubelet: Kubelet) {
         let delay = Duration::from_millis(self.rng.u64(1200..3000));
         self.booting.spawn(async move {
@@ -146,6 +147,7 @@ impl<'a> Actors<'a> {
             for agent in AGENTS {
                 report(&kubelet, agent, None).await;
             }
+            _ = kubelet.try_post_status(json!({"conditions": [condition("Healthy", "True", "")]})).await;
         });
     }
 

@@ -13,13 +13,15 @@ use taintgate_testbed::{
     history::{Revision, version},
 };
 
-use super::scenario::{GATES, Gate, RETAINT, RETAINT_MAX, RIVAL, booted, is_healthy, ready_since, taints_under};
+use super::scenario::{
+    GATES, Gate, RETAINT, RETAINT_MAX, RIVAL, booted, healthy_since, machine_booted, ready_since, taints_under,
+};
 
 /// How old the operator's view of a pod may be: a dead watch until it is noticed, and then a slow write.
 const LAG: Duration = Duration::from_secs(35);
 /// Separate watches deliver with some skew, to the operator and to this checker.
 const SKEW: Duration = Duration::from_millis(500);
-/// After this a pod's Ready from before the boot counts again.
+/// After this a report from before the boot counts again.
 const GRACE: Duration = Duration::from_secs(119);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -163,7 +165,7 @@ impl<'a> Checker<'a> {
         };
         let met = match gate.agent {
             Some(agent) => self.spells.get(&(api::name(node), agent)).is_some_and(|spells| spells.iter().any(counts)),
-            None => is_healthy(node),
+            None => healthy_since(node).is_some_and(|since| since >= machine_booted(node) || now >= booted_at + GRACE),
         };
         met || timed_out || !gate.concerns(node)
     }

@@ -11,7 +11,7 @@ use taintgate_testbed::{
 
 use super::{
     checker::{Kind, Violation},
-    scenario::{GATES, Gate, RETAINT, RETAINT_MAX, booted, is_healthy, ready_since, taints_under},
+    scenario::{GATES, Gate, RETAINT, RETAINT_MAX, booted, healthy_since, ready_since, taints_under},
 };
 
 /// Waits until nothing is wrong, and returns what still is at the limit.
@@ -55,8 +55,12 @@ fn wrong(nodes: &[Value], pods: &[Value], policies: &[Value]) -> Vec<String> {
 
 /// Whether the gate must be closed, where the present alone settles that.
 fn expected(gate: &Gate, node: &Value, pods: &[Value], cap_is_full: bool) -> Option<bool> {
-    let Some(agent) = gate.agent.filter(|_| gate.concerns(node)) else {
-        return Some(gate.concerns(node) && !is_healthy(node));
+    if !gate.concerns(node) {
+        return Some(false);
+    }
+    let Some(agent) = gate.agent else {
+        // Like a pod's Ready below, a report from before the reboot counts two minutes after it at the latest.
+        return healthy_since(node).map_or(Some(true), |since| (*since >= *reboot_seen(node)).then_some(false));
     };
     let own = pods
         .iter()
@@ -71,7 +75,7 @@ fn expected(gate: &Gate, node: &Value, pods: &[Value], cap_is_full: bool) -> Opt
     }
 }
 
-/// The second in which the operator first saw the boot ID. By the contract a Ready from before that does not count,
+/// The second in which the operator first saw the boot ID. By the contract a report from before that does not count,
 /// and an operator that was cut off sees it late. Only its record tells.
 fn reboot_seen(node: &Value) -> String {
     let record: Value =

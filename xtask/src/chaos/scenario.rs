@@ -52,10 +52,14 @@ pub fn taints_under<'a>(node: &'a Value, prefix: &str) -> Vec<&'a Value> {
     items(&node["spec"]["taints"]).iter().filter(|taint| text(&taint["key"]).starts_with(prefix)).collect()
 }
 
-/// The second in which the node last booted. The actors write it into the boot ID.
+/// The second in which the machine last booted. The actors write it into the boot ID.
+pub fn machine_booted(node: &Value) -> &str {
+    text(&node["status"]["nodeInfo"]["bootID"]).split_once('/').map_or("", |(second, _)| second)
+}
+
+/// The same, or the second in which the Node was created if that is later. Pods can outlive a Node.
 pub fn booted(node: &Value) -> &str {
-    let boot = text(&node["status"]["nodeInfo"]["bootID"]).split_once('/').map_or("", |(second, _)| second);
-    boot.max(text(&node["metadata"]["creationTimestamp"]))
+    machine_booted(node).max(text(&node["metadata"]["creationTimestamp"]))
 }
 
 /// Since when a pod has been Ready, if it is and is not terminating.
@@ -77,6 +81,8 @@ impl Gate {
     }
 }
 
-pub fn is_healthy(node: &Value) -> bool {
-    condition_of(node, "Healthy")["status"] == "True"
+/// Since when the node has been reported Healthy, if it is.
+pub fn healthy_since(node: &Value) -> Option<&str> {
+    let healthy = condition_of(node, "Healthy");
+    (healthy["status"] == "True").then(|| text(&healthy["lastTransitionTime"]))
 }
