@@ -5,8 +5,8 @@ use std::time::Duration;
 use taintgate_cluster::{Client, Error, nodes};
 use taintgate_core::engine::{Answer, Change, Write};
 
-/// As many writes at once as keep an API server busy.
-const PARALLEL: usize = 16;
+/// A busy API server shares its time by requests. With half as many, releases fall behind a storm of pod updates.
+const PARALLEL: usize = 32;
 
 /// Under a low `--kube-api-qps` fewer, since a write that waits for its turn was decided too long ago.
 pub fn parallelism(qps: f64) -> usize {
