@@ -75,7 +75,7 @@ spec:
             timeoutSeconds: 5
           resources:
             limits:
-              memory: 128Mi
+              memory: 384Mi
             requests:
               cpu: 20m
               memory: 48Mi

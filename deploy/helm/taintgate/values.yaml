@@ -16,9 +16,10 @@ policies: {}
 
 # One replica leads. The others keep their watches warm and serve the webhook.
 replicas: 2
+# The request covers 5,000 nodes with 4 policies. At that size each further policy takes about 2 MiB.
 resources:
   requests: {cpu: 20m, memory: 48Mi}
-  limits: {memory: 128Mi}
+  limits: {memory: 384Mi}
 # text or json
 logFormat: text
 # Taint keys that pass by themselves, so a DaemonSet that does not tolerate them is still awaited. A trailing * matches
