@@ -130,8 +130,11 @@ impl Kubelet {
         api::expect(self.try_post_status(status).await, "post the status of", &self.name)
     }
 
+    /// Without a new heartbeat, the node lifecycle controller would mark a node that is back as Unknown again.
     pub async fn set_condition(&self, kind: &str, status: &str, message: &str) {
-        self.post_status(json!({"conditions": [condition(kind, status, message)]})).await;
+        let mut condition = condition(kind, status, message);
+        condition["lastHeartbeatTime"] = timestamp().into();
+        self.post_status(json!({"conditions": [condition]})).await;
     }
 
     /// A reboot so fast that only the boot ID shows it. Pods keep their old status.
