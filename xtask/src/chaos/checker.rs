@@ -14,7 +14,7 @@ use taintgate_testbed::{
 };
 
 use super::scenario::{
-    GATES, Gate, RETAINT, RETAINT_MAX, RIVAL, booted, healthy_since, machine_booted, ready_since, taints_under,
+    GATES, Gate, RETAINT, RETAINT_MAX, RIVAL, booted, healthy_since, machine_booted, ready_since, record, taints_under,
 };
 
 /// How old the operator's view of a pod may be: a dead watch until it is noticed, and then a slow write.
@@ -70,9 +70,17 @@ struct Spell<'a> {
     ended: Option<Instant>,
 }
 
+/// A node's creation, or its last reboot that any operator must know of. One that comes before the node has a record
+/// leaves no trace for a replica that was not watching.
+#[derive(Clone, Copy)]
+struct Boot<'a> {
+    node: &'a Value,
+    at: Instant,
+}
+
 struct Node<'a> {
     last: &'a Revision,
-    booted_at: Instant,
+    boot: Boot<'a>,
     /// For each closed gate: when its taint showed, and the earliest that the operator can have begun the hold.
     holds: HashMap<&'static str, (Instant, Instant)>,
 }
@@ -118,10 +126,11 @@ impl<'a> Checker<'a> {
         if revision.kind == "DELETED" {
             return Vec::new();
         }
-        let mut node = old.unwrap_or(Node { last: revision, booted_at: now, holds: HashMap::new() });
+        let boot = Boot { node: after, at: now };
+        let mut node = old.unwrap_or(Node { last: revision, boot, holds: HashMap::new() });
         let (before, mut found) = (&node.last.object, Vec::new());
-        if booted(before) != booted(after) {
-            node.booted_at = now;
+        if booted(before) != booted(after) && !record(before).is_empty() {
+            node.boot = boot;
         }
         if !by_rival && taints_under(before, RIVAL) != taints_under(after, RIVAL) {
             found.push((Kind::RivalTaint, format!("{:?} became {:?}", taints(before), taints(after))));
@@ -131,7 +140,7 @@ impl<'a> Checker<'a> {
                 node.holds.entry(gate.name).or_insert((now, node.last.at));
             } else if let Some(hold) = node.holds.remove(gate.name) {
                 self.tally.releases += 1;
-                if !self.may_open(gate, after, hold, node.booted_at, now) {
+                if !self.may_open(gate, after, hold, node.boot, now) {
                     found.push((
                         Kind::EarlyRelease,
                         format!("{} opened, and its requirement had not been met", gate.name),
@@ -155,17 +164,19 @@ impl<'a> Checker<'a> {
         gate: &Gate,
         node: &Value,
         (shown, begun): (Instant, Instant),
-        booted_at: Instant,
+        boot: Boot<'_>,
         now: Instant,
     ) -> bool {
         let timed_out = gate.timeout.is_some_and(|timeout| now + SKEW >= begun + timeout);
         let counts = |spell: &Spell<'_>| {
             let during_hold = spell.ended.is_none_or(|ended| ended + SKEW >= shown && ended + LAG >= now);
-            during_hold && (spell.since >= booted(node) || now >= booted_at + GRACE)
+            during_hold && (spell.since >= booted(boot.node) || now >= boot.at + GRACE)
         };
         let met = match gate.agent {
             Some(agent) => self.spells.get(&(api::name(node), agent)).is_some_and(|spells| spells.iter().any(counts)),
-            None => healthy_since(node).is_some_and(|since| since >= machine_booted(node) || now >= booted_at + GRACE),
+            None => {
+                healthy_since(node).is_some_and(|since| since >= machine_booted(boot.node) || now >= boot.at + GRACE)
+            }
         };
         met || timed_out || !gate.concerns(node)
     }

@@ -11,7 +11,7 @@ use taintgate_testbed::{
 
 use super::{
     checker::{Kind, Violation},
-    scenario::{GATES, Gate, RETAINT, RETAINT_MAX, booted, healthy_since, ready_since, taints_under},
+    scenario::{GATES, Gate, RETAINT, RETAINT_MAX, booted, healthy_since, ready_since, record, taints_under},
 };
 
 /// Waits until nothing is wrong, and returns what still is at the limit.
@@ -41,7 +41,7 @@ fn wrong(nodes: &[Value], pods: &[Value], policies: &[Value]) -> Vec<String> {
             || !carried.iter().all(is_current)
             || expected.is_some_and(|held| held == carried.is_empty())
         {
-            let record = text(&node["metadata"]["annotations"]["taintgate.dev/state"]);
+            let record = record(node);
             wrong.push(format!(
                 "{} has {:?}, and {} should be held: {expected:?}; {record}",
                 api::name(node),
@@ -78,7 +78,6 @@ fn expected(gate: &Gate, node: &Value, pods: &[Value], cap_is_full: bool) -> Opt
 /// The second in which the operator first saw the boot ID. By the contract a report from before that does not count,
 /// and an operator that was cut off sees it late. Only its record tells.
 fn reboot_seen(node: &Value) -> String {
-    let record: Value =
-        serde_json::from_str(text(&node["metadata"]["annotations"]["taintgate.dev/state"])).unwrap_or_default();
+    let record: Value = serde_json::from_str(record(node)).unwrap_or_default();
     text(&record["rebooted"]).get(..19).map(|second| format!("{second}Z")).unwrap_or_default()
 }

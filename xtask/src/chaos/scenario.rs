@@ -62,6 +62,11 @@ pub fn booted(node: &Value) -> &str {
     machine_booted(node).max(text(&node["metadata"]["creationTimestamp"]))
 }
 
+/// The operator's record on a node, or nothing.
+pub fn record(node: &Value) -> &str {
+    text(&node["metadata"]["annotations"]["taintgate.dev/state"])
+}
+
 /// Since when a pod has been Ready, if it is and is not terminating.
 pub fn ready_since(pod: &Value) -> Option<&str> {
     let ready = condition_of(pod, "Ready");

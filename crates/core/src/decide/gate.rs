@@ -74,9 +74,10 @@ fn advance(
     let (gate, node) = (verdict.gate, &facts.seen.node);
     let Some(claim) = &gate.policy.claim else { return };
     let carried = carries(gate, node, history);
-    let joined = history.rebooted.is_none() && has_joined(facts.seen, gate, clock);
+    let joined = has_joined(facts.seen, gate, clock);
+    let empty = joined && history.rebooted.is_none();
     let evicting = carried || prior.iter().flat_map(|entry| &entry.taints).any(|id| evicts(id) && node.carries(id));
-    let would_evict = claim.taint.effect == Effect::NoExecute && !evicting && !joined;
+    let would_evict = claim.taint.effect == Effect::NoExecute && !evicting && !empty;
     // A place under `retaint.max` that was given for a milder effect is no leave to evict: the node must ask anew.
     let demoted =
         would_evict && prior.as_ref().is_some_and(|it| it.phase.uses_budget() && !it.taints.iter().any(evicts));

@@ -30,7 +30,7 @@ pub(super) struct Streak {
 pub(super) struct History<'a> {
     pub record: Option<&'a Record>,
     pub boot: Text,
-    /// When the present boot was first seen, if the record has known another.
+    /// When the present boot was first seen, if it is known to have replaced another.
     pub rebooted: Option<Time>,
     /// Whether the record still describes the boot before.
     pub just_rebooted: bool,
@@ -45,7 +45,8 @@ impl<'a> History<'a> {
         let known = record.map(|record| &record.boot).filter(|boot| !boot.is_empty());
         let boot = known.filter(|_| node.boot_id.is_empty()).unwrap_or(&node.boot_id).clone();
         let just_rebooted = known.is_some_and(|known| *known != boot);
-        let rebooted = if just_rebooted { Some(seen.boot_seen) } else { record.and_then(|record| record.rebooted) };
+        let unrecorded = just_rebooted || (known.is_none() && seen.boot_changed);
+        let rebooted = if unrecorded { Some(seen.boot_seen) } else { record.and_then(|record| record.rebooted) };
         Self { record, boot, rebooted, just_rebooted, epoch: rebooted.unwrap_or(node.created) }
     }
 

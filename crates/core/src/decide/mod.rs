@@ -149,8 +149,8 @@ pub fn decide<'r>(rules: &'r Rules, facts: Facts<'_>, now: Time) -> Decision<'r>
 /// No pod or CSINode can vouch for a Node that does not exist yet, so the rules alone give the answer. A taint
 /// that is only a guess about labels gets a `timeAdded`, which tells it from one that the node's pool has set.
 pub fn admit(rules: &Rules, node: Node, now: Time) -> Vec<Taint> {
-    let seen =
-        Seen { node: Node { created: now, record: Default::default(), ..node }, boot_seen: now, arrived: Some(now) };
+    let node = Node { created: now, record: Default::default(), ..node };
+    let seen = Seen { node, boot_seen: now, boot_changed: false, arrived: Some(now) };
     let facts =
         Facts { seen: &seen, index: &Index::default(), memory: &Memory::default(), has_room: &|_| false, pinned: &[] };
     let Decision { patch, verdicts, .. } = decide(rules, facts, now);

@@ -38,7 +38,7 @@ pub(super) struct Situation<'a> {
     pub awaited: Awaited,
     /// Whether tainting the node would newly evict pods, so that `retaint.after` and `retaint.max` govern it.
     pub would_evict: bool,
-    /// Whether the node has just joined, so that nothing can be running there.
+    /// Whether the node has just joined, so that it is held even before its facts are known.
     pub joined: bool,
     pub bypassed: bool,
     pub has_room: bool,

@@ -99,6 +99,8 @@ pub struct Seen {
     pub node: Node,
     /// When its present boot ID was first seen.
     pub boot_seen: Time,
+    /// Whether it was seen with another boot ID before. Until the node has a record, nothing else shows a reboot.
+    pub boot_changed: bool,
     /// When it was seen being created. Absent if a list showed it first.
     pub arrived: Option<Time>,
 }
@@ -287,7 +289,9 @@ impl Index {
         }
         let old = self.nodes.get(&key).filter(|old| old.node.uid == node.uid);
         let changed = old.is_none_or(|old| old.node.version != node.version).then(|| node.name.clone());
+        let differs = |old: &Text| !old.is_empty() && !node.boot_id.is_empty() && *old != node.boot_id;
         let seen = Seen {
+            boot_changed: old.is_some_and(|old| old.boot_changed || differs(&old.node.boot_id)),
             boot_seen: old.filter(|old| old.node.boot_id == node.boot_id).map_or(now, |old| old.boot_seen),
             arrived: old.map_or(self.is_current(&Feed::Nodes).then_some(now), |old| old.arrived),
             node,

@@ -43,3 +43,23 @@ async fn a_node_created_again_does_not_inherit_its_namesakes_ready_pod() {
     assert_eq!(kubelet.start("agent").await["metadata"]["uid"], pod["metadata"]["uid"]);
     world.expect_taints("n1", NONE).await;
 }
+
+#[tokio::test]
+async fn a_reboot_counts_although_the_node_has_no_record_yet() {
+    let world = World::start().await;
+    world.enforce(gate(json!({}))).await;
+    world.proxy.inject(|call| if call.is_node_write() { Fault::Refuse(500) } else { Fault::None });
+    let kubelet = world.join(node("n1").tainted(&[T])).await;
+    eventually("the operator to see the first boot", true, async || world.proxy.node_writes() > 0).await;
+    kubelet.start("agent").await;
+    next_second().await;
+
+    kubelet.reboot().await;
+    world.proxy.heal();
+    world.expect_waiting("gate", "n1", "PodStale").await;
+    let is_recorded = async || world.node("n1").await["metadata"]["annotations"]["taintgate.dev/state"].is_string();
+    eventually("the record", true, is_recorded).await;
+    stays("the taint", [T], QUIET, async || world.taints("n1").await).await;
+    kubelet.start("agent").await;
+    world.expect_taints("n1", NONE).await;
+}
