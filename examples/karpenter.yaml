@@ -1,4 +1,5 @@
-# The NodePool must list the same key and effect:
+# For any Karpenter. The NodePool must list the same key and effect. Editing startupTaints drifts all of the pool's
+# nodes, and Karpenter then replaces them; karpenter-readiness.yaml needs no edit.
 #
 #   spec:
 #     template:

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Fills an empty folder with everything that the image holds: the two binaries, the libraries they load, and the
-# certificate authorities. The Dockerfile and `cargo xtask empty-root` both call it, so what one proves the other ships.
+# certificate authorities. The Dockerfile and `cargo xtask image` both call it, so they ship the same.
 set -eu
 
 if [ $# -ne 2 ]; then

@@ -18,7 +18,6 @@ use taintgate_testbed::{
     fixtures::{Fixture, daemon_set, node, policy, taints},
     operator::binary,
     process::{Output, Process, Signal},
-    repository,
 };
 
 const USER: &str = "65532";
@@ -27,9 +26,7 @@ pub async fn run() -> Result<()> {
     let folder = tempfile::tempdir()?;
     ensure!(folder.path().metadata()?.uid() == 0, "only root may change its root folder and user; run this as root");
     let root = folder.path().join("root");
-    let mut assemble = Command::new(repository("deploy/image/assemble.sh"));
-    assemble.arg(binary("")).arg(&root);
-    Output::of(assemble, "").await.ok();
+    crate::image::assemble(&binary(""), &root)?;
     for program in ["/usr/local/bin/taintgate", "/usr/local/bin/kubectl-ntp", "/manager"] {
         print!("{program} --version: {}", Output::of(confined(&root, &[program, "--version"]), "").await.ok());
     }

@@ -1,6 +1,7 @@
 //! The files that are generated, and the check that the committed ones are current.
 //!
-//! The Rust types give the CRDs. The chart, with those CRDs in it, gives the plain manifests.
+//! The Rust types give the CRDs. The chart, with those CRDs in it, gives the plain manifests. The image's
+//! description gives the Dockerfile.
 
 use std::{collections::BTreeMap, fs, process::Command};
 
@@ -30,7 +31,7 @@ pub fn run(check: bool) -> Result<()> {
     check_version()?;
     let mut stale = Vec::new();
     // The chart reads its CRDs, so they are written before it is rendered.
-    for stage in [crds, manifests] {
+    for stage in [crds, manifests, dockerfile] {
         for folder in stage()? {
             stale.extend(update(&folder, check)?);
         }
@@ -54,6 +55,10 @@ fn crds() -> Result<Vec<Folder>> {
         .map(|crd| Ok((format!("{}.yaml", crd.spec.names.plural), taintgate_api::yaml_stream(&[crd])?)))
         .collect::<Result<_>>()?;
     Ok(vec![("crds".to_owned(), files.clone()), (format!("{CHART}/crds"), files)])
+}
+
+fn dockerfile() -> Result<Vec<Folder>> {
+    Ok(vec![(".".to_owned(), [("Dockerfile".to_owned(), crate::image::dockerfile())].into())])
 }
 
 fn manifests() -> Result<Vec<Folder>> {

@@ -5,6 +5,8 @@ mod chaos;
 mod demo;
 mod empty_root;
 mod generate;
+mod image;
+mod real;
 mod test;
 
 use anyhow::Result;
@@ -19,8 +21,16 @@ enum Task {
         #[arg(long)]
         keep: bool,
     },
-    /// Check formatting, lints and generated files, and run every test
-    Test,
+    /// Check formatting, lints and generated files, run every test, and gate one real node
+    Test {
+        /// Leave out the real node, on a machine that cannot run guests
+        #[arg(long)]
+        no_guest: bool,
+    },
+    /// Build the release image as an OCI archive, with no container engine
+    Image(image::Flags),
+    /// Run the image and the chart on real nodes in QEMU guests, and policies beside real autoscalers
+    Real(real::Flags),
     /// Measure the release binary on a real API server, beside the floor that the server sets
     Bench(bench::Flags),
     /// Run two replicas under seeded faults, and check the history of every node
@@ -42,7 +52,9 @@ async fn main() -> Result<()> {
         Task::Bench(flags) => bench::run(flags).await,
         Task::Chaos(flags) => chaos::run(flags).await,
         Task::EmptyRoot => empty_root::run().await,
-        Task::Test => test::run(),
+        Task::Image(flags) => image::run(flags),
+        Task::Real(flags) => real::run(flags).await,
+        Task::Test { no_guest } => test::run(!no_guest).await,
         Task::Generate { check } => generate::run(check),
     }
 }

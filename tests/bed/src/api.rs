@@ -191,12 +191,16 @@ pub fn name(object: &Value) -> &str {
 
 /// The objects of a YAML stream.
 pub fn documents(yaml: &str) -> Vec<Value> {
-    let parsed =
-        serde_yaml::Deserializer::from_str(yaml).map(|document| Value::deserialize(document).expect("valid YAML"));
-    parsed.filter(|object| !object.is_null()).collect()
+    try_documents(yaml).expect("valid YAML")
 }
 
-fn collection(object: &Value) -> String {
+pub fn try_documents(yaml: &str) -> anyhow::Result<Vec<Value>> {
+    let parsed = serde_yaml::Deserializer::from_str(yaml).map(Value::deserialize);
+    Ok(parsed.filter(|object| !matches!(object, Ok(Value::Null))).collect::<Result<_, _>>()?)
+}
+
+/// The path under which an object that states its `apiVersion` and `kind` is created.
+pub fn collection(object: &Value) -> String {
     let (version, kind) = (text(&object["apiVersion"]), text(&object["kind"]).to_lowercase());
     let plural = match kind.strip_suffix('y') {
         Some(stem) => format!("{stem}ies"),

@@ -16,6 +16,7 @@ use tempfile::TempDir;
 use crate::{
     Api,
     api::{self, text},
+    guest::network,
     ports::Port,
     process::{Output, Process, Reaper},
     repository, tls,
@@ -36,6 +37,8 @@ pub struct Options {
     pub controller_manager_flags: Vec<String>,
     /// Go's GOGC. Collecting garbage less often than Go's 100 leaves more CPU for the tests.
     pub gogc: u32,
+    /// Whether real pods will run, which need credentials, and Services that lead to them. See [`crate::guest`].
+    pub real_pods: bool,
 }
 
 impl Default for Options {
@@ -52,6 +55,7 @@ impl Default for Options {
             api_server_flags: Vec::new(),
             controller_manager_flags: Vec::new(),
             gogc: 400,
+            real_pods: false,
         }
     }
 }
@@ -147,6 +151,11 @@ impl Cluster {
     /// A path in the cluster's folder that nothing else has, ending in `name`.
     pub fn scratch(&self, name: &str) -> PathBuf {
         self.folder.path().join(format!("{}-{name}", self.files.fetch_add(1, Ordering::Relaxed)))
+    }
+
+    /// The folder with the API server's `tls.crt` and `tls.key`.
+    pub(crate) fn credentials(&self) -> &Path {
+        self.folder.path()
     }
 
     /// Applies a YAML file of the repository.
@@ -245,13 +254,18 @@ impl Cluster {
             "--token-auth-file=tokens.csv",
             "--authorization-mode=Node,RBAC",
             "--allow-privileged",
-            // A Service's address is then on loopback too.
-            "--service-cluster-ip-range=127.77.0.0/16",
             "--service-account-key-file=sa.pub",
             "--service-account-signing-key-file=sa.key",
             "--enable-admission-plugins=NodeRestriction,PodNodeSelector",
-            "--disable-admission-plugins=ServiceAccount",
         ]);
+        if self.options.real_pods {
+            // With no kube-proxy, it calls a Service's pods directly.
+            command.args(["--enable-aggregator-routing", "--kubelet-preferred-address-types=InternalIP"]);
+            command.arg(format!("--service-cluster-ip-range={}", network::SERVICES));
+        } else {
+            // A Service's address is then on loopback too.
+            command.args(["--service-cluster-ip-range=127.77.0.0/16", "--disable-admission-plugins=ServiceAccount"]);
+        }
         if matches!(kubernetes_minor(), 34 | 35) {
             command.args([
                 "--feature-gates=MutatingAdmissionPolicy=true",
@@ -298,6 +312,7 @@ impl Cluster {
             ["--flex-volume-plugin-dir=flex", "--node-monitor-grace-period=24h", "--node-startup-grace-period=24h"]
                 .map(str::to_owned)
                 .to_vec();
+        flags.push("--root-ca-file=tls.crt".to_owned());
         flags.push(format!("--controllers={}", controllers.join(",")));
         flags.extend_from_slice(controller_manager_flags);
         let manager = (!controllers.is_empty()).then(|| start("kube-controller-manager", &flags));
@@ -311,7 +326,7 @@ impl Cluster {
 }
 
 fn write_credentials(folder: &Path, token: &str) {
-    tls::write_certificate(folder);
+    tls::write_certificate_with(folder, &[network::HOST, network::KUBERNETES_SERVICE]);
     let signing = rcgen::KeyPair::generate().expect("make a key");
     let files = [
         ("sa.key", signing.serialize_pem()),

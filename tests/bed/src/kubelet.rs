@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     Api, Cluster,
     api::{self, NODES, PODS, Refusal, STRATEGIC, items, pod_path, text},
-    fixtures::{condition, timestamp},
+    fixtures::{Fixture, condition, timestamp},
     history::{Task, follow},
     wait::found,
 };
@@ -19,6 +19,8 @@ pub struct Kubelet {
     /// A client with this kubelet's identity.
     pub api: Api,
     admin: Api,
+    /// How many seconds its clock is ahead.
+    clock: i64,
 }
 
 impl Cluster {
@@ -69,22 +71,41 @@ async fn persist<F: Future<Output = Result<Value, Refusal>>>(request: impl Fn() 
 
 /// The status of a pod that has just turned Ready, or has just failed for a reason such as `CrashLoopBackOff`.
 pub fn pod_status(pod: &Value, failure: Option<&str>) -> Value {
+    pod_status_at(pod, failure, &timestamp())
+}
+
+fn pod_status_at(pod: &Value, failure: Option<&str>, now: &str) -> Value {
     let ready = if failure.is_none() { "True" } else { "False" };
     let state = match failure {
-        None => json!({"running": {"startedAt": timestamp()}}),
+        None => json!({"running": {"startedAt": now}}),
         Some(reason) => json!({"waiting": {"reason": reason}}),
     };
     let container = |it: &Value| json!({"name": it["name"], "image": it["image"], "imageID": "", "ready": failure.is_none(), "restartCount": 0, "state": state});
     json!({
         "phase": "Running",
-        "conditions": [condition("Ready", ready, ""), condition("ContainersReady", ready, "")],
+        "conditions": (["Ready", "ContainersReady"].map(|kind| json!({"type": kind, "status": ready, "lastTransitionTime": now}))),
         "containerStatuses": items(&pod["spec"]["containers"]).iter().map(container).collect::<Value>(),
     })
 }
 
 impl Kubelet {
     pub fn new(admin: &Api, node: &str) -> Self {
-        Self { name: node.to_owned(), api: admin.as_kubelet(node), admin: admin.clone() }
+        Self { name: node.to_owned(), api: admin.as_kubelet(node), admin: admin.clone(), clock: 0 }
+    }
+
+    /// The same on a machine whose clock is this many seconds ahead, or behind if negative.
+    pub fn with_clock(self, clock: i64) -> Self {
+        Self { clock, ..self }
+    }
+
+    /// The time on its clock, as Kubernetes writes it.
+    pub fn now(&self) -> String {
+        format!("{:.0}", jiff::Timestamp::now() + jiff::SignedDuration::from_secs(self.clock))
+    }
+
+    /// See [`pod_status`].
+    pub fn pod_status(&self, pod: &Value, failure: Option<&str>) -> Value {
+        pod_status_at(pod, failure, &self.now())
     }
 
     /// The pods labelled `app=APP` that are bound to the node.
@@ -100,7 +121,7 @@ impl Kubelet {
 
     /// Reports a pod Ready, or failed for a reason.
     pub async fn report(&self, pod: &Value, failure: Option<&str>) -> Result<Value, Refusal> {
-        let status = json!({"status": pod_status(pod, failure)});
+        let status = json!({"status": self.pod_status(pod, failure)});
         self.api.try_patch(&format!("{}/status", pod_path(pod)), &status).await
     }
 
@@ -132,13 +153,8 @@ impl Kubelet {
 
     /// Without a new heartbeat, the node lifecycle controller would mark a node that is back as Unknown again.
     pub async fn set_condition(&self, kind: &str, status: &str, message: &str) {
-        let mut condition = condition(kind, status, message);
-        condition["lastHeartbeatTime"] = timestamp().into();
+        let times = json!({"lastTransitionTime": self.now(), "lastHeartbeatTime": self.now()});
+        let condition = condition(kind, status, message).merged(times);
         self.post_status(json!({"conditions": [condition]})).await;
-    }
-
-    /// A reboot so fast that only the boot ID shows it. Pods keep their old status.
-    pub async fn reboot(&self) {
-        self.post_status(json!({"nodeInfo": {"bootID": format!("{:032x}", fastrand::u128(..))}})).await;
     }
 }

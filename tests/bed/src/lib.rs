@@ -1,12 +1,17 @@
 //! A real Kubernetes control plane on loopback, for tests, the demo and the benchmarks.
 //!
-//! etcd, kube-apiserver, kube-controller-manager and kube-scheduler are the real programs. Only kubelets are
-//! simulated. The bed shares no code with taintgate, so it can judge it. Its helpers panic on failure, with the cause.
+//! etcd, kube-apiserver, kube-controller-manager and kube-scheduler are the real programs. Kubelets are simulated, or
+//! real in a [`guest`]. The bed shares no code with taintgate, so it can judge it. Its helpers panic on failure, with
+//! the cause.
 
 pub mod api;
+pub mod boot;
 pub mod cluster;
 pub mod fixtures;
+pub mod guest;
+pub mod helm;
 pub mod history;
+pub mod image;
 pub mod kubelet;
 pub mod operator;
 pub mod ports;

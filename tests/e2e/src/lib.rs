@@ -10,6 +10,9 @@ use taintgate_testbed::{
     eventually,
     fixtures::{condition_of, taints},
     history::History,
+    operator::binary,
+    process::Output,
+    repository,
     wait::found,
 };
 
@@ -215,4 +218,30 @@ impl Drop for World {
         let forbidden: Vec<_> = self.proxy.calls().into_iter().filter(|call| call.status == Some(403)).collect();
         assert!(std::thread::panicking() || forbidden.is_empty(), "the operator lacks a right: {forbidden:#?}");
     }
+}
+
+/// Runs `kubectl ntp` as an administrator.
+pub async fn ntp(cluster: &Cluster, args: &[&str]) -> Output {
+    ntp_with_input(cluster, args, "").await
+}
+
+pub async fn ntp_with_input(cluster: &Cluster, args: &[&str], input: &str) -> Output {
+    let mut command = cluster.command(binary("kubectl-ntp"));
+    command.args(args).arg("--kubeconfig").arg(&cluster.kubeconfig);
+    Output::of(command, input).await
+}
+
+/// Asserts that the text holds each of the parts.
+#[track_caller]
+pub fn assert_says(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in:\n{text}");
+    }
+}
+
+/// The policy that the README tells a new user to apply.
+pub fn readme_policy() -> Value {
+    let readme = std::fs::read_to_string(repository("README.md")).expect("read the README");
+    let blocks = readme.split("```yaml\n").skip(1).filter_map(|rest| Some(rest.split_once("```")?.0));
+    blocks.flat_map(api::documents).find(|object| object["kind"] == "NodeTaintPolicy").expect("the README's policy")
 }

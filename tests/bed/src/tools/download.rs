@@ -25,7 +25,7 @@ impl Download {
         Self { checksums: format!("{file}.sha256"), file, program }
     }
 
-    /// `STEM.tar.gz`, which holds the program in one top folder.
+    /// `STEM.tar.gz`, which holds the program, at the top or in one top folder.
     pub fn archive(release: &str, stem: &str, checksums: &str, program: &'static str) -> Self {
         Self { file: format!("{release}/{stem}.tar.gz"), checksums: format!("{release}/{checksums}"), program }
     }
@@ -52,7 +52,11 @@ impl Download {
         std::io::copy(&mut File::open(&file)?, &mut hasher)?;
         ensure!(published == Some(&format!("{:x}", hasher.finalize())), "{name} does not match its published checksum");
         if name.ends_with(".tar.gz") {
-            run(Command::new("tar").arg("-xzf").arg(&file).args(["--strip-components=1", "-C"]).arg(scratch.path()))?;
+            run(Command::new("tar")
+                .arg("-xzf")
+                .arg(&file)
+                .args([r"--transform=s|^[^/]*/||", "-C"])
+                .arg(scratch.path()))?;
             file = scratch.path().join(self.program);
         }
         fs::set_permissions(&file, Permissions::from_mode(0o755))?;

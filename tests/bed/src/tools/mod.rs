@@ -4,8 +4,9 @@
 //! what it lacks a Debian package, unpacked into the cache; the projects' own release downloads, checked against their
 //! published checksums.
 
-mod debian;
+pub(crate) mod debian;
 mod download;
+pub mod host;
 
 use std::{
     env,
@@ -23,6 +24,7 @@ const KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "3.5.21";
 const HELM: &str = "3.19.0";
 const PROMETHEUS: &str = "3.5.0";
+const CRANE: &str = "0.21.6";
 const APT: &str = "apt-get";
 
 /// Programs that are installed together.
@@ -103,6 +105,35 @@ impl Kit {
         }
     }
 
+    /// For a guest. It never runs on this machine.
+    pub(crate) fn kubelet() -> Self {
+        let version = kubernetes_version();
+        Self {
+            name: format!("kubelet-{version}"),
+            programs: &["kubelet"],
+            conda: vec![format!("kubernetes-node={version}")],
+            debian: &[],
+            downloads: vec![Download::bare(format!("dl.k8s.io/release/v{version}/bin/linux/amd64/kubelet"), "kubelet")],
+        }
+    }
+
+    pub fn crane() -> Self {
+        let release = format!("github.com/google/go-containerregistry/releases/download/v{CRANE}");
+        let arch = if env::consts::ARCH == "aarch64" { "arm64" } else { env::consts::ARCH };
+        Self {
+            name: format!("crane-{CRANE}"),
+            programs: &["crane"],
+            conda: vec![format!("crane={CRANE}")],
+            debian: &[],
+            downloads: vec![Download::archive(
+                &release,
+                &format!("go-containerregistry_Linux_{arch}"),
+                "checksums.txt",
+                "crane",
+            )],
+        }
+    }
+
     /// The path of one of the kit's programs. Panics if it cannot be had.
     pub fn program(&self, name: &str) -> PathBuf {
         self.locate(&Sources::from_environment()).unwrap_or_else(|error| panic!("{error:#}")).join(name)
@@ -113,16 +144,8 @@ impl Kit {
         if let Some(folder) = sources.folder.as_ref().filter(|folder| self.is_in(folder)) {
             return Ok(folder.clone());
         }
-        let prefix = sources.cache.join(&self.name);
-        fs::create_dir_all(&sources.cache).with_context(|| format!("cannot create {}", sources.cache.display()))?;
-        let lock = File::create(sources.cache.join(format!("{}.lock", self.name)))?;
-        lock.lock()?;
-        let (bin, complete) = (prefix.join("bin"), prefix.join("complete"));
-        if !(complete.exists() && self.is_in(&bin)) {
-            self.install(sources, &prefix)?;
-            fs::write(complete, "")?;
-        }
-        Ok(bin)
+        let is_whole = |prefix: &Path| self.is_in(&prefix.join("bin"));
+        Ok(sources.cached(&self.name, is_whole, |prefix| self.install(sources, prefix))?.join("bin"))
     }
 
     fn is_in(&self, folder: &Path) -> bool {
@@ -130,7 +153,6 @@ impl Kit {
     }
 
     fn install(&self, sources: &Sources, prefix: &Path) -> Result<()> {
-        eprintln!("Installing {} into {}", self.name, prefix.display());
         let mut failures = Vec::new();
         let has_package =
             |manager: &&String| if *manager == APT { !self.debian.is_empty() } else { !self.conda.is_empty() };
@@ -185,10 +207,38 @@ impl Sources {
                 .map_or("https://".to_owned(), |url| format!("{}/", url.trim_end_matches('/'))),
         }
     }
+
+    /// The cache's folder of this name. Unless that is whole, `fill` makes it anew, in one process at a time.
+    pub fn cached(
+        &self,
+        name: &str,
+        is_whole: impl Fn(&Path) -> bool,
+        fill: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<PathBuf> {
+        fs::create_dir_all(&self.cache).with_context(|| format!("cannot create {}", self.cache.display()))?;
+        let lock = File::create(self.cache.join(format!("{name}.lock")))?;
+        lock.lock()?;
+        let folder = self.cache.join(name);
+        let complete = folder.join("complete");
+        if !(complete.exists() && is_whole(&folder)) {
+            eprintln!("Installing {name} into {}", folder.display());
+            _ = fs::remove_dir_all(&folder);
+            fs::create_dir(&folder)?;
+            fill(&folder)?;
+            fs::write(complete, "")?;
+        }
+        Ok(folder)
+    }
 }
 
-fn run(command: &mut Command) -> Result<()> {
+/// Runs a command to its end, and gives its standard output. A failure's message is its standard error.
+pub fn output(command: &mut Command) -> Result<String> {
     let output = command.output().with_context(|| format!("cannot run {}", command.get_program().display()))?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
-    Ok(())
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// The same, for a command whose output is of no use.
+pub fn run(command: &mut Command) -> Result<()> {
+    output(command).map(drop)
 }

@@ -1,9 +1,9 @@
 //! A cluster that has never seen taintgate, and the real Helm to install it with.
 
-use std::{ops::Deref, process::Command};
+use std::ops::Deref;
 
 use taintgate_e2e::prelude::*;
-use taintgate_testbed::{process::Output, repository, tools::Kit};
+use taintgate_testbed::{helm::helm, process::Output, repository};
 
 /// Not the usual one, so that a namespace written into a template shows.
 pub const NAMESPACE: &str = "gates";
@@ -47,10 +47,7 @@ impl Site {
     }
 
     pub async fn helm(&self, args: &[&str], input: &str) -> Output {
-        let mut helm = helm();
-        helm.args(args).args(["--namespace", NAMESPACE, "--kubeconfig"]).arg(&self.kubeconfig);
-        helm.env("KUBECACHEDIR", self.scratch("cache")).env("HELM_CACHE_HOME", self.scratch("helm"));
-        Output::of(helm, input).await
+        self.helm_in(NAMESPACE, args, input).await
     }
 
     /// Runs `helm install` or `helm upgrade`, which must give no warning.
@@ -83,13 +80,6 @@ pub fn the<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
     let found: Vec<_> = objects.iter().filter(|it| it["kind"] == kind && api::name(it) == name).collect();
     assert_eq!(found.len(), 1, "objects of kind {kind} named {name}");
     found[0]
-}
-
-/// Helm, without any `HELM_KUBEAPISERVER` or the like that would point it at another cluster.
-fn helm() -> Command {
-    let mut helm = Command::new(Kit::helm().program("helm"));
-    helm.env_clear().env("KUBECONFIG", "/dev/null").env("HOME", "/nonexistent");
-    helm
 }
 
 fn with_image(values: Value) -> String {

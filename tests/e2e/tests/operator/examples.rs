@@ -86,6 +86,8 @@ async fn the_recipes_for_autoscalers_and_node_problems_hold_and_release_a_node()
         start,
     )
     .await;
+    let launched = node("readiness").labelled("karpenter.sh/nodepool", "default");
+    recipe(&world, "karpenter-readiness", launched, "readiness.k8s.io/agents", start).await;
     let initialization = "example.com/agents=starting";
     recipe(&world, "aks", node("aks").tainted(&[initialization]), initialization, start).await;
     let conditions =

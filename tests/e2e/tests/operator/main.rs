@@ -17,7 +17,7 @@ mod plugin_others;
 mod reboots;
 mod requirements;
 
-use taintgate_e2e::prelude::*;
+use taintgate_e2e::{assert_says, ntp, ntp_with_input, prelude::*};
 use taintgate_testbed::{kubelet::Kubelet, operator::binary, process::Output};
 
 /// The default taint of the policy `gate`.
@@ -52,22 +52,4 @@ async fn released(world: &World, name: &str) -> Kubelet {
 async fn next_second() {
     let before = timestamp();
     eventually("the next second", true, async || timestamp() > before).await;
-}
-
-async fn ntp(cluster: &Cluster, args: &[&str]) -> Output {
-    ntp_with_input(cluster, args, "").await
-}
-
-async fn ntp_with_input(cluster: &Cluster, args: &[&str], input: &str) -> Output {
-    let mut command = cluster.command(binary("kubectl-ntp"));
-    command.args(args).arg("--kubeconfig").arg(&cluster.kubeconfig);
-    Output::of(command, input).await
-}
-
-/// Asserts that the text holds each of the parts.
-#[track_caller]
-fn assert_says(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "{part:?} is not in:\n{text}");
-    }
 }

@@ -1,0 +1,180 @@
+//! `cargo xtask real`: the image and the chart on real nodes, and the policies beside real autoscalers.
+//!
+//! Each scene runs in a process, a network namespace and a control plane of its own. Nothing outlives it.
+
+mod agent;
+mod autoscalers;
+mod bootstrap;
+mod join;
+mod lab;
+mod previous;
+mod reboot;
+mod runner;
+mod upgrade;
+
+use std::{env, fmt, path::PathBuf};
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use taintgate_testbed::{
+    guest::{self, network},
+    operator::build,
+    tools::{Kit, Sources, host},
+    wait,
+};
+
+use self::{autoscalers::Setup, lab::Lab, runner::Runner};
+use crate::image;
+
+#[derive(Args, Default)]
+pub struct Flags {
+    /// Run only the scenes whose names start so, such as join or reboot
+    scenes: Vec<String>,
+    /// Run no scene: leave a cluster with the chart and two real nodes up until Ctrl-C, and print how to reach it
+    #[arg(long, conflicts_with = "scenes")]
+    keep: bool,
+    #[command(flatten)]
+    autoscalers: autoscalers::Flags,
+    /// How many scenes to run at once [default: the number of cores, and 4 at most]
+    #[arg(long)]
+    jobs: Option<std::num::NonZeroUsize>,
+    /// Play this scene here, which must be a new network namespace
+    #[arg(long, hide = true, requires = "image")]
+    inside: Option<String>,
+    /// The archive that such a scene installs
+    #[arg(long, hide = true, requires = "inside")]
+    image: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy)]
+enum Scene {
+    Nodes(Story),
+    Autoscaler(&'static Setup),
+}
+
+/// A scene with real nodes.
+#[derive(Clone, Copy, PartialEq)]
+enum Story {
+    Join,
+    Agent,
+    /// With a clock that is this many seconds ahead.
+    Reboot(i64),
+    Bootstrap,
+    Upgrade,
+    Keep,
+}
+
+impl fmt::Display for Scene {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Nodes(story) => f.write_str(match story {
+                Story::Join => "join",
+                Story::Agent => "agent",
+                Story::Reboot(0) => "reboot-true-clock",
+                Story::Reboot(1..) => "reboot-fast-clock",
+                Story::Reboot(_) => "reboot-slow-clock",
+                Story::Bootstrap => "bootstrap",
+                Story::Upgrade => "upgrade",
+                Story::Keep => "keep",
+            }),
+            Self::Autoscaler(setup) => setup.fmt(f),
+        }
+    }
+}
+
+impl Flags {
+    /// The scenes that can run with these flags, the longest first.
+    fn possible(&self) -> Vec<Scene> {
+        use Story::*;
+        let stories = [Reboot(0), Reboot(300), Reboot(-300), Agent, Upgrade, Join, Bootstrap].map(Scene::Nodes);
+        stories.into_iter().chain(self.autoscalers.setups().map(Scene::Autoscaler)).collect()
+    }
+
+    fn chosen(&self) -> Result<Vec<Scene>> {
+        if self.keep {
+            return Ok(vec![Scene::Nodes(Story::Keep)]);
+        }
+        let mut scenes = self.possible();
+        let names: Vec<String> = scenes.iter().map(Scene::to_string).collect();
+        for start in &self.scenes {
+            ensure!(
+                names.iter().any(|name| name.starts_with(start)),
+                "no scene starts with {start:?}; there are {}, and more with --karpenter or --cluster-autoscaler",
+                names.join(", ")
+            );
+        }
+        scenes.retain(|it| self.scenes.is_empty() || self.scenes.iter().any(|start| it.to_string().starts_with(start)));
+        Ok(scenes)
+    }
+}
+
+pub async fn run(flags: Flags) -> Result<()> {
+    match (&flags.inside, &flags.image) {
+        (Some(name), Some(image)) => play(&flags, name, image.clone()).await,
+        _ => {
+            direct(&flags, || env::var_os("TAINTGATE_BIN").map_or_else(|| build(&image::RELEASE), PathBuf::from)).await
+        }
+    }
+}
+
+/// The one scene that `cargo xtask test` includes, with the binaries in this folder.
+pub async fn join_with(binaries: PathBuf) -> Result<()> {
+    direct(&Flags { scenes: vec![Scene::Nodes(Story::Join).to_string()], ..Flags::default() }, || binaries).await
+}
+
+/// Fails unless this machine can run guests.
+pub fn require_guests() -> Result<()> {
+    require(&[host::QEMU, host::MKFS])
+}
+
+fn require(more: &[host::Tool]) -> Result<()> {
+    host::require(&[more, &[host::IP, host::UNSHARE]].concat(), &env::var_os("PATH").unwrap_or_default())?;
+    network::require_isolation()
+}
+
+/// Gets all that the scenes need, since they have no network, and runs them.
+async fn direct(flags: &Flags, binaries: impl FnOnce() -> PathBuf) -> Result<()> {
+    let scenes = flags.chosen()?;
+    flags.autoscalers.validate()?;
+    let sources = Sources::from_environment();
+    if scenes.iter().any(|scene| matches!(scene, Scene::Nodes(_))) {
+        require_guests()?;
+        Kit::helm().locate(&sources)?;
+        guest::files::locate()?;
+        println!("Guests run {}.", if guest::has_kvm() { "under KVM" } else { "emulated, as there is no usable KVM" });
+    } else {
+        require(&[])?;
+    }
+    Kit::kubernetes().locate(&sources)?;
+    if scenes.iter().any(|scene| matches!(scene, Scene::Nodes(Story::Upgrade))) {
+        previous::locate()?;
+    }
+    let runner = Runner::new(binaries(), flags.autoscalers.arguments()?)?;
+    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
+    tokio::select! {
+        result = runner.keep(scenes[0]), if flags.keep => result,
+        result = runner.run(&scenes, flags.jobs.map_or(cores, usize::from)), if !flags.keep => result,
+        _ = tokio::signal::ctrl_c() => if flags.keep { Ok(()) } else { Err(anyhow::anyhow!("interrupted")) },
+    }
+}
+
+async fn play(flags: &Flags, name: &str, image: PathBuf) -> Result<()> {
+    network::enter();
+    wait::slow_down();
+    let scene = flags.possible().into_iter().chain([Scene::Nodes(Story::Keep)]).find(|it| it.to_string() == name);
+    match scene.ok_or_else(|| anyhow::anyhow!("there is no scene {name:?}"))? {
+        Scene::Autoscaler(setup) => autoscalers::play(&flags.autoscalers, setup).await,
+        Scene::Nodes(story) => {
+            let tell = async |lab: &Lab| match story {
+                Story::Join => join::play(lab).await,
+                Story::Agent => agent::play(lab).await,
+                Story::Reboot(clock) => reboot::play(lab, clock).await,
+                Story::Bootstrap => bootstrap::play(lab).await,
+                Story::Upgrade => upgrade::play(lab).await,
+                Story::Keep => join::keep(lab).await,
+            };
+            Lab::start(image).await.observe(tell).await;
+        }
+    }
+    Ok(())
+}

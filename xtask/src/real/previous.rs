@@ -1,0 +1,46 @@
+//! The release that users upgrade from: its chart and its image, built once from the repository's history.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use taintgate_testbed::{
+    operator::build,
+    repository,
+    tools::{
+        Sources,
+        host::{self, GIT},
+        run,
+    },
+};
+
+use super::lab::IMAGE;
+use crate::image;
+
+/// Its commit, which is also its image's tag.
+pub const COMMIT: &str = "5bb5b1b";
+const CHART: &str = "deploy/helm/taintgate";
+const ARCHIVE: &str = "taintgate.tar";
+
+pub struct Release {
+    pub chart: PathBuf,
+    pub image: PathBuf,
+}
+
+pub fn locate() -> Result<Release> {
+    let is_whole = |folder: &Path| folder.join(ARCHIVE).is_file();
+    let folder = Sources::from_environment().cached(&format!("release-{COMMIT}"), is_whole, make)?;
+    Ok(Release { chart: folder.join(CHART), image: folder.join(ARCHIVE) })
+}
+
+fn make(folder: &Path) -> Result<()> {
+    host::require(&[GIT], &std::env::var_os("PATH").unwrap_or_default())?;
+    let sources = tempfile::NamedTempFile::new()?;
+    run(GIT.command().current_dir(repository("")).args(["archive", COMMIT, "--output"]).arg(sources.path()))
+        .with_context(|| format!("cannot read the commit {COMMIT}; in a shallow clone, run: git fetch --unshallow"))?;
+    tar::Archive::new(sources).unpack(folder)?;
+    // This checkout's folder already has, or will need, the same dependencies.
+    let target = std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| repository("target"), PathBuf::from);
+    let [manifest, target] = [folder.join("Cargo.toml"), target].map(|path| path.display().to_string());
+    let binaries = build(&[&image::RELEASE[..], &["--manifest-path", &manifest, "--target-dir", &target]].concat());
+    image::pack(&binaries, &format!("{IMAGE}:{COMMIT}"), &folder.join(ARCHIVE)).map(drop)
+}

@@ -1,0 +1,63 @@
+//! `helm upgrade` from the previous release, and then `helm uninstall`, with a node held throughout.
+
+use taintgate_e2e::prelude::*;
+
+use super::{
+    lab::{CILIUM, IMAGE, Lab, NAMESPACE, OPERATORS, WORKER, agent, chart, container, is_ready},
+    previous::{self, COMMIT},
+};
+use crate::image::VERSION;
+
+const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/taintgate/leases/taintgate";
+const DEDICATED: &str = "taintgate.dev/dedicated";
+const LOGS: &str = "taintgate.dev/logs";
+const STORAGE: &str = "taintgate.dev/storage";
+
+pub async fn play(lab: &Lab) {
+    let previous = previous::locate().expect("the previous release");
+    let mut machine = lab.machine(WORKER);
+    machine.images.push(previous.image);
+    let worker = lab.install_on(&machine, &previous.chart, &[&format!("--set=image.tag={COMMIT}")]).await;
+    lab.enforce([
+        agent(CILIUM).tolerating_all(),
+        agent("disks").tolerating_all(),
+        policy("network", &[CILIUM]).spec(json!({"publishCondition": true})),
+        policy("storage", &["disks"]),
+        policy("logs", &[]).spec(json!({"csiDrivers": ["logs.example.com"]})),
+        policy("dedicated", &[]).spec(json!({"mode": "Always", "nodeSelector": {"matchLabels": {"pool": WORKER}}})),
+    ])
+    .await;
+    lab.make_ready(&worker, CILIUM).await;
+    lab.expect_taints(WORKER, [DEDICATED, LOGS, STORAGE]).await;
+    let before = lab.taint_history(WORKER).await;
+    lab.say(&format!("{COMMIT} has opened one gate, holds two, and has dedicated the node"));
+
+    let crds = chart().join("crds");
+    lab.kubectl(&["apply", "--server-side", "--force-conflicts", "-f", &crds.to_string_lossy()]).await.ok();
+    lab.release("upgrade", &chart(), &["--reset-then-reuse-values", &format!("--set=image.tag={VERSION}")]).await;
+    let is_new = |pod: &Value| is_ready(pod) && pod["spec"]["containers"][0]["image"] == format!("{IMAGE}:{VERSION}");
+    let new = async || Some(lab.api.list(OPERATORS).await).filter(|pods| pods.len() == 2 && pods.iter().all(is_new));
+    let pods = found("the new replicas alone", new).await;
+    let leads = async || {
+        let lease = lab.api.get(LEASE).await;
+        pods.iter().any(|pod| text(&lease["spec"]["holderIdentity"]).starts_with(api::name(pod)))
+    };
+    eventually("a new replica to lead", true, leads).await;
+    lab.make_ready(&worker, "disks").await;
+    lab.expect_taints(WORKER, [DEDICATED, LOGS]).await;
+    assert_eq!(lab.taint_history(WORKER).await, [before, vec![format!("{DEDICATED},{LOGS}")]].concat());
+    lab.say("the upgrade changed no taint, and the new release opened a gate that the old one had closed");
+
+    lab.helm_in(NAMESPACE, &["uninstall", "taintgate", "--wait", "--timeout=10m"], "").await.ok();
+    let is_job = |pod: &Value| pod["metadata"]["labels"]["app.kubernetes.io/component"] == "cleanup";
+    let jobs: Vec<Value> = lab.pods.all().await.into_iter().map(|it| it.object).filter(is_job).collect();
+    assert!(jobs.iter().all(|pod| api::name(pod) == api::name(&jobs[0])), "the Job had to try again");
+    assert_eq!(container(jobs.last().expect("the Job's pod"))["state"]["terminated"]["exitCode"], 0);
+    let node = lab.node(WORKER).await;
+    assert_eq!(taints(&node), NONE);
+    let marks = json!([node["metadata"]["annotations"], node["status"]["conditions"]]).to_string();
+    assert!(!marks.contains("taintgate"), "{marks}");
+    assert!(lab.api.list(POLICIES).await.is_empty());
+    eventually("taintgate's processes", "", async || worker.run("pidof taintgate kubectl-ntp || true").await).await;
+    lab.say("the uninstall Job ran as a pod, and left the node clean");
+}
