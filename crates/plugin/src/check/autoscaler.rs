@@ -1,13 +1,8 @@
 //! cluster-autoscaler keeps adding nodes unless it knows that a taint means "still starting".
 
-use serde::Deserialize;
-use serde_json::Value;
+use serde::de::IgnoredAny;
 use taintgate_api::policy::Mode;
-use taintgate_cluster::{
-    Client, Error,
-    slim::Meta,
-    watch::{self, Event, Slim, Target},
-};
+use taintgate_cluster::{Client, Error};
 use taintgate_core::facts::Key;
 
 use super::{Cluster, Finding};
@@ -17,33 +12,6 @@ const IGNORE: &str = "ignore-taint.cluster-autoscaler.kubernetes.io/";
 const STATUS: &str = "status-taint.cluster-autoscaler.kubernetes.io/";
 /// Managed autoscalers run out of sight, and leave only this.
 const STATUS_MAP: &str = "/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status";
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Deployment {
-    metadata: Meta,
-    spec: Value,
-}
-
-impl Slim for Deployment {
-    /// The words of its command line, if it runs cluster-autoscaler.
-    type Fact = Option<Vec<String>>;
-
-    fn identity(&self) -> (Key, &str) {
-        self.metadata.identity()
-    }
-
-    fn shrink(self) -> Self::Fact {
-        self.spec["template"]["spec"]["containers"].as_array()?.iter().find_map(|container| {
-            let parts = ["command", "args"].into_iter().filter_map(|field| container[field].as_array()).flatten();
-            let words: Vec<String> =
-                parts.filter_map(Value::as_str).flat_map(str::split_whitespace).map(str::to_owned).collect();
-            let is_it = |path: &str| path.rsplit('/').next().is_some_and(|name| name.starts_with("cluster-autoscaler"));
-            (container["image"].as_str().is_some_and(is_it) || words.first().is_some_and(|program| is_it(program)))
-                .then_some(words)
-        })
-    }
-}
 
 struct Autoscaler {
     object: String,
@@ -76,15 +44,20 @@ impl Autoscaler {
     }
 }
 
-pub(super) async fn check(client: &Client, cluster: &Cluster<'_>) -> Result<Vec<Finding>, Error> {
-    let deployments = watch::list::<Deployment>(client, &Target::all("apps", "v1", "deployments")).await?;
-    let found = deployments.into_iter().filter_map(|event| match event {
-        Event::Put(key, words @ Some(_)) => Some(Autoscaler { object: format!("Deployment {key}"), words }),
-        _ => None,
-    });
-    let mut autoscalers: Vec<Autoscaler> = found.collect();
-    if autoscalers.is_empty() && client.get::<Value>(STATUS_MAP).await.is_ok() {
-        autoscalers.push(Autoscaler { object: "cluster-autoscaler (managed)".to_owned(), words: None });
+/// `deployed` are the Deployments that run it, each with its command line.
+pub(super) async fn check(
+    client: &Client,
+    deployed: Vec<(Key, Vec<String>)>,
+    cluster: &Cluster<'_>,
+) -> Result<Vec<Finding>, Error> {
+    let own = |(key, words)| Autoscaler { object: format!("Deployment {key}"), words: Some(words) };
+    let mut autoscalers: Vec<Autoscaler> = deployed.into_iter().map(own).collect();
+    if autoscalers.is_empty() {
+        match client.get::<IgnoredAny>(STATUS_MAP).await {
+            Ok(_) => autoscalers.push(Autoscaler { object: "cluster-autoscaler (managed)".to_owned(), words: None }),
+            Err(error) if error.code() == Some(404) => {}
+            Err(error) => return Err(error),
+        }
     }
     Ok(autoscalers.iter().flat_map(|autoscaler| findings(autoscaler, cluster)).collect())
 }
@@ -103,7 +76,10 @@ fn findings(autoscaler: &Autoscaler, cluster: &Cluster<'_>) -> Vec<Finding> {
                 format!(
                     "it does not know {key} as a startup taint, so it keeps adding nodes while {policy} holds them"
                 ),
-                format!("set taint.key of {policy} to {STARTUP}{name}{}", autoscaler.or_flag("startup-taint", key)),
+                format!(
+                    "set taint.key of {policy} to {STARTUP}{name} once its DaemonSets tolerate that{}",
+                    autoscaler.or_flag("startup-taint", key)
+                ),
             );
         } else if gate.policy.mode == Mode::Continuous
             && (autoscaler.is_startup(retaint) || !autoscaler.is_status(retaint))
@@ -114,7 +90,10 @@ fn findings(autoscaler: &Autoscaler, cluster: &Cluster<'_>) -> Vec<Finding> {
                 format!(
                     "{policy} taints old nodes again with {retaint}, which is no status taint, so it misjudges them"
                 ),
-                format!("set retaint.key of {policy} to {STATUS}{name}, or its mode to Startup{flag}"),
+                format!(
+                    "set retaint.key of {policy} to {STATUS}{name} once its DaemonSets tolerate that, or its mode to \
+                     Startup{flag}"
+                ),
             );
         }
     }

@@ -1,8 +1,10 @@
 //! `kubectl ntp check`: everything around the gates that would leave a node held or mislead an autoscaler.
 
 mod autoscaler;
+mod deployments;
 mod gates;
 mod karpenter;
+mod node_pool;
 mod operator;
 mod pending;
 
@@ -35,7 +37,7 @@ struct Finding {
     fix: String,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Check {
     findings: Vec<Finding>,
     /// What could not be looked at.
@@ -59,25 +61,33 @@ impl Cluster<'_> {
 pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Result<Outcome> {
     let engine = snapshot::take(client, flags.settings.load().map_err(anyhow::Error::msg)?, Extent::Cluster).await?;
     let cluster = Cluster { engine: &engine, decisions: snapshot::decisions(&engine) };
-    let mut check = Check { findings: Vec::new(), skipped: Vec::new() };
-    let (pending, karpenter, autoscaler) = tokio::join!(
-        pending::check(client, &cluster),
-        karpenter::check(client, &cluster),
-        autoscaler::check(client, &cluster)
-    );
+    let mut check = Check::default();
+    let (pending, pools, deployed) =
+        tokio::join!(pending::check(client, &cluster), node_pool::list(client), deployments::find(client));
     check.findings.extend(operator::check(client, &cluster, &flags.lease).await?);
     check.findings.extend(gates::check(&cluster));
-    check.take("Pending pods", pending);
-    check.take("Karpenter NodePools", karpenter);
-    check.take("cluster-autoscaler", autoscaler);
+    check.take("Pending pods", pending.map(Check::from));
+    let karpenter = deployed.as_ref().ok().and_then(|deployed| deployed.karpenter);
+    check.take("Karpenter NodePools", pools.map(|pools| karpenter::check(&pools, karpenter, &cluster)));
+    let autoscaler = async { autoscaler::check(client, deployed?.cluster_autoscalers, &cluster).await };
+    check.take("cluster-autoscaler", autoscaler.await.map(Check::from));
     output::report(format, &check)?;
     Ok(Outcome::clear_if(check.findings.is_empty()))
 }
 
+impl From<Vec<Finding>> for Check {
+    fn from(findings: Vec<Finding>) -> Self {
+        Self { findings, skipped: Vec::new() }
+    }
+}
+
 impl Check {
-    fn take(&mut self, what: &str, findings: Result<Vec<Finding>, Error>) {
-        match findings {
-            Ok(findings) => self.findings.extend(findings),
+    fn take(&mut self, what: &str, part: Result<Self, Error>) {
+        match part {
+            Ok(Self { findings, skipped }) => {
+                self.findings.extend(findings);
+                self.skipped.extend(skipped);
+            }
             Err(error) => self.skipped.push(format!("{what}: {error}")),
         }
     }

@@ -74,15 +74,66 @@ async fn it_names_the_deployment_that_the_taint_keeps_pending() {
     kubelet.pod("cni-operator").await;
 }
 
-#[tokio::test]
-async fn it_names_the_node_pool_and_the_autoscaler_that_do_not_know_the_key() {
-    let world = World::with(Options::api_only()).await;
-    world.enforce([health_policy("gate", json!({"nodeSelector": {"matchLabels": {"team": "a"}}}))]).await;
+async fn install_node_pools(world: &World) {
     let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}});
     world.apply([json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "nodepools.karpenter.sh"},
         "spec": {"group": "karpenter.sh", "scope": "Cluster", "names": {"kind": "NodePool", "plural": "nodepools"}, "versions": [version]}})]).await;
     found("the CRD", async || world.api.try_get("/apis/karpenter.sh/v1/nodepools").await.ok()).await;
-    let pool = |name: &str, team: &str, spec: Value| json!({"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": {"name": name}, "spec": {"template": {"metadata": {"labels": {"team": team}}, "spec": spec}}});
+}
+
+fn pool(name: &str, team: &str, spec: Value) -> Value {
+    let template = json!({}).labelled("team", team).spec(spec);
+    json!({"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": {"name": name}, "spec": {"template": template}})
+}
+
+#[tokio::test]
+async fn a_readiness_key_passes_only_with_a_karpenter_that_is_known_to_understand_it() {
+    let world = World::with(Options::api_only()).await;
+    world.enforce([health_policy("gate", json!({"taint": {"key": "readiness.k8s.io/gate"}}))]).await;
+    install_node_pools(&world).await;
+    world.apply([pool("default", "a", json!({}))]).await;
+    assert_says(&ntp(&world, &["check"]).await.ok(), &["Not checked: NodePool default", "before 1.13"]);
+
+    let karpenter = |image: &str| {
+        let container = json!({"name": "main", "image": format!("example.invalid:5000/{image}")});
+        daemon_set("scaler").merged(json!({"kind": "Deployment"})).pod_spec(json!({"containers": [container]}))
+    };
+    world.apply([karpenter(&format!("karpenter/controller:1.9.1@sha256:{}", "0".repeat(64)))]).await;
+    let (names, all) = findings(&world).await;
+    assert_eq!(names, ["StartupTaintUnknown NodePool default"]);
+    assert_says(text(&all[0]["fix"]), &["upgrade Karpenter from 1.9 to 1.13", "drifts the pool's nodes"]);
+
+    let labelled = karpenter("mirror:stable").labelled("app.kubernetes.io/name", "karpenter");
+    world.apply([labelled.labelled("app.kubernetes.io/version", "v1.13.0")]).await;
+    assert_eq!(ntp(&world, &["check"]).await.ok(), "No findings.\n");
+}
+
+#[tokio::test]
+async fn an_empty_node_pool_is_expected_to_get_its_providers_labels_and_a_full_one_shows_them() {
+    let world = World::with(Options::api_only()).await;
+    let needs = json!({"kubernetes.azure.com/cluster": "c", "karpenter.azure.com/sku-cpu": "8"});
+    world
+        .enforce([
+            daemon_set("agent").tolerating_all().pod_spec(json!({"nodeSelector": needs})),
+            policy("gate", &["agent"]),
+        ])
+        .await;
+    install_node_pools(&world).await;
+    let large = json!({"requirements": [{"key": "karpenter.azure.com/sku-cpu", "operator": "Gte", "values": ["4"]}]});
+    world
+        .apply([pool("empty", "a", large), pool("full", "a", json!({})), pool("odd", "a", json!({"taints": 1}))])
+        .await;
+    world.join(node("n1").labelled("karpenter.sh/nodepool", "full")).await;
+
+    assert_eq!(findings(&world).await.0, ["StartupTaintUnknown NodePool empty"]);
+    assert_says(&ntp(&world, &["check"]).await.stdout, &["Not checked: NodePool odd: it cannot be decoded"]);
+}
+
+#[tokio::test]
+async fn it_names_the_node_pool_and_the_autoscaler_that_do_not_know_the_key() {
+    let world = World::with(Options::api_only()).await;
+    world.enforce([health_policy("gate", json!({"nodeSelector": {"matchLabels": {"team": "a"}}}))]).await;
+    install_node_pools(&world).await;
     world
         .apply([
             pool("unaware", "a", json!({})),

@@ -1,0 +1,145 @@
+//! Karpenter's NodePools, and which gates would hold the nodes that they launch.
+
+use serde::Deserialize;
+use taintgate_cluster::{
+    Client, Error,
+    slim::Meta,
+    watch::{self, Event, Slim, Target},
+};
+use taintgate_core::{
+    Text,
+    decide::{Decision, Verdict},
+    facts::{Key, Node},
+    rules::{Gate, Need},
+    selector::{Expression, Labels, Operator, Selector},
+    taint::Taint,
+};
+
+use super::Cluster;
+
+const POOL_LABEL: &str = "karpenter.sh/nodepool";
+/// A provider labels its nodes under these, with no word of it in the pool.
+const PROVIDERS: [&str; 6] = ["k8s.io", "k8s.aws", "amazonaws.com", "azure.com", "google.com", "gke.io"];
+
+pub(super) struct NodePool {
+    pub name: Text,
+    pub startup_taints: Vec<Taint>,
+    taints: Vec<Taint>,
+    /// What it says of its nodes' labels.
+    labels: Selector,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Wire {
+    metadata: Meta,
+    spec: Spec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    template: Template,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Template {
+    metadata: Meta<Labels>,
+    spec: NodeSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeSpec {
+    requirements: Vec<Expression>,
+    taints: Vec<Taint>,
+    startup_taints: Vec<Taint>,
+}
+
+impl Slim for Wire {
+    type Fact = NodePool;
+
+    fn identity(&self) -> (Key, &str) {
+        self.metadata.identity()
+    }
+
+    fn shrink(self) -> NodePool {
+        let (name, Template { metadata, spec }) = (self.metadata.name, self.spec.template);
+        let mut labels = Selector::from(&metadata.labels);
+        // Karpenter has operators of its own, `Gte` and `Lte`. All that counts of them is that the label is there.
+        labels.0.extend(spec.requirements.into_iter().map(|it| match it.operator {
+            Operator::Unknown => Expression { operator: Operator::Exists, values: Vec::new(), ..it },
+            _ => it,
+        }));
+        labels.0.push(Expression { key: POOL_LABEL.into(), operator: Operator::In, values: vec![name.clone()] });
+        NodePool { name, startup_taints: spec.startup_taints, taints: spec.taints, labels }
+    }
+}
+
+/// The pools, or for one that cannot be read its name. None if there is no Karpenter.
+pub(super) async fn list(client: &Client) -> Result<Vec<Result<NodePool, Text>>, Error> {
+    let pool = |event| match event {
+        Event::Put(_, pool) => Some(Ok(pool)),
+        Event::Unreadable(Key { name, .. }) => Some(Err(name)),
+        _ => None,
+    };
+    for version in ["v1", "v1beta1"] {
+        match watch::list::<Wire>(client, &Target::all("karpenter.sh", version, "nodepools")).await {
+            Err(error) if error.code() == Some(404) => {}
+            events => return Ok(events?.into_iter().filter_map(pool).collect()),
+        }
+    }
+    Ok(Vec::new())
+}
+
+impl NodePool {
+    pub fn may_be_selected_by(&self, gate: &Gate, cluster: &Cluster<'_>) -> bool {
+        self.shows(gate, cluster, |verdict| verdict.selected)
+            || gate.policy.claim.as_ref().is_some_and(|claim| self.may_satisfy(&claim.selector, cluster))
+    }
+
+    pub fn may_be_held_by(&self, gate: &Gate, cluster: &Cluster<'_>) -> bool {
+        let may_run = |need: &Need| match need {
+            Need::DaemonSet { everywhere: false, placement: Some(placement), .. } => {
+                let fits = |selector| self.may_satisfy(selector, cluster);
+                let stops =
+                    |taint: &Taint| placement.is_kept_out_by(taint) && !gate.taints().any(|own| own.is(&taint.id()));
+                fits(&placement.selector)
+                    && (placement.affinity.as_ref()).is_none_or(|all| all.iter().any(|it| fits(&it.match_expressions)))
+                    && !self.taints.iter().any(stops)
+            }
+            Need::DaemonSet { .. } => true,
+            _ => !gate.scoped,
+        };
+        self.shows(gate, cluster, |verdict| verdict.matched)
+            || (self.may_be_selected_by(gate, cluster) && gate.requirements.iter().any(|it| may_run(&it.need)))
+    }
+
+    fn nodes<'c>(&self, cluster: &'c Cluster<'c>) -> impl Iterator<Item = &'c (&'c Node, Decision<'c>)> {
+        cluster.decisions.iter().filter(|(node, _)| node.labels.has(POOL_LABEL, &self.name))
+    }
+
+    /// Whether one of the pool's own nodes passes the test for this gate.
+    fn shows(&self, gate: &Gate, cluster: &Cluster<'_>, test: fn(&Verdict<'_>) -> bool) -> bool {
+        self.nodes(cluster).flat_map(|(_, it)| &it.verdicts).any(|it| it.gate.name == gate.name && test(it))
+    }
+
+    /// Whether a node of the pool could match. It gets the pool's labels, and those that Kubernetes, Karpenter and the
+    /// provider set. The pool's nodes show which the provider's are, and while it has none they are guessed.
+    fn may_satisfy(&self, selector: &Selector, cluster: &Cluster<'_>) -> bool {
+        let may_exist = |key: &Text| {
+            let prefix = key.split_once('/').map_or("", |(prefix, _)| prefix);
+            let has = |(node, _): &(&Node, _)| node.labels.get(key).is_some();
+            let guessed = || {
+                PROVIDERS.iter().any(|domain| prefix.ends_with(domain))
+                    || (!cluster.decisions.is_empty() && cluster.decisions.iter().all(has))
+            };
+            prefix.ends_with("kubernetes.io")
+                || prefix.starts_with("karpenter.")
+                || self.labels.0.iter().any(|it| it.key == *key)
+                || self.nodes(cluster).map(has).max().unwrap_or_else(guessed)
+        };
+        !self.labels.is_disjoint(selector) && selector.0.iter().all(|it| it.accepts(None) || may_exist(&it.key))
+    }
+}
