@@ -2,6 +2,7 @@
 //!
 //! Every request has a deadline, every retry a capped and jittered delay, and every queue a bound.
 
+pub mod boots;
 pub mod client;
 pub mod events;
 pub mod feeds;

@@ -91,6 +91,16 @@ impl Node {
         self.conditions.iter().find(|condition| condition.kind == kind)
     }
 
+    /// When the kubelet last reported, on the node's clock.
+    pub(crate) fn heartbeat(&self) -> Option<Time> {
+        self.condition("Ready").map(|ready| ready.reported).filter(|at| *at != Time::default())
+    }
+
+    /// Whether its boot ID has replaced this one. An ID that was not reported says nothing.
+    pub(crate) fn has_rebooted_since(&self, boot: &Text) -> bool {
+        !boot.is_empty() && !self.boot_id.is_empty() && self.boot_id != *boot
+    }
+
     /// Whether a kubelet that can run DaemonSets stands behind this node.
     pub fn runs_daemon_sets(&self) -> bool {
         !self.labels.has("eks.amazonaws.com/compute-type", "fargate") && !self.labels.has("type", "virtual-kubelet")
@@ -107,6 +117,13 @@ pub struct Condition {
     pub since: Time,
     /// The lastHeartbeatTime.
     pub reported: Time,
+}
+
+impl Condition {
+    /// Whether the kubelet writes it, together with the boot ID, so that it is never of another boot.
+    pub(crate) fn is_kubelets(&self) -> bool {
+        matches!(&*self.kind, "Ready" | "MemoryPressure" | "DiskPressure" | "PIDPressure")
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

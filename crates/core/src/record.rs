@@ -20,6 +20,10 @@ pub struct Record {
     /// When that boot ID was first seen, if it replaced another.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rebooted: Option<Time>,
+    /// The earliest time that is known to lie in that boot, on the node's own clock. Absent if `rebooted` is, or if the
+    /// replica that wrote the record knew none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub booted: Option<Time>,
     /// One entry a policy, sorted by name.
     pub gates: Vec<Entry>,
 }
@@ -71,11 +75,20 @@ impl Phase {
     pub fn was_released(self) -> bool {
         matches!(self, Self::Released | Self::Retainted)
     }
+
+    /// Whether a gate has yet to see its requirements hold in this boot.
+    pub(crate) fn is_unproven(self) -> bool {
+        !self.was_released() && self != Self::Dedicated
+    }
 }
 
 impl Record {
     pub fn new(uid: Text, boot: Text, rebooted: Option<Time>, gates: Vec<Entry>) -> Self {
-        Self { v: VERSION, uid, boot, rebooted, gates }
+        Self { v: VERSION, uid, boot, rebooted, booted: None, gates }
+    }
+
+    pub(crate) fn booted_at(self, booted: Option<Time>) -> Self {
+        Self { booted, ..self }
     }
 
     pub fn entry(&self, policy: &Text) -> Option<&Entry> {

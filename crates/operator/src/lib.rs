@@ -12,6 +12,7 @@
 //! order in which they happened.
 
 mod chores;
+mod dating;
 mod metrics;
 mod owner;
 mod report;

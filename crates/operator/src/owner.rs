@@ -24,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Shared, chores,
+    dating::{self, Dating},
     metrics::{Failure, Metrics},
     report::Reporter,
     writer,
@@ -41,6 +42,7 @@ pub enum Message {
     Event(Numbered),
     Written(Box<writer::Done>),
     Chores(chores::Done),
+    Dated(dating::Done),
 }
 
 impl From<Numbered> for Message {
@@ -70,6 +72,7 @@ pub struct Owner<'a> {
     /// When the next batch of chores may start. Absent while one runs.
     chores_at: Option<Instant>,
     chore_retry: Retry,
+    dating: Dating,
 }
 
 impl<'a> Owner<'a> {
@@ -101,6 +104,7 @@ impl<'a> Owner<'a> {
             write_retry: Retry::new("write nodes"),
             chores_at: Some(Instant::now()),
             chore_retry: Retry::new("write NodeTaintPolicies"),
+            dating: Dating::new(),
         }
     }
 
@@ -137,6 +141,7 @@ impl<'a> Owner<'a> {
         self.track_rules(engine);
         self.start_writes(engine);
         self.start_chores(engine);
+        self.start_dating(engine);
         self.reporter.report(engine);
 
         let moment = Instant::now();
@@ -197,6 +202,7 @@ impl<'a> Owner<'a> {
                 engine.finish(done.write, done.answer, now());
             }
             Message::Chores(done) => self.finish_chores(engine, done),
+            Message::Dated(done) => self.dating.finish(engine, done),
         }
     }
 
@@ -224,6 +230,13 @@ impl<'a> Owner<'a> {
             tokio::spawn(
                 async move { sender.send(Message::Chores(chores::run(&client, mirrors, statuses).await)).await },
             );
+        }
+    }
+
+    fn start_dating(&mut self, engine: &Engine) {
+        if let Some(list) = self.dating.start(engine, &self.client) {
+            let sender = self.sender.clone();
+            tokio::spawn(async move { sender.send(Message::Dated(list.await)).await });
         }
     }
 

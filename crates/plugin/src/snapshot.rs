@@ -1,7 +1,7 @@
 //! The cluster as it is now, listed into an engine whose writes go nowhere.
 
 use anyhow::{Result, anyhow};
-use taintgate_cluster::{Client, Error, feeds, nodes, now, watch::Target};
+use taintgate_cluster::{Client, Error, boots, feeds, nodes, now, watch::Target};
 use taintgate_core::{
     Text,
     decide::Decision,
@@ -38,13 +38,27 @@ pub async fn complete(engine: &mut Engine, client: &Client, extent: Extent<'_>) 
         let index = engine.index();
         let missing: Vec<Feed> = index.feeds().filter(wanted).filter(|feed| !index.is_current(feed)).cloned().collect();
         if missing.is_empty() {
-            return Ok(());
+            return if extent == Extent::RulesAndNodes { Ok(()) } else { date_boots(engine, client).await };
         }
         let lists = futures::future::try_join_all(missing.iter().map(|feed| list(client, feed, extent))).await?;
         for (feed, events) in missing.iter().zip(lists) {
             events.into_iter().for_each(|event| engine.apply(feed, event, now()));
         }
     }
+}
+
+/// Someone who may not list Events gets an answer all the same, which says where it is unsure.
+async fn date_boots(engine: &mut Engine, client: &Client) -> Result<()> {
+    let undated = engine.undated_boots();
+    if undated.is_empty() {
+        return Ok(());
+    }
+    match boots::date(client, &undated).await {
+        Ok(dates) => dates.iter().for_each(|(boot, at)| engine.date_boot(boot, *at, now())),
+        Err(error) if error.code() == Some(403) => {}
+        Err(error) => return Err(anyhow!("cannot list the Events of reboots: {error}")),
+    }
+    Ok(())
 }
 
 async fn list(client: &Client, feed: &Feed, extent: Extent<'_>) -> Result<Vec<Event>> {

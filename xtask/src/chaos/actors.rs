@@ -82,7 +82,7 @@ impl<'a> Actors<'a> {
             0..12 => self.join(&name).await,
             12..15 => _ = api.try_delete(&path).await,
             15..21 => {
-                if kubelet.try_post_status(json!({"nodeInfo": {"bootID": self.boot_id()}})).await.is_ok() {
+                if kubelet.try_reboot(&self.boot_id()).await.is_ok() {
                     self.boot(kubelet);
                 }
             }
@@ -128,13 +128,13 @@ impl<'a> Actors<'a> {
 
     async fn join(&mut self, name: &str) {
         let boot = self.boot_id();
-        let conditions = [condition("Ready", "True", ""), condition("Healthy", "True", "")];
+        let conditions = [condition("Healthy", "True", "")];
         let joining = node(name)
             .labelled("pool", "a")
             .merged(json!({"status": {"conditions": conditions, "nodeInfo": {"bootID": boot}}}));
         let joining = if self.rng.bool() { joining.tainted(&["chaos.test/cni"]) } else { joining };
         let kubelet = self.cluster.kubelet(name);
-        if kubelet.api.try_create(&joining).await.is_ok() {
+        if kubelet.try_register(joining).await.is_ok() {
             self.boot(kubelet);
         }
     }

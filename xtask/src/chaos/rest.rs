@@ -5,13 +5,15 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use taintgate_testbed::{
     Cluster,
-    api::{self, NODES, PODS, POLICIES, text},
+    api::{self, NODES, PODS, POLICIES},
     fixtures::taints,
 };
 
 use super::{
     checker::{Kind, Violation},
-    scenario::{GATES, Gate, RETAINT, RETAINT_MAX, booted, healthy_since, ready_since, record, taints_under},
+    scenario::{
+        GATES, Gate, RETAINT, RETAINT_MAX, booted, healthy_since, machine_booted, ready_since, record, taints_under,
+    },
 };
 
 /// Waits until nothing is wrong, and returns what still is at the limit.
@@ -60,24 +62,17 @@ fn expected(gate: &Gate, node: &Value, pods: &[Value], cap_is_full: bool) -> Opt
     }
     let Some(agent) = gate.agent else {
         // Like a pod's Ready below, a report from before the reboot counts two minutes after it at the latest.
-        return healthy_since(node).map_or(Some(true), |since| (*since >= *reboot_seen(node)).then_some(false));
+        return healthy_since(node).map_or(Some(true), |since| (since >= machine_booted(node)).then_some(false));
     };
     let own = pods
         .iter()
         .filter(|pod| pod["spec"]["nodeName"] == api::name(node) && pod["metadata"]["labels"]["app"] == agent);
     match own.filter_map(ready_since).max() {
-        Some(since) if since >= booted(node).max(&reboot_seen(node)) => Some(false),
+        Some(since) if since >= booted(node) => Some(false),
         // The pod counts two minutes after the boot at the latest.
         Some(_) => None,
         // It may have been released before, and so be spared.
         None if gate.timeout.is_some() || cap_is_full => None,
         None => Some(true),
     }
-}
-
-/// The second in which the operator first saw the boot ID. By the contract a report from before that does not count,
-/// and an operator that was cut off sees it late. Only its record tells.
-fn reboot_seen(node: &Value) -> String {
-    let record: Value = serde_json::from_str(record(node)).unwrap_or_default();
-    text(&record["rebooted"]).get(..19).map(|second| format!("{second}Z")).unwrap_or_default()
 }

@@ -1,12 +1,16 @@
 //! Whether one requirement holds on one node, and if not, why.
 
-use taintgate_api::policy::{ConditionRef, ConditionStatus, IfAbsent};
+use taintgate_api::policy::{ConditionRef, IfAbsent};
 
-use super::{Clock, GRACE, history::History, scope::Applying};
+use super::{
+    Clock,
+    freshness::{Age, Freshness},
+    scope::Applying,
+};
 use crate::{
     Text, Time,
     facts::{Node, Pod, PodState},
-    index::Index,
+    index::{Era, Index},
     rules::{Blocker, Need, Requirement},
     text::one_line,
 };
@@ -33,7 +37,7 @@ pub enum Outcome {
     /// It holds, since this time where the object tells one.
     Met(Time),
     Unmet(Wait),
-    /// The watch that would tell has not listed, or is broken.
+    /// The watch that would tell has not listed or is broken, or the report may be from before a reboot.
     Unknown(Wait),
 }
 
@@ -43,109 +47,119 @@ pub struct Wait {
     pub message: String,
 }
 
-fn unmet(reason: &'static str, message: String) -> Outcome {
-    Outcome::Unmet(Wait { reason, message })
+/// An outcome, and the age of the report behind it. Unless that is fresh, the report's age is all that is wrong.
+struct Finding(Outcome, Age);
+
+fn met(since: Time) -> Finding {
+    Finding(Outcome::Met(since), Age::Fresh)
 }
 
-/// `unproven` is set while the gate has not opened in this boot: reports from before the boot are then distrusted.
+fn unmet(reason: &'static str, message: String) -> Finding {
+    aged(Age::Fresh, reason, message)
+}
+
+fn aged(age: Age, reason: &'static str, message: String) -> Finding {
+    let wait = Wait { reason, message };
+    Finding(if age == Age::Unsure { Outcome::Unknown(wait) } else { Outcome::Unmet(wait) }, age)
+}
+
+/// `freshness` is set while the gate has not opened in this boot. Also returns the age of the report that was judged.
 pub(super) fn check<'r>(
     applying: &Applying<'r>,
     node: &Node,
     index: &Index,
-    unproven: Option<&History<'_>>,
+    freshness: Option<&Freshness<'_>>,
     clock: &mut Clock,
-) -> Check<'r> {
-    let epoch = unproven.map(|history| history.epoch);
+) -> (Check<'r>, Age) {
     let Requirement { label, need, .. } = applying.requirement;
-    let outcome = match (need, need.feed().filter(|feed| !index.is_current(feed))) {
+    let finding = match (need, need.feed().filter(|feed| !index.is_current(feed))) {
         (Need::DaemonSet { placement: None, .. }, _) => {
             unmet("DaemonSetNotFound", format!("{label} does not exist yet"))
         }
         (_, Some(feed)) => {
-            Outcome::Unknown(Wait { reason: "NotListed", message: format!("the operator cannot see {feed} yet") })
+            let wait = Wait { reason: "NotListed", message: format!("the operator cannot see {feed} yet") };
+            Finding(Outcome::Unknown(wait), Age::Fresh)
         }
         (Need::DaemonSet { key, feed, placement: Some(placement), .. }, None) => {
-            let pods = index.pods(feed, &node.name).filter(|pod| pod.daemon_set.as_ref() == Some(&key.name));
-            check_pods(pods, &key.namespace, node, epoch, clock).unwrap_or_else(|| match placement.mismatch(node) {
+            let own = |(_, pod): &&(Era, Pod)| pod.daemon_set.as_ref() == Some(&key.name);
+            let pods = index.stamped_pods(feed, &node.name).filter(own);
+            check_pods(pods, &key.namespace, freshness, clock).unwrap_or_else(|| match placement.mismatch(node) {
                 Some(why) => unmet("NotTargeted", format!("{label} does not run here yet: {why}")),
                 None => unmet("PodMissing", format!("{label} has no pod on the node")),
             })
         }
         (Need::Pods { feed, namespace, .. }, None) => {
-            check_pods(index.pods(feed, &node.name), namespace, node, epoch, clock)
+            check_pods(index.stamped_pods(feed, &node.name), namespace, freshness, clock)
                 .unwrap_or_else(|| unmet("PodMissing", format!("the node lacks {label}")))
         }
-        (Need::Conditions(tests), None) => {
-            check_conditions(tests, node, unproven.and_then(|history| history.rebooted), clock)
-        }
+        (Need::Conditions(tests), None) => check_conditions(tests, node, freshness, clock),
         (Need::CsiDriver(driver), None) => {
             let own = index.csi_node(&node.name).filter(|csi| csi.owner.as_ref().is_none_or(|uid| *uid == node.uid));
             match own.is_some_and(|csi| csi.drivers.contains(driver)) {
-                true => Outcome::Met(Time::default()),
+                true => met(Time::default()),
                 false => unmet("CSIDriverMissing", format!("the node's CSINode does not list {driver}")),
             }
         }
         (Need::Resource(resource), None) => match node.resources.contains(resource) {
-            true => Outcome::Met(Time::default()),
+            true => met(Time::default()),
             false => unmet("ResourceMissing", format!("the node has no allocatable {resource}")),
         },
     };
-    let outcome = match outcome {
-        Outcome::Unmet(_) if applying.guessed => {
+    let Finding(outcome, age) = match finding {
+        Finding(Outcome::Unmet(_), _) if applying.guessed => {
             unmet("LabelsPending", format!("the node's labels may still arrive and bring it under {label}"))
         }
-        outcome => outcome,
+        finding => finding,
     };
-    Check { requirement: applying.requirement, outcome, deadlock: applying.deadlock }
-}
-
-/// Whether a report of this time describes the machine as it has been since `epoch`.
-fn is_trusted(reported: Time, epoch: Option<Time>, node: &Node, clock: &mut Clock) -> bool {
-    let Some(epoch) = epoch.filter(|epoch| reported < epoch.second()) else { return true };
-    // A kubelet that never stopped keeps its pods and never reports them anew.
-    let ready = node.condition("Ready").filter(|ready| ready.status == ConditionStatus::True);
-    ready.is_some_and(|ready| clock.reached(epoch.max(ready.since) + GRACE))
+    (Check { requirement: applying.requirement, outcome, deadlock: applying.deadlock }, age)
 }
 
 /// The best that any of the pods shows, or nothing if there is none.
 fn check_pods<'a>(
-    pods: impl Iterator<Item = &'a Pod>,
+    pods: impl Iterator<Item = &'a (Era, Pod)>,
     namespace: &Text,
-    node: &Node,
-    epoch: Option<Time>,
+    freshness: Option<&Freshness<'_>>,
     clock: &mut Clock,
-) -> Option<Outcome> {
-    let mut ready_since: Option<Time> = None;
-    let mut waiting: Option<&Pod> = None;
-    for pod in pods {
-        match pod.state {
-            PodState::Ready { since, started } if is_trusted(since.max(started), epoch, node, clock) => {
-                ready_since = Some(ready_since.map_or(since, |other| other.min(since)));
-            }
-            _ => waiting = waiting.filter(|other| other.name < pod.name).or(Some(pod)),
-        }
+) -> Option<Finding> {
+    /// The best comes first.
+    #[derive(PartialEq, Eq, PartialOrd, Ord)]
+    enum Showing<'a> {
+        Ready(Time),
+        Old(Age, &'a Text),
+        NotReady(&'a Text, &'a Text),
     }
-    ready_since.map(Outcome::Met).or_else(|| {
-        waiting.map(|Pod { name, state, .. }| match state {
-            PodState::NotReady(why) => unmet("PodNotReady", format!("{namespace}/{name}: {why}")),
-            PodState::Ready { .. } => unmet(
-                "PodStale",
-                format!("{namespace}/{name}: its Ready status is older than the node or its last boot"),
-            ),
-        })
+    let showing = pods.map(|(changed, Pod { name, state, .. })| match state {
+        PodState::NotReady(why) => Showing::NotReady(name, why),
+        PodState::Ready { since, started } => {
+            match freshness.map_or(Age::Fresh, |it| it.of_pod(*since.max(started), *changed, clock)) {
+                Age::Fresh => Showing::Ready(*since),
+                age => Showing::Old(age, name),
+            }
+        }
+    });
+    Some(match showing.min()? {
+        Showing::Ready(since) => met(since),
+        Showing::NotReady(name, why) => unmet("PodNotReady", format!("{namespace}/{name}: {why}")),
+        Showing::Old(age, name) => {
+            let event = if freshness.is_some_and(|it| it.rebooted) { "new boot ID" } else { "registration" };
+            let relation = if age == Age::Unsure { "may predate" } else { "predates" };
+            aged(age, "PodStale", format!("{namespace}/{name}: its Ready status {relation} the node's {event}"))
+        }
     })
 }
 
-/// The conditions that a kubelet writes together with the boot ID, so that they are never of another boot.
-const KUBELET_CONDITIONS: [&str; 4] = ["Ready", "MemoryPressure", "DiskPressure", "PIDPressure"];
-
-fn check_conditions(tests: &[ConditionRef], node: &Node, rebooted: Option<Time>, clock: &mut Clock) -> Outcome {
-    let mut failures = Vec::new();
+fn check_conditions(
+    tests: &[ConditionRef],
+    node: &Node,
+    freshness: Option<&Freshness<'_>>,
+    clock: &mut Clock,
+) -> Finding {
+    let (mut failures, mut youngest) = (Vec::new(), None);
     for test in tests {
         let kind = &test.kind;
         let Some(condition) = node.condition(kind) else {
             if test.if_absent == IfAbsent::Pass {
-                return Outcome::Met(Time::default());
+                return met(Time::default());
             }
             failures.push(format!("the node has no condition {kind}"));
             continue;
@@ -164,14 +178,16 @@ fn check_conditions(tests: &[ConditionRef], node: &Node, rebooted: Option<Time>,
             (_, Some(text)) if condition.message.contains(text) => {
                 failures.push(format!("condition {kind} still says{}", said()))
             }
-            _ if !KUBELET_CONDITIONS.contains(&kind.as_str())
-                && !is_trusted(condition.since.max(condition.reported), rebooted, node, clock) =>
-            {
-                failures.push(format!("condition {kind} has not been reported since the node rebooted"));
-            }
-            // A change of status is no flap for a test that reads only the message.
-            (status, _) => return Outcome::Met(status.map(|_| condition.since).unwrap_or_default()),
+            (status, _) => match freshness.map_or(Age::Fresh, |it| it.of_condition(condition, clock)) {
+                // A change of status is no flap for a test that reads only the message.
+                Age::Fresh => return met(status.map(|_| condition.since).unwrap_or_default()),
+                age => {
+                    let verb = if age == Age::Unsure { "may not have" } else { "has not" };
+                    failures.push(format!("condition {kind} {verb} been reported since the node's boot ID changed"));
+                    youngest = Some(youngest.map_or(age, |other: Age| other.min(age)));
+                }
+            },
         }
     }
-    unmet("ConditionNotMet", failures.join(", and "))
+    aged(youngest.unwrap_or(Age::Fresh), "ConditionNotMet", failures.join(", and "))
 }

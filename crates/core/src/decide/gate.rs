@@ -5,6 +5,7 @@ use taintgate_api::{keys, policy::TimeoutAction};
 use super::{
     Cause, Check, Clock, Facts, GRACE, Memory, Outcome, Verdict,
     check::check,
+    freshness::{Age, Freshness},
     history::{History, Streak},
     phase::{Awaited, Situation, lifted, step},
     records,
@@ -13,11 +14,27 @@ use super::{
 use crate::{
     Time,
     facts::Node,
-    index::Seen,
+    index::{Origin, Seen},
     record::{Entry, Phase},
     rules::{FaultKind, Gate},
     taint::{Effect, Taint, TaintId},
 };
+
+/// What stands against a gate besides the age of reports.
+#[derive(Default)]
+struct Troubles {
+    failing: bool,
+    unlisted: bool,
+}
+
+impl Troubles {
+    fn note<'r>(&mut self, (check, age): (Check<'r>, Age)) -> Check<'r> {
+        let counts = check.deadlock.is_none() && age == Age::Fresh;
+        self.failing |= counts && matches!(check.outcome, Outcome::Unmet(_));
+        self.unlisted |= counts && matches!(check.outcome, Outcome::Unknown(_));
+        check
+    }
+}
 
 pub(super) fn judge<'r>(
     gate: &'r Gate,
@@ -29,12 +46,18 @@ pub(super) fn judge<'r>(
 ) -> Verdict<'r> {
     let node = &facts.seen.node;
     let prior = history.entry(&gate.name).filter(|_| !gate.policy.dry_run);
-    let unproven = (!prior.as_ref().is_some_and(|entry| entry.phase.was_released())).then_some(history);
+    let unproven = !scope.applying.is_empty() && prior.as_ref().is_none_or(|entry| !entry.phase.was_released());
+    let freshness = unproven.then(|| {
+        let is_news = prior.is_none() && !carries(gate, node, history) && !has_joined(facts.seen, gate, clock);
+        Freshness::of(node, history, is_news)
+    });
+    let mut troubles = Troubles::default();
+    let checks = scope.applying.iter().map(|it| troubles.note(check(it, node, facts.index, freshness.as_ref(), clock)));
     let mut verdict = Verdict {
         gate,
         selected: scope.selected,
         matched: !scope.applying.is_empty() || (scope.selected && gate.dedicates()),
-        checks: scope.applying.iter().map(|applying| check(applying, node, facts.index, unproven, clock)).collect(),
+        checks: checks.collect(),
         entry: None,
         cause: Cause::NotSelected,
         held_since: None,
@@ -55,7 +78,9 @@ pub(super) fn judge<'r>(
         verdict.entry = Some(enter(&verdict, Phase::Dedicated, prior.as_ref(), clock.now));
     } else if verdict.selected || verdict.matched {
         let awaited = match (awaited(gate, &verdict.checks, facts.memory, memory, clock.now), history.rebooted) {
-            (Awaited::MetSince(since), Some(rebooted)) => Awaited::MetSince(since.max(rebooted.min(clock.now))),
+            (Awaited::MetSince(since), Some(_)) => Awaited::MetSince(since.max(history.boot_seen.min(clock.now))),
+            (Awaited::UnmetSince(since), _) if !troubles.failing => Awaited::StaleSince(since),
+            (Awaited::Unknown, _) if !troubles.unlisted => Awaited::Unsure,
             (awaited, _) => awaited,
         };
         advance(&mut verdict, prior, awaited, facts, history, clock);
@@ -82,10 +107,11 @@ fn advance(
     let demoted =
         would_evict && prior.as_ref().is_some_and(|it| it.phase.uses_budget() && !it.taints.iter().any(evicts));
     let prior = prior.map(|entry| if demoted { Entry { phase: Phase::Held, ..entry } } else { entry });
+    let rebooting = history.just_rebooted && history.sighting.origin != Origin::Listed;
     let phase = match prior.as_ref().map(|entry| entry.phase) {
         None | Some(Phase::Pending | Phase::Dedicated) if carried => Some(Phase::Held),
         // What holds may be left over from the boot before, so `releaseDelay` must pass first.
-        Some(Phase::Pending) if history.just_rebooted && !would_evict && matches!(awaited, Awaited::MetSince(_)) => {
+        Some(Phase::Pending) if rebooting && !would_evict && matches!(awaited, Awaited::MetSince(_)) => {
             Some(Phase::Held)
         }
         Some(Phase::Dedicated) => None,
@@ -94,7 +120,7 @@ fn advance(
     let since = match (&prior, awaited) {
         (Some(entry), _) if entry.phase.is_held() => entry.since,
         // A dry run has no record to count from.
-        (_, Awaited::UnmetSince(since)) if gate.policy.dry_run => since,
+        (_, Awaited::UnmetSince(since) | Awaited::StaleSince(since)) if gate.policy.dry_run => since,
         _ => clock.now,
     };
     let counted = history.record.and_then(|record| record.entry(&gate.name)).is_some_and(|it| it.phase.uses_budget());

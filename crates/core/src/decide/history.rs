@@ -2,7 +2,7 @@
 
 use crate::{
     Text, Time,
-    index::Seen,
+    index::{Seen, Sighting},
     record::{Entry, Phase, Record},
     taint::TaintId,
 };
@@ -34,20 +34,33 @@ pub(super) struct History<'a> {
     pub rebooted: Option<Time>,
     /// Whether the record still describes the boot before.
     pub just_rebooted: bool,
-    /// A pod's status from before this moment may be about another machine or boot.
-    pub epoch: Time,
+    /// After a reboot, the earliest time that is known to lie in the present boot, on the node's clock.
+    pub booted: Option<Time>,
+    /// When this process first saw the present boot ID.
+    pub boot_seen: Time,
+    pub sighting: &'a Sighting,
 }
 
 impl<'a> History<'a> {
-    pub fn of(seen: &'a Seen) -> Self {
+    pub fn of(seen: &'a Seen, sighting: &'a Sighting) -> Self {
         let node = &seen.node;
         let record = node.record.valid();
         let known = record.map(|record| &record.boot).filter(|boot| !boot.is_empty());
         let boot = known.filter(|_| node.boot_id.is_empty()).unwrap_or(&node.boot_id).clone();
         let just_rebooted = known.is_some_and(|known| *known != boot);
         let unrecorded = just_rebooted || (known.is_none() && seen.boot_changed);
-        let rebooted = if unrecorded { Some(seen.boot_seen) } else { record.and_then(|record| record.rebooted) };
-        Self { record, boot, rebooted, just_rebooted, epoch: rebooted.unwrap_or(node.created) }
+        let recorded = record.filter(|_| !unrecorded);
+        let rebooted = if unrecorded { Some(seen.boot_seen) } else { recorded.and_then(|record| record.rebooted) };
+        let dates = [recorded.and_then(|record| record.booted), sighting.heartbeat, sighting.announced];
+        let booted = rebooted.and(dates.into_iter().flatten().min());
+        Self { record, boot, rebooted, just_rebooted, booted, boot_seen: seen.boot_seen, sighting }
+    }
+
+    /// The record with these entries. A reboot that was recorded without a date gets none later, which spares an
+    /// upgrade a write to every node that has ever rebooted.
+    pub fn record_of(&self, uid: &Text, entries: Vec<Entry>) -> Record {
+        let undated = self.record.is_some_and(|old| old.boot == self.boot && old.booted.is_none());
+        Record::new(uid.clone(), self.boot.clone(), self.rebooted, entries).booted_at(self.booted.filter(|_| !undated))
     }
 
     /// A policy's entry. A reboot forgets every release and starts every hold afresh.
@@ -60,7 +73,7 @@ impl<'a> History<'a> {
                 phase if phase.is_held() => Phase::Held,
                 _ => Phase::Pending,
             };
-            entry.since = self.epoch;
+            entry.since = self.boot_seen;
         }
         Some(entry)
     }

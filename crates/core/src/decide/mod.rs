@@ -1,11 +1,12 @@
 //! What one node should look like, given the rules, the facts and the time.
 //!
 //! 1. `scope`: which gates and requirements concern the node, less those that would deadlock.
-//! 2. `check`: whether each requirement holds.
+//! 2. `check` and `freshness`: whether each requirement holds, by reports from this boot.
 //! 3. `gate` and `phase`: each gate's next phase.
 //! 4. `patch` and `publish`: the taints, record and conditions that follow from all the phases.
 
 mod check;
+mod freshness;
 mod gate;
 mod history;
 mod patch;
@@ -26,7 +27,7 @@ pub use self::{
 use crate::{
     Text, Time,
     facts::Node,
-    index::{Index, Seen},
+    index::{Index, Seen, Sighting},
     record::{Entry, Phase, Record},
     rules::{Gate, Rules},
     taint::{Taint, TaintId},
@@ -129,7 +130,9 @@ impl Verdict<'_> {
 }
 
 pub fn decide<'r>(rules: &'r Rules, facts: Facts<'_>, now: Time) -> Decision<'r> {
-    let history = history::History::of(facts.seen);
+    let unseen = Sighting::default();
+    let sighting = facts.index.boots.sighting(&facts.seen.node.name).unwrap_or(&unseen);
+    let history = history::History::of(facts.seen, sighting);
     let mut clock = Clock { now, deadline: None };
     let mut memory = Memory::default();
     let scopes = scope::scopes(rules, facts.seen, &history, &mut clock);

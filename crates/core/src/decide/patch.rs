@@ -92,8 +92,7 @@ pub(super) fn settle(
         .collect();
     count(verdicts, &needed, &going, node);
     patch.annotations = stamps(rules, verdicts, &entries, &taints, node, now);
-    let record =
-        (!entries.is_empty()).then(|| Record::new(node.uid.clone(), history.boot.clone(), history.rebooted, entries));
+    let record = (!entries.is_empty()).then(|| history.record_of(&node.uid, entries));
     if record.as_ref() != history.record || matches!(node.record, Stored::Corrupt(_)) {
         patch.annotations.push((rules.settings.record_key(), record.as_ref().map(Record::encode)));
     }

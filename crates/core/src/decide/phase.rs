@@ -27,7 +27,12 @@ pub(super) enum Awaited {
     Nothing,
     MetSince(Time),
     UnmetSince(Time),
+    /// Nothing is known to fail, but a report is from before the boot.
+    StaleSince(Time),
+    /// A watch is broken.
     Unknown,
+    /// All seems to hold, but a report may be from before a boot that began unseen.
+    Unsure,
 }
 
 pub(super) struct Situation<'a> {
@@ -76,11 +81,14 @@ pub(super) fn step(it: &Situation<'_>, clock: &mut Clock) -> Step {
         (Some(Released | Retainted), _) if it.policy.mode == Mode::Startup => to(Released, Cause::Spared),
         (Some(TimedOut), _) => to(TimedOut, Cause::TimedOut),
         (Some(Released), UnmetSince(since)) => governed(it, since, Released, Retainted, clock),
-        (Some(Released), Unknown) => to(Released, Cause::Spared),
+        (Some(Released), Unknown | Unsure | StaleSince(_)) => to(Released, Cause::Spared),
         (None | Some(Pending), UnmetSince(since)) if it.would_evict => governed(it, since, Pending, Evicting, clock),
         (phase @ (None | Some(Pending)), Unknown) if it.would_evict || (phase.is_none() && !it.joined) => {
             to(phase, Cause::Spared)
         }
+        // Doubt about a report evicts nothing, and taints no running node unless the report is known to be old.
+        (phase @ (None | Some(Pending)), StaleSince(_) | Unsure) if it.would_evict => to(phase, Cause::Spared),
+        (phase @ (None | Some(Pending)), Unsure) if phase.is_some() || !it.joined => to(phase, Cause::Spared),
         (None | Some(Pending), _) => hold(it, Held, clock),
         (Some(phase), _) => hold(it, phase, clock),
     }

@@ -28,7 +28,7 @@ pub use self::{
 use crate::{
     Text, Time,
     decide::{Decision, Facts, Memory, Patch, decide},
-    index::{Event, Feed, Index, Seen},
+    index::{Boot, Event, Feed, Index, Seen},
     record::Stored,
     rules::{MirrorChange, Rules, Settings, Warning},
     taint::{Taint, TaintId},
@@ -149,6 +149,18 @@ impl Engine {
                 self.dirty.extend(self.slots.keys().cloned());
             }
             touched.nodes.iter().for_each(|name| self.evaluate(name, now));
+        }
+    }
+
+    /// The boots whose Event `Rebooted` the caller should look for. Nothing waits for the answer.
+    pub fn undated_boots(&self) -> Vec<Boot> {
+        self.index.boots.undated().filter(|_| self.leading && self.synced).cloned().collect()
+    }
+
+    /// Takes the time of a boot's Event, which is on the node's clock, or the word that there is none.
+    pub fn date_boot(&mut self, boot: &Boot, announced: Option<Time>, now: Time) {
+        if self.index.boots.date(boot, announced) && self.synced {
+            self.evaluate(&boot.node, now);
         }
     }
 

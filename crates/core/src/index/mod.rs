@@ -3,6 +3,7 @@
 //! Whatever the history of events, a finished list leaves the same contents as a fresh start. "Not listed yet" is a
 //! state of the feed and never looks like "absent".
 
+mod boots;
 mod pods;
 mod table;
 
@@ -11,7 +12,10 @@ use std::{
     fmt,
 };
 
+pub use self::boots::Boot;
+pub(crate) use self::boots::{Era, Origin, Sighting};
 use self::{
+    boots::{Boots, Version},
     pods::Pods,
     table::{Sweep, Table},
 };
@@ -132,6 +136,7 @@ pub struct Index {
     runtime_classes: Table<RuntimeClass>,
     csi_nodes: Table<CsiNode>,
     pods: HashMap<Feed, Pods>,
+    pub(crate) boots: Boots,
 }
 
 fn cluster_key(name: &Text) -> Key {
@@ -181,6 +186,11 @@ impl Index {
     }
 
     pub fn pods(&self, feed: &Feed, node: &Text) -> impl Iterator<Item = &Pod> {
+        self.stamped_pods(feed, node).map(|(_, pod)| pod)
+    }
+
+    /// The same, each with the era in which its watch last showed it change.
+    pub(crate) fn stamped_pods(&self, feed: &Feed, node: &Text) -> impl Iterator<Item = &(Era, Pod)> {
         self.pods.get(feed).into_iter().flat_map(|pods| pods.on(node))
     }
 
@@ -216,16 +226,16 @@ impl Index {
         let mut after = before;
         match event {
             Event::Put(key, object) => self.put(feed, key, object, now, &mut touched),
-            Event::Delete(key) => self.remove(feed, key, &mut touched),
+            Event::Delete(key) => self.remove(feed, key, now, &mut touched),
             // A pod that cannot be read is not known to be ready. Anything else keeps its last readable form.
-            Event::Unreadable(key) if matches!(feed, Feed::Pods { .. }) => self.remove(feed, key, &mut touched),
+            Event::Unreadable(key) if matches!(feed, Feed::Pods { .. }) => self.remove(feed, key, now, &mut touched),
             Event::Unreadable(key) => self.table(feed).mark(&key),
             Event::Listing => {
                 self.table(feed).begin_list();
                 after = Freshness::Unlisted;
             }
             Event::Listed => {
-                self.table(feed).unmarked().into_iter().for_each(|key| self.remove(feed, key, &mut touched));
+                self.table(feed).unmarked().into_iter().for_each(|key| self.remove(feed, key, now, &mut touched));
                 after = Freshness::Current;
             }
             Event::Interrupted if before == Freshness::Current => after = Freshness::Interrupted,
@@ -238,6 +248,11 @@ impl Index {
             touched.all_nodes |= matches!(feed, Feed::Pods { .. } | Feed::CsiNodes);
         }
         touched
+    }
+
+    /// Whether the feed's events come from its watch, which skips no change, and not from a list.
+    fn is_watched(&self, feed: &Feed) -> bool {
+        self.feeds.get(feed).is_some_and(|freshness| *freshness != Freshness::Unlisted)
     }
 
     fn table(&mut self, feed: &Feed) -> &mut dyn Sweep {
@@ -260,14 +275,18 @@ impl Index {
         }
         match object {
             Object::Node(node) => touched.nodes.extend(self.put_node(key, *node, now)),
-            Object::Pod(pod) => touched.nodes = self.pods.entry(feed.clone()).or_default().set(key, Some(pod)),
+            Object::Pod(pod) => {
+                // A list does not tell when a change happened.
+                let era = if self.is_watched(feed) { self.boots.era } else { Era::default() };
+                touched.nodes = self.pods.entry(feed.clone()).or_default().set(key, Some((era, pod)));
+            }
             Object::Policy(policy) => {
                 let newer = |old: &StoredPolicy| old.uid == policy.uid && precedes(&policy.version, &old.version);
                 touched.rules =
                     !self.policies.get_marked(&key).is_some_and(newer) && differs(&mut self.policies, key, *policy);
             }
             // A deletion in the foreground takes the pods first, which must not count as their failing.
-            Object::DaemonSet(daemon_set) if daemon_set.terminating => self.remove(feed, key, touched),
+            Object::DaemonSet(daemon_set) if daemon_set.terminating => self.remove(feed, key, now, touched),
             Object::DaemonSet(daemon_set) => touched.rules = differs(&mut self.daemon_sets, key, *daemon_set),
             Object::Namespace(namespace) => touched.rules = differs(&mut self.namespaces, key, namespace),
             Object::RuntimeClass(class) => touched.rules = differs(&mut self.runtime_classes, key, class),
@@ -289,9 +308,10 @@ impl Index {
         }
         let old = self.nodes.get(&key).filter(|old| old.node.uid == node.uid);
         let changed = old.is_none_or(|old| old.node.version != node.version).then(|| node.name.clone());
-        let differs = |old: &Text| !old.is_empty() && !node.boot_id.is_empty() && *old != node.boot_id;
+        let version = Version { node: &node, before: old.map(|old| &old.node), watched: self.is_watched(&Feed::Nodes) };
+        self.boots.see(version, || self.pods.values().any(|pods| pods.on(&node.name).next().is_some()), now);
         let seen = Seen {
-            boot_changed: old.is_some_and(|old| old.boot_changed || differs(&old.node.boot_id)),
+            boot_changed: old.is_some_and(|old| old.boot_changed || node.has_rebooted_since(&old.node.boot_id)),
             boot_seen: old.filter(|old| old.node.boot_id == node.boot_id).map_or(now, |old| old.boot_seen),
             arrived: old.map_or(self.is_current(&Feed::Nodes).then_some(now), |old| old.arrived),
             node,
@@ -300,9 +320,12 @@ impl Index {
         changed
     }
 
-    fn remove(&mut self, feed: &Feed, key: Key, touched: &mut Touched) {
+    fn remove(&mut self, feed: &Feed, key: Key, now: Time, touched: &mut Touched) {
         match feed {
-            Feed::Nodes => touched.nodes.extend(self.nodes.remove(&key).map(|_| key.name)),
+            Feed::Nodes => {
+                self.boots.remove(&key.name, now);
+                touched.nodes.extend(self.nodes.remove(&key).map(|_| key.name));
+            }
             Feed::CsiNodes => touched.nodes.extend(self.csi_nodes.remove(&key).map(|_| key.name)),
             Feed::Pods { .. } => touched.nodes.extend(self.pods.entry(feed.clone()).or_default().set(key, None)),
             Feed::Policies => touched.rules |= self.policies.remove(&key).is_some(),

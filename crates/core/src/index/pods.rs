@@ -2,7 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::table::Table;
+use super::{
+    Era,
+    table::{Sweep, Table},
+};
 use crate::{
     Text,
     facts::{Key, Pod},
@@ -10,26 +13,29 @@ use crate::{
 
 #[derive(Debug, Default)]
 pub(crate) struct Pods {
-    pub table: Table<Pod>,
+    pub table: Table<(Era, Pod)>,
     by_node: HashMap<Text, Vec<Key>>,
 }
 
 impl Pods {
-    pub fn on(&self, node: &Text) -> impl Iterator<Item = &Pod> {
+    pub fn on(&self, node: &Text) -> impl Iterator<Item = &(Era, Pod)> {
         self.by_node.get(node).into_iter().flatten().filter_map(|key| self.table.get(key))
     }
 
-    /// Stores or removes a pod, and returns the nodes for which that is news.
-    pub fn set(&mut self, key: Key, pod: Option<Pod>) -> Vec<Text> {
-        let unchanged = self.table.get(&key) == pod.as_ref();
-        let to = pod.as_ref().and_then(|pod| pod.node.clone());
+    /// Stores or removes a pod, and returns the nodes for which that is news. One that is unchanged keeps its era.
+    pub fn set(&mut self, key: Key, pod: Option<(Era, Pod)>) -> Vec<Text> {
+        if self.table.get(&key).map(|(_, old)| old) == pod.as_ref().map(|(_, new)| new) {
+            self.table.mark(&key);
+            return Vec::new();
+        }
+        let to = pod.as_ref().and_then(|(_, pod)| pod.node.clone());
         let old = match pod {
             Some(pod) => self.table.put(key.clone(), pod),
             None => self.table.remove(&key),
         };
-        let from = old.and_then(|pod| pod.node);
+        let from = old.and_then(|(_, pod)| pod.node);
         if from == to {
-            return to.filter(|_| !unchanged).into_iter().collect();
+            return to.into_iter().collect();
         }
         if let Some(node) = &from
             && let Some(keys) = self.by_node.get_mut(node)

@@ -4,6 +4,7 @@ mod compiling;
 mod model;
 mod parsers;
 mod properties;
+mod reboots;
 mod timing;
 
 use proptest::test_runner::{Config, RngSeed};

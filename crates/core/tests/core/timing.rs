@@ -12,16 +12,16 @@ use taintgate_core::{
 
 use crate::model::{self, Cluster, seconds};
 
-const T: &str = "taintgate.dev/gate";
+pub const T: &str = "taintgate.dev/gate";
 
-struct Scene {
-    cluster: Cluster,
-    engine: Engine,
+pub struct Scene {
+    pub cluster: Cluster,
+    pub engine: Engine,
 }
 
 impl Scene {
     /// The policy `gate` over the DaemonSet `agent`, and nodes that it has released long ago.
-    fn new(mut spec: Value, nodes: &[&str]) -> Self {
+    pub fn new(mut spec: Value, nodes: &[&str]) -> Self {
         spec["daemonSets"] = json!([{"namespace": "ns", "name": "agent"}]);
         let mut cluster = Cluster::default();
         cluster.put(Object::DaemonSet(model::daemon_set("agent", &[""]).into()));
@@ -35,23 +35,23 @@ impl Scene {
         scene
     }
 
-    fn put(&mut self, object: Object, now: Time) {
+    pub fn put(&mut self, object: Object, now: Time) {
         let (feed, event) = self.cluster.put(object);
         self.engine.apply(&feed, event, now);
         self.cluster.sync(&mut self.engine, now);
     }
 
-    fn edit(&mut self, name: &str, now: Time, change: impl Fn(&mut Node)) {
+    pub fn edit(&mut self, name: &str, now: Time, change: impl Fn(&mut Node)) {
         let mut node = self.cluster.node(name).unwrap();
         change(&mut node);
         self.put(Object::Node(node.into()), now);
     }
 
-    fn pod(&mut self, node: &str, ready: bool, second: i64) {
+    pub fn pod(&mut self, node: &str, ready: bool, second: i64) {
         self.put(Object::Pod(model::pod("agent", node, ready.then_some(seconds(second)))), seconds(second));
     }
 
-    fn taints(&mut self, name: &str, second: i64) -> Vec<String> {
+    pub fn taints(&mut self, name: &str, second: i64) -> Vec<String> {
         self.cluster.run(&mut self.engine, seconds(second));
         self.cluster.node(name).unwrap().taints.iter().map(|taint| taint.key.to_string()).collect()
     }

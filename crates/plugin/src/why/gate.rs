@@ -80,6 +80,9 @@ pub fn explain(engine: &Engine, node: &Node, verdict: &Verdict<'_>) -> Gate {
         _ if verdict.cause == Cause::Spared && policy.mode == Mode::Startup && state == "Released" => {
             Some("not tainted, because mode Startup holds a node once in each boot".to_owned())
         }
+        _ if verdict.cause == Cause::Spared && verdict.checks.iter().all(is_met_or_unknown) => {
+            Some("not tainted, because nothing is known to fail".to_owned())
+        }
         _ if verdict.cause == Cause::Spared => Some(format!(
             "not tainted until a failure has lasted for the retaint.after of {}, and retaint.max has room",
             duration::format(policy.retaint_after)
@@ -105,6 +108,10 @@ pub fn explain(engine: &Engine, node: &Node, verdict: &Verdict<'_>) -> Gate {
         notes,
         requirements: verdict.checks.iter().map(|check| requirement(engine, node, check)).collect(),
     }
+}
+
+fn is_met_or_unknown(check: &Check<'_>) -> bool {
+    check.deadlock.is_some() || !matches!(check.outcome, decide::Outcome::Unmet(_))
 }
 
 fn requirement(engine: &Engine, node: &Node, check: &Check<'_>) -> Requirement {

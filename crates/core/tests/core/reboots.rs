@@ -1,0 +1,191 @@
+//! Telling reports of this boot from older ones, where clocks jump, watches lag and minutes pass.
+
+use serde_json::json;
+use taintgate_core::{
+    facts::{Key, Node},
+    index::{Event, Feed, Object},
+    record::Phase,
+};
+
+use crate::{
+    model::{self, seconds},
+    timing::{Scene, T},
+};
+
+/// The kubelet's write of a boot ID, at this second of the node's clock.
+fn boot(id: &'static str, heartbeat: i64) -> impl Fn(&mut Node) {
+    move |node| (node.boot_id, node.conditions[0].reported) = (id.into(), seconds(heartbeat))
+}
+
+impl Scene {
+    /// Reports the agent Ready, dated by the node's clock.
+    fn ready(&mut self, dated: i64, second: i64) {
+        self.put(Object::Pod(model::pod("agent", "n1", Some(seconds(dated)))), seconds(second));
+    }
+
+    fn restart(&mut self, second: i64) {
+        self.engine = self.cluster.fresh_engine(seconds(second));
+    }
+
+    /// Reboots n1 while no operator runs, and starts one. The kubelet's last heartbeat is at this second.
+    fn miss_a_reboot(&mut self, ready: i64, heartbeat: i64) {
+        let mut node = self.cluster.node("n1").unwrap();
+        boot("second", heartbeat)(&mut node);
+        self.cluster.put(Object::Node(node.into()));
+        self.cluster.put(Object::Pod(model::pod("agent", "n1", Some(seconds(ready)))));
+        self.restart(heartbeat);
+    }
+
+    fn announce(&mut self, dated: i64, second: i64) {
+        let [boot] = &self.engine.undated_boots()[..] else { panic!("the engine should ask about one boot") };
+        self.engine.date_boot(boot, Some(seconds(dated)), seconds(second));
+        assert!(self.engine.undated_boots().is_empty());
+    }
+
+    fn phase(&self) -> Phase {
+        self.cluster.node("n1").unwrap().record.valid().unwrap().gates[0].phase
+    }
+}
+
+#[test]
+fn a_status_from_a_clock_that_the_reboot_set_back_is_stale_although_its_date_is_later() {
+    let mut scene = Scene::new(json!({}), &["n1"]);
+    scene.edit("n1", seconds(0), boot("first", 3600));
+    scene.ready(3600, 0);
+    scene.edit("n1", seconds(30), boot("second", 30));
+    assert_eq!(scene.taints("n1", 30), [T]);
+
+    scene.ready(40, 40);
+    assert!(scene.taints("n1", 40).is_empty());
+}
+
+#[test]
+fn a_watch_of_pods_that_catches_up_with_the_boot_before_opens_nothing() {
+    let mut scene = Scene::new(json!({}), &["n1"]);
+    scene.edit("n1", seconds(30), boot("second", 30));
+    scene.ready(10, 31);
+    assert_eq!(scene.taints("n1", 31), [T]);
+}
+
+#[test]
+fn a_watch_of_nodes_that_brings_the_boot_after_the_agents_recovery_taints_nothing() {
+    let mut scene = Scene::new(json!({}), &["n1"]);
+    scene.ready(40, 40);
+    scene.edit("n1", seconds(50), boot("second", 30));
+    assert!(scene.taints("n1", 50).is_empty());
+    assert_eq!(scene.phase(), Phase::Released);
+}
+
+#[test]
+fn the_record_tells_the_next_leader_when_the_boot_began() {
+    let mut scene = Scene::new(json!({}), &["n1"]);
+    scene.edit("n1", seconds(0), boot("second", -300));
+    assert_eq!(scene.taints("n1", 0), [T]);
+    scene.miss_a_reboot(-290, -280);
+    assert!(scene.taints("n1", 20).is_empty());
+}
+
+#[test]
+fn a_missed_reboot_with_no_event_taints_nothing_and_is_settled_after_two_minutes() {
+    let mut scene = Scene::new(json!({"mode": "Startup"}), &["n1"]);
+    scene.miss_a_reboot(-30, 0);
+    assert!(scene.taints("n1", 119).is_empty());
+    assert_eq!(scene.phase(), Phase::Pending);
+    let decision = scene.engine.decision(&"n1".into(), seconds(119)).unwrap();
+    assert_eq!(
+        decision.verdicts[0].waits_for().message,
+        "ns/agent-n1: its Ready status may predate the node's new boot ID"
+    );
+
+    assert!(scene.taints("n1", 120).is_empty());
+    assert_eq!(scene.phase(), Phase::Released);
+}
+
+#[test]
+fn the_event_settles_a_missed_reboot_either_way() {
+    for (announced, phase) in [(-40, Phase::Released), (-20, Phase::Held)] {
+        let mut scene = Scene::new(json!({}), &["n1"]);
+        scene.miss_a_reboot(-30, 0);
+        scene.taints("n1", 0);
+        scene.announce(announced, 0);
+        scene.taints("n1", 0);
+        assert_eq!(scene.phase(), phase);
+    }
+}
+
+#[test]
+fn a_stale_status_never_evicts_and_a_failure_does() {
+    let spec = json!({"taint": {"effect": "NoExecute"}, "retaint": {"after": "10s", "max": 1}});
+    let mut scene = Scene::new(spec, &["n1"]);
+    scene.edit("n1", seconds(0), boot("second", 0));
+    assert!(scene.taints("n1", 60).is_empty());
+
+    scene.pod("n1", false, 61);
+    assert_eq!(scene.taints("n1", 71), [T]);
+}
+
+#[test]
+fn a_policy_that_comes_long_after_a_reboot_trusts_the_running_agent() {
+    let mut scene = Scene::new(json!({}), &["n1"]);
+    scene.miss_a_reboot(-30, 0);
+    scene.taints("n1", 120);
+    scene.restart(1000);
+    let spec = json!({"daemonSets": [{"namespace": "ns", "name": "agent"}]});
+    scene.put(Object::Policy(model::policy("later", spec).into()), seconds(1000));
+
+    assert!(scene.taints("n1", 1000).is_empty());
+    assert_eq!(scene.engine.node_counts(&"later".into()).ready, 1);
+}
+
+#[test]
+fn a_new_node_is_released_whatever_its_pods_dates_unless_it_had_a_namesake() {
+    let mut scene = Scene::new(json!({}), &[]);
+    scene.put(Object::Node(model::node("n1", seconds(0)).into()), seconds(0));
+    assert_eq!(scene.taints("n1", 0), [T]);
+    scene.ready(-300, 1);
+    assert!(scene.taints("n1", 1).is_empty());
+
+    for (feed, key) in [(model::pods(), Key::new("ns", "agent-n1")), (Feed::Nodes, Key::new("", "n1"))] {
+        let (feed, event): (Feed, Event) = scene.cluster.delete(feed, key);
+        scene.engine.apply(&feed, event, seconds(10));
+    }
+    scene.put(Object::Node(model::node("n1", seconds(20)).into()), seconds(20));
+    scene.ready(5, 21);
+    assert_eq!(scene.taints("n1", 21), [T], "the watch of pods may be behind");
+}
+
+#[test]
+fn a_new_leader_holds_a_node_that_was_created_again_and_releases_one_with_a_slow_clock() {
+    for (ready, expected) in [(-400, vec![T]), (-295, vec![])] {
+        let mut scene = Scene::new(json!({}), &[]);
+        let node = Node { created: seconds(0), ..model::node("n1", seconds(-300)) };
+        scene.cluster.put(Object::Node(node.into()));
+        scene.cluster.put(Object::Pod(model::pod("agent", "n1", Some(seconds(ready)))));
+        scene.restart(10);
+        assert_eq!(scene.taints("n1", 10), expected);
+    }
+}
+
+#[test]
+fn a_reboot_in_the_record_that_lies_in_the_future_delays_no_release() {
+    let mut scene = Scene::new(json!({"releaseDelay": "5s"}), &["n1"]);
+    scene.edit("n1", seconds(3600), boot("second", 0));
+    assert_eq!(scene.taints("n1", 3600), [T]);
+    scene.restart(0);
+    scene.ready(10, 10);
+    assert!(scene.taints("n1", 15).is_empty());
+}
+
+#[test]
+fn a_record_of_the_first_release_that_names_a_reboot_is_not_written_again() {
+    let mut scene = Scene::new(json!({}), &["n1"]);
+    scene.edit("n1", seconds(0), |node| {
+        let gates = json!([{"policy": "gate", "phase": "Released", "since": "2023-01-01T00:00:09Z"}]);
+        let record =
+            json!({"v": 1, "uid": node.uid, "boot": "first", "rebooted": "2023-01-01T00:00:00Z", "gates": gates});
+        node.annotate("taintgate.dev/state", Some(&record.to_string()));
+        node.conditions[0].reported = seconds(0);
+    });
+    scene.restart(1);
+    assert!(scene.engine.next_write(seconds(1)).is_none() && scene.engine.undated_boots().is_empty());
+}

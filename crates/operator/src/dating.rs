@@ -1,0 +1,62 @@
+//! Looks up the kubelets' Events for the boots that the engine asks about, one list at a time.
+
+use std::time::Duration;
+
+use taintgate_cluster::{
+    Client, Error, boots, now,
+    retry::{Retry, missing_rule},
+};
+use taintgate_core::{Time, engine::Engine, index::Boot};
+use tokio::time::Instant;
+
+const SPACING: Duration = Duration::from_secs(1);
+/// The API server reads every Event of the namespace for each list. So a pause is this many times the list's duration.
+const REST: u32 = 10;
+
+pub struct Done {
+    asked: Vec<Boot>,
+    dates: Result<Vec<(Boot, Option<Time>)>, Error>,
+    took: Duration,
+}
+
+pub struct Dating {
+    /// When the next list may start. Absent while one runs.
+    next: Option<Instant>,
+    retry: Retry,
+    refusal_logged: bool,
+}
+
+impl Dating {
+    pub fn new() -> Self {
+        Self { next: Some(Instant::now()), retry: Retry::new("list the Events of reboots"), refusal_logged: false }
+    }
+
+    /// The list to run, if one is due.
+    pub fn start(&mut self, engine: &Engine, client: &Client) -> Option<impl Future<Output = Done> + use<>> {
+        let started = Instant::now();
+        self.next.filter(|next| *next <= started)?;
+        let (asked, client) = (Some(engine.undated_boots()).filter(|boots| !boots.is_empty())?, client.clone());
+        self.next = None;
+        Some(async move { Done { dates: boots::date(&client, &asked).await, asked, took: started.elapsed() } })
+    }
+
+    pub fn finish(&mut self, engine: &mut Engine, done: Done) {
+        let mut pause = SPACING.max(done.took * REST);
+        match done.dates {
+            Ok(dates) => {
+                self.retry.succeeded();
+                dates.iter().for_each(|(boot, at)| engine.date_boot(boot, *at, now()));
+            }
+            // Nidhogg's role lacks the right, and so does that of an installation whose image alone was upgraded.
+            Err(error) if error.code() == Some(403) => {
+                if !std::mem::replace(&mut self.refusal_logged, true) {
+                    let fix = missing_rule(&error, "", "events", &["list"]);
+                    tracing::warn!("cannot list Events, so reboots are judged by heartbeats alone; {fix}");
+                }
+                done.asked.iter().for_each(|boot| engine.date_boot(boot, None, now()));
+            }
+            Err(error) => pause = SPACING.max(self.retry.failed(&error, "")),
+        }
+        self.next = Some(Instant::now() + pause);
+    }
+}
