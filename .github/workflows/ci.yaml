@@ -11,25 +11,33 @@ permissions:
 
 jobs:
   test:
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - {name: test, run: .ci/run}
+          - name: real
+            run: apt-get update && apt-get install --yes --no-install-recommends qemu-system-x86 iproute2 && cargo xtask real
+    name: ${{ matrix.name }}
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    # Guests are made of Debian's packages, and need a network namespace. This is the oldest supported Rust.
+    container: {image: "rust:1.95-bookworm", options: --privileged --init}
+    timeout-minutes: 75
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - name: Install the oldest supported Rust
-        run: |
-          version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
-          rustup toolchain install "$version" --profile minimal --component clippy,rustfmt
-          rustup default "$version"
+          # The upgrade starts from an earlier commit.
+          fetch-depth: 0
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - uses: actions/cache@v4
         with:
           path: |
             ~/.cache/taintgate
-            ~/.cargo/registry
+            /usr/local/cargo/registry
             target
-          key: test-${{ hashFiles('Cargo.lock', 'Cargo.toml', 'tests/bed/src/tools/mod.rs') }}
-      - run: .ci/run
+          key: ${{ matrix.name }}-${{ hashFiles('Cargo.lock', 'Cargo.toml', 'tests/bed/src/tools/mod.rs', 'tests/bed/guest/*') }}
+      - run: ${{ matrix.run }}
 
   image:
     runs-on: ubuntu-24.04

@@ -1,5 +1,5 @@
 image:
-  # Required. No image is published: build the repository's Dockerfile and push it to a registry of yours.
+  # Required. No image is published: `cargo xtask image --push REPOSITORY` sends one to a registry of yours.
   repository: ""
   # Default: the chart's appVersion.
   tag: ""

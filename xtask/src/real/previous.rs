@@ -38,9 +38,9 @@ fn make(folder: &Path) -> Result<()> {
     run(GIT.command().current_dir(repository("")).args(["archive", COMMIT, "--output"]).arg(sources.path()))
         .with_context(|| format!("cannot read the commit {COMMIT}; in a shallow clone, run: git fetch --unshallow"))?;
     tar::Archive::new(sources).unpack(folder)?;
-    // This checkout's folder already has, or will need, the same dependencies.
-    let target = std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| repository("target"), PathBuf::from);
-    let [manifest, target] = [folder.join("Cargo.toml"), target].map(|path| path.display().to_string());
+    // In this checkout's build folder, cargo would take the one release's crates for the other's.
+    let work = tempfile::tempdir_in(folder)?;
+    let [manifest, target] = [&folder.join("Cargo.toml"), work.path()].map(|path| path.display().to_string());
     let binaries = build(&[&image::RELEASE[..], &["--manifest-path", &manifest, "--target-dir", &target]].concat());
     image::pack(&binaries, &format!("{IMAGE}:{COMMIT}"), &folder.join(ARCHIVE)).map(drop)
 }

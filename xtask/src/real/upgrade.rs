@@ -32,12 +32,14 @@ pub async fn play(lab: &Lab) {
     let before = lab.taint_history(WORKER).await;
     lab.say(&format!("{COMMIT} has opened one gate, holds two, and has dedicated the node"));
 
+    let old_image = container(&lab.expect_operators(2).await[0])["imageID"].clone();
     let crds = chart().join("crds");
     lab.kubectl(&["apply", "--server-side", "--force-conflicts", "-f", &crds.to_string_lossy()]).await.ok();
     lab.release("upgrade", &chart(), &["--reset-then-reuse-values", &format!("--set=image.tag={VERSION}")]).await;
     let is_new = |pod: &Value| is_ready(pod) && pod["spec"]["containers"][0]["image"] == format!("{IMAGE}:{VERSION}");
     let new = async || Some(lab.api.list(OPERATORS).await).filter(|pods| pods.len() == 2 && pods.iter().all(is_new));
     let pods = found("the new replicas alone", new).await;
+    assert_ne!(container(&pods[0])["imageID"], old_image, "the two releases have one image");
     let leads = async || {
         let lease = lab.api.get(LEASE).await;
         pods.iter().any(|pod| text(&lease["spec"]["holderIdentity"]).starts_with(api::name(pod)))

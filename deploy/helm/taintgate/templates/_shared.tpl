@@ -21,7 +21,7 @@ helm.sh/chart: {{ printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace 
 {{- /* The image's address, quoted. Its entry point is taintgate. */ -}}
 {{- define "taintgate.image" -}}
 {{- $image := .Values.image -}}
-{{- $repository := required "image.repository is not set, and no image is published: build the Dockerfile, push it, and pass --set image.repository=REGISTRY/taintgate" $image.repository -}}
+{{- $repository := required "image.repository is not set, and no image is published: run `cargo xtask image` or build the Dockerfile, push it, and pass --set image.repository=REGISTRY/taintgate" $image.repository -}}
 {{- if regexMatch "[:@][^/]*$" $repository -}}
 {{- fail (printf "image.repository %q ends in a tag or digest: move that to image.tag or image.digest" $repository) -}}
 {{- end -}}

@@ -26,6 +26,12 @@ pub const SETUPS: &[Setup] = &[
     },
     Setup { name: "trap-default-key", finding: UNKNOWN, ..PLAIN },
     Setup {
+        name: "trap-other-recipe",
+        policy: Policy::Example("examples/cluster-autoscaler.yaml"),
+        finding: UNKNOWN,
+        ..PLAIN
+    },
+    Setup {
         name: "trap-other-effect",
         autoscaler: Karpenter(r#"{"startupTaints": [{"key": "taintgate.dev/network", "effect": "PreferNoSchedule"}]}"#),
         finding: UNKNOWN,
