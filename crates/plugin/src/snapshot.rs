@@ -38,7 +38,10 @@ pub async fn complete(engine: &mut Engine, client: &Client, extent: Extent<'_>) 
         let index = engine.index();
         let missing: Vec<Feed> = index.feeds().filter(wanted).filter(|feed| !index.is_current(feed)).cloned().collect();
         if missing.is_empty() {
-            return if extent == Extent::RulesAndNodes { Ok(()) } else { date_boots(engine, client).await };
+            if extent != Extent::RulesAndNodes {
+                date_boots(engine, client).await;
+            }
+            return Ok(());
         }
         let lists = futures::future::try_join_all(missing.iter().map(|feed| list(client, feed, extent))).await?;
         for (feed, events) in missing.iter().zip(lists) {
@@ -47,18 +50,14 @@ pub async fn complete(engine: &mut Engine, client: &Client, extent: Extent<'_>) 
     }
 }
 
-/// Someone who may not list Events gets an answer all the same, which says where it is unsure.
-async fn date_boots(engine: &mut Engine, client: &Client) -> Result<()> {
+/// If the Events cannot be listed there is an answer all the same, which says where it is unsure.
+async fn date_boots(engine: &mut Engine, client: &Client) {
     let undated = engine.undated_boots();
-    if undated.is_empty() {
-        return Ok(());
+    if !undated.is_empty()
+        && let Ok(dates) = boots::date(client, &undated).await
+    {
+        dates.iter().for_each(|(boot, at)| engine.date_boot(boot, *at, now()));
     }
-    match boots::date(client, &undated).await {
-        Ok(dates) => dates.iter().for_each(|(boot, at)| engine.date_boot(boot, *at, now())),
-        Err(error) if error.code() == Some(403) => {}
-        Err(error) => return Err(anyhow!("cannot list the Events of reboots: {error}")),
-    }
-    Ok(())
 }
 
 async fn list(client: &Client, feed: &Feed, extent: Extent<'_>) -> Result<Vec<Event>> {

@@ -47,13 +47,16 @@ async fn restart_kubelet(lab: &Lab, worker: &Guest) {
     let known = lab.pods.of(&name).await.len();
     let starts = async || lab.api.list("/api/v1/events?fieldSelector=reason%3DStarting").await.len();
     let started = starts().await;
+    // Up to 1.34 a new kubelet reports a probed pod as not ready until its first probe has passed. If that is very
+    // quick the API server never sees it, so the agent answers late.
+    worker.run("killall -STOP httpd").await;
     worker.restart_kubelet().await;
     eventually("the new kubelet's Event", started + 1, starts).await;
-    // Up to 1.34 a new kubelet reports probed pods as not ready until it has probed them itself.
     if kubernetes_minor() < 35 {
         let flapped = async || lab.pods.of(&name).await[known..].iter().any(|pod| !is_ready(pod));
         eventually("the agent to be reported as not ready", true, flapped).await;
     }
+    worker.run("killall -CONT httpd").await;
     lab.expect_pod(CILIUM, "to be Ready again", is_ready).await;
     lab.expect_operators(2).await;
     stays("the node's taints", NONE, Duration::from_secs(5), async || lab.taints(WORKER).await).await;

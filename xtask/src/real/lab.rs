@@ -16,6 +16,7 @@ use taintgate_testbed::{
 
 pub const IMAGE: &str = "example.invalid/taintgate";
 pub const NAMESPACE: &str = "taintgate";
+pub const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/taintgate/leases/taintgate";
 pub const OPERATORS: &str = "/api/v1/namespaces/taintgate/pods?labelSelector=app.kubernetes.io/component%3Doperator";
 /// The DaemonSet that the README's policy waits for.
 pub const CILIUM: &str = "cilium";

@@ -35,7 +35,7 @@ pub struct Flags {
     keep: bool,
     #[command(flatten)]
     autoscalers: autoscalers::Flags,
-    /// How many scenes to run at once [default: the number of cores, and 4 at most]
+    /// How many scenes with guests to run at once; of the others, three times as many [default: the number of cores, and 4 at most]
     #[arg(long)]
     jobs: Option<std::num::NonZeroUsize>,
     /// Play this scene here, which must be a new network namespace
@@ -122,9 +122,10 @@ pub async fn join_with(binaries: PathBuf) -> Result<()> {
     direct(&Flags { scenes: vec![Scene::Nodes(Story::Join).to_string()], ..Flags::default() }, || binaries).await
 }
 
-/// Fails unless this machine can run guests.
+/// Gets what guests boot from, and fails unless this machine can run them.
 pub fn require_guests() -> Result<()> {
-    require(&[host::QEMU, host::MKFS])
+    require(&[host::QEMU, host::MKFS])?;
+    guest::files::locate().map(drop)
 }
 
 fn require(more: &[host::Tool]) -> Result<()> {
@@ -140,7 +141,6 @@ async fn direct(flags: &Flags, binaries: impl FnOnce() -> PathBuf) -> Result<()>
     if scenes.iter().any(|scene| matches!(scene, Scene::Nodes(_))) {
         require_guests()?;
         Kit::helm().locate(&sources)?;
-        guest::files::locate()?;
         println!("Guests run {}.", if guest::has_kvm() { "under KVM" } else { "emulated, as there is no usable KVM" });
     } else {
         require(&[])?;

@@ -6,7 +6,7 @@ use taintgate_testbed::{
     history::version,
 };
 
-use super::lab::{CILIUM, Lab, WORKER, agent, container, is_ready, is_running};
+use super::lab::{CILIUM, LEASE, Lab, WORKER, agent, container, is_ready, is_running};
 
 const OPERATOR: &str = "/apis/apps/v1/namespaces/taintgate/deployments/taintgate";
 /// A second agent, which is the one that does not recover.
@@ -32,7 +32,6 @@ pub async fn play(lab: &Lab, clock: i64) {
     lab.install().await;
     let gate = lab.apply_readme().await;
     lab.enforce([agent(DISKS).tolerating_all(), policy("storage", &[DISKS]).spec(json!({"mode": "Startup"}))]).await;
-    lab.apply([agent(CILIUM).tolerating_all()]).await;
     let worker = lab.power_on(&Machine { clock, images: Vec::new(), ..lab.machine(WORKER) });
     let scene = Scene { lab, worker: &worker, gate: &gate };
     for agent in [CILIUM, DISKS] {
@@ -58,9 +57,7 @@ impl Scene<'_> {
         self.lab.expect_taints(WORKER, [self.gate, STORAGE]).await;
         self.lab.expect_waiting("network", WORKER, "PodNotReady").await;
         let lag = self.recover(CILIUM, self.gate).await.max(self.recover(DISKS, STORAGE).await);
-        let closed = format!("{},{STORAGE}", self.gate);
-        let history = self.lab.taint_history(WORKER).await;
-        assert_eq!(self.gates_in(&history[before..]), [&closed, STORAGE, ""], "each gate closes and opens once");
+        assert_eq!([self.closings(self.gate, before).await, self.closings(STORAGE, before).await], [1, 1]);
         self.lab.say(&format!("{way:?}: the gates closed, and opened {lag:.2?} after their agents were Ready"));
     }
 
@@ -68,24 +65,49 @@ impl Scene<'_> {
         let before = self.lab.taint_history(WORKER).await.len();
         self.scale_operator(0).await;
         self.reboot(way).await;
-        self.lab.make_ready(self.worker, CILIUM).await;
+        let agent = self.lab.make_ready(self.worker, CILIUM).await;
+        self.await_heartbeat_after(text(&condition_of(&agent, "Ready")["lastTransitionTime"])).await;
+        if let Way::HardReset = way {
+            // As after a power cut: the new replica lists as a standby, and again once the Lease has run out.
+            self.lab.api.patch(LEASE, &json!({"spec": {"holderIdentity": "dead", "leaseDurationSeconds": 15}})).await;
+        }
         self.scale_operator(1).await;
         self.lab.expect_taints(WORKER, [STORAGE]).await;
         assert_says(&ntp(self.lab, &["why", WORKER]).await.stdout, &[&format!("({}:NoSchedule): Released", self.gate)]);
+        self.expect_dated_by_the_event().await;
         self.lab.expect_counts("network", [1, 1, 0, 0]).await;
         self.recover(DISKS, STORAGE).await;
-        assert_eq!(self.gates_in(&self.lab.taint_history(WORKER).await[before..]), [STORAGE, ""]);
+        assert_eq!([self.closings(self.gate, before).await, self.closings(STORAGE, before).await], [0, 1]);
         self.lab.say(&format!("{way:?} with the operator down: only the gate whose agent had not recovered closed"));
     }
 
-    /// Sets of taints without Kubernetes' own, which come when a reboot is slow, and without repeats or a first
-    /// empty one.
-    fn gates_in(&self, history: &[String]) -> Vec<String> {
-        let ours =
-            |set: &String| set.split(',').filter(|it| [self.gate, STORAGE].contains(it)).collect::<Vec<_>>().join(",");
-        let mut sets: Vec<String> = history.iter().map(ours).skip_while(String::is_empty).collect();
-        sets.dedup();
-        sets
+    /// How often the taint has been added, after this many entries of the worker's history.
+    async fn closings(&self, taint: &str, known: usize) -> usize {
+        let history = self.lab.taint_history(WORKER).await;
+        let carried: Vec<bool> = history[known - 1..].iter().map(|set| set.split(',').any(|it| it == taint)).collect();
+        carried.windows(2).filter(|pair| pair == &[false, true]).count()
+    }
+
+    /// With a heartbeat after the agent's Ready, only the Event shows that this is of the present boot. A kubelet
+    /// posts one whenever it finds its status changed.
+    async fn await_heartbeat_after(&self, ready: &str) {
+        let is_later = async || {
+            let status = format!("{NODES}/{WORKER}/status");
+            let node = self.lab.api.patch(&status, &json!({"status": {"nodeInfo": {"osImage": "outdated"}}})).await;
+            text(&condition_of(&node, "Ready")["lastHeartbeatTime"]) > ready
+        };
+        eventually("a heartbeat after the agent's Ready", true, is_later).await;
+    }
+
+    async fn expect_dated_by_the_event(&self) {
+        let node = self.lab.node(WORKER).await;
+        let event = self.lab.expect_event(WORKER, "Rebooted", text(&node["status"]["nodeInfo"]["bootID"])).await;
+        let booted = async || {
+            let node = self.lab.node(WORKER).await;
+            let record = text(&node["metadata"]["annotations"]["taintgate.dev/state"]);
+            serde_json::from_str::<Value>(record).expect("a record")["booted"].take()
+        };
+        eventually("the boot's time in the record", event["firstTimestamp"].clone(), booted).await;
     }
 
     /// Reboots the worker, and waits until its new boot ID and its agents' new containers show.

@@ -57,8 +57,14 @@ impl Runner {
             process.log().lines().for_each(|line| println!("    {line}"));
             (!passed).then(|| scene.to_string())
         };
-        println!("Running {} of the real suite's scenes, {jobs} at a time.", scenes.len());
-        let outcomes: Vec<Option<String>> = stream::iter(scenes).map(play).buffer_unordered(jobs).collect().await;
+        let (heavy, light): (Vec<&Scene>, Vec<&Scene>) = scenes.iter().partition(|it| matches!(it, Scene::Nodes(_)));
+        let mut outcomes: Vec<Option<String>> = Vec::new();
+        // A scene with no guest mostly waits.
+        for (scenes, jobs) in [(heavy, jobs), (light, 3 * jobs)].into_iter().filter(|(scenes, _)| !scenes.is_empty()) {
+            let names: Vec<String> = scenes.iter().map(ToString::to_string).collect();
+            println!("Running, {jobs} at a time: {}", names.join(", "));
+            outcomes.extend(stream::iter(scenes).map(play).buffer_unordered(jobs).collect::<Vec<_>>().await);
+        }
         let failed: Vec<String> = outcomes.into_iter().flatten().collect();
         println!("real: {} passed, {} failed", scenes.len() - failed.len(), failed.len());
         ensure!(failed.is_empty(), "to run the failed scenes again: cargo xtask real {}", failed.join(" "));

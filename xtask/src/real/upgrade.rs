@@ -3,12 +3,11 @@
 use taintgate_e2e::prelude::*;
 
 use super::{
-    lab::{CILIUM, IMAGE, Lab, NAMESPACE, OPERATORS, WORKER, agent, chart, container, is_ready},
+    lab::{CILIUM, IMAGE, LEASE, Lab, NAMESPACE, OPERATORS, WORKER, agent, chart, container, is_ready},
     previous::{self, COMMIT},
 };
 use crate::image::VERSION;
 
-const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/taintgate/leases/taintgate";
 const DEDICATED: &str = "taintgate.dev/dedicated";
 const LOGS: &str = "taintgate.dev/logs";
 const STORAGE: &str = "taintgate.dev/storage";

@@ -5,6 +5,8 @@
 //!
 //! - **Dates.** The kubelet dates its pods, its heartbeats and its Event `Rebooted` by the node's clock.
 //! - **Order.** This process saw a report change after it saw the boot begin.
+//!
+//! Where a condition has to be judged by its dates, its reporter is taken to run on the node.
 
 use taintgate_api::policy::ConditionStatus;
 

@@ -3,11 +3,12 @@
 use taintgate_api::{keys, policy::TimeoutAction};
 
 use super::{
-    Cause, Check, Clock, Facts, GRACE, Memory, Outcome, Verdict,
+    Cause, Check, Clock, Facts, GRACE, Memory, Verdict,
+    awaited::{Awaited, awaited},
     check::check,
     freshness::{Age, Freshness},
-    history::{History, Streak},
-    phase::{Awaited, Situation, lifted, step},
+    history::History,
+    phase::{Situation, lifted, step},
     records,
     scope::Scope,
 };
@@ -19,22 +20,6 @@ use crate::{
     rules::{FaultKind, Gate},
     taint::{Effect, Taint, TaintId},
 };
-
-/// What stands against a gate besides the age of reports.
-#[derive(Default)]
-struct Troubles {
-    failing: bool,
-    unlisted: bool,
-}
-
-impl Troubles {
-    fn note<'r>(&mut self, (check, age): (Check<'r>, Age)) -> Check<'r> {
-        let counts = check.deadlock.is_none() && age == Age::Fresh;
-        self.failing |= counts && matches!(check.outcome, Outcome::Unmet(_));
-        self.unlisted |= counts && matches!(check.outcome, Outcome::Unknown(_));
-        check
-    }
-}
 
 pub(super) fn judge<'r>(
     gate: &'r Gate,
@@ -51,13 +36,13 @@ pub(super) fn judge<'r>(
         let is_news = prior.is_none() && !carries(gate, node, history) && !has_joined(facts.seen, gate, clock);
         Freshness::of(node, history, is_news)
     });
-    let mut troubles = Troubles::default();
-    let checks = scope.applying.iter().map(|it| troubles.note(check(it, node, facts.index, freshness.as_ref(), clock)));
+    let (checks, ages): (Vec<Check<'r>>, Vec<Age>) =
+        scope.applying.iter().map(|applying| check(applying, node, facts.index, freshness.as_ref(), clock)).unzip();
     let mut verdict = Verdict {
         gate,
         selected: scope.selected,
         matched: !scope.applying.is_empty() || (scope.selected && gate.dedicates()),
-        checks: checks.collect(),
+        checks,
         entry: None,
         cause: Cause::NotSelected,
         held_since: None,
@@ -77,11 +62,15 @@ pub(super) fn judge<'r>(
         verdict.cause = Cause::Dedicated;
         verdict.entry = Some(enter(&verdict, Phase::Dedicated, prior.as_ref(), clock.now));
     } else if verdict.selected || verdict.matched {
-        let awaited = match (awaited(gate, &verdict.checks, facts.memory, memory, clock.now), history.rebooted) {
-            (Awaited::MetSince(since), Some(_)) => Awaited::MetSince(since.max(history.boot_seen.min(clock.now))),
-            (Awaited::UnmetSince(since), _) if !troubles.failing => Awaited::StaleSince(since),
-            (Awaited::Unknown, _) if !troubles.unlisted => Awaited::Unsure,
-            (awaited, _) => awaited,
+        let awaited = match awaited(gate, &verdict.checks, &ages, facts.memory, memory, clock.now) {
+            Awaited::MetSince(since) if history.rebooted.is_some() => {
+                Awaited::MetSince(since.max(history.boot_seen.min(clock.now)))
+            }
+            // The node may have recovered long ago, and a new leader lists its pods last.
+            Awaited::Unknown if history.rebooted.is_some() && history.sighting.origin == Origin::Listed => {
+                Awaited::Unsure
+            }
+            awaited => awaited,
         };
         advance(&mut verdict, prior, awaited, facts, history, clock);
     }
@@ -183,29 +172,6 @@ fn enter(verdict: &Verdict<'_>, phase: Phase, prior: Option<&Entry>, now: Time) 
         since: prior.filter(|entry| entry.phase == phase).map_or(now, |entry| entry.since),
         taints: verdict.wants.iter().map(|taint| taint.id()).collect(),
     }
-}
-
-/// Sums up the checks, and carries the gate's streak over into `next`.
-fn awaited(gate: &Gate, checks: &[Check<'_>], last: &Memory, next: &mut Memory, now: Time) -> Awaited {
-    let outcomes = || checks.iter().filter(|check| check.deadlock.is_none()).map(|check| &check.outcome);
-    let streak = last.streaks.iter().find(|streak| streak.policy == gate.name);
-    let met = if outcomes().any(|outcome| matches!(outcome, Outcome::Unmet(_))) {
-        None
-    } else if outcomes().any(|outcome| matches!(outcome, Outcome::Unknown(_))) {
-        next.streaks.extend(streak.cloned());
-        return Awaited::Unknown;
-    } else {
-        let turned =
-            outcomes().filter_map(|outcome| if let Outcome::Met(since) = outcome { Some(*since) } else { None });
-        let Some(latest) = turned.max() else { return Awaited::Nothing };
-        Some(latest)
-    };
-    let since = streak.filter(|streak| streak.met == met).map_or(now, |streak| streak.since);
-    let policy = &gate.policy;
-    if policy.dry_run || !(if met.is_some() { policy.release_delay } else { policy.retaint_after }).is_zero() {
-        next.streaks.push(Streak { policy: gate.name.clone(), met, since });
-    }
-    if met.is_some() { Awaited::MetSince(since) } else { Awaited::UnmetSince(since) }
 }
 
 /// Whether the node is new and came after the policy. Creation times are whole seconds, so within one second the

@@ -22,9 +22,17 @@ pub struct Memory {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Streak {
     pub policy: Text,
-    /// While they hold, the latest time at which one turned true. A change means that one flapped unseen.
-    pub met: Option<Time>,
+    pub trend: Trend,
     pub since: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Trend {
+    /// With the latest time at which a requirement turned true. A change means that one flapped unseen.
+    Met(Time),
+    /// Only a report's age stands in the way. That time is no part of a failure.
+    Stale,
+    Failing,
 }
 
 pub(super) struct History<'a> {

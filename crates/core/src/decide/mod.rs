@@ -2,9 +2,10 @@
 //!
 //! 1. `scope`: which gates and requirements concern the node, less those that would deadlock.
 //! 2. `check` and `freshness`: whether each requirement holds, by reports from this boot.
-//! 3. `gate` and `phase`: each gate's next phase.
+//! 3. `awaited`, `gate` and `phase`: each gate's next phase.
 //! 4. `patch` and `publish`: the taints, record and conditions that follow from all the phases.
 
+mod awaited;
 mod check;
 mod freshness;
 mod gate;

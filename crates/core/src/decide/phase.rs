@@ -2,7 +2,7 @@
 
 use taintgate_api::policy::{Mode, TimeoutAction};
 
-use super::Clock;
+use super::{Clock, awaited::Awaited};
 use crate::{Time, policy::Policy, record::Phase};
 
 /// Why a gate is as it is, and so why its taint came or went.
@@ -19,20 +19,6 @@ pub enum Cause {
     Spared,
     Dedicated,
     Frozen,
-}
-
-/// The awaited requirements, taken together.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Awaited {
-    Nothing,
-    MetSince(Time),
-    UnmetSince(Time),
-    /// Nothing is known to fail, but a report is from before the boot.
-    StaleSince(Time),
-    /// A watch is broken.
-    Unknown,
-    /// All seems to hold, but a report may be from before a boot that began unseen.
-    Unsure,
 }
 
 pub(super) struct Situation<'a> {
@@ -86,7 +72,7 @@ pub(super) fn step(it: &Situation<'_>, clock: &mut Clock) -> Step {
         (phase @ (None | Some(Pending)), Unknown) if it.would_evict || (phase.is_none() && !it.joined) => {
             to(phase, Cause::Spared)
         }
-        // Doubt about a report evicts nothing, and taints no running node unless the report is known to be old.
+        // On a running node a doubtful report evicts nothing, and taints only if it is known to be old.
         (phase @ (None | Some(Pending)), StaleSince(_) | Unsure) if it.would_evict => to(phase, Cause::Spared),
         (phase @ (None | Some(Pending)), Unsure) if phase.is_some() || !it.joined => to(phase, Cause::Spared),
         (None | Some(Pending), _) => hold(it, Held, clock),

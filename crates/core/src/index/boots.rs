@@ -3,7 +3,10 @@
 //! Order is counted in eras. Each boot that is sighted begins one, and a pod is stamped with the era in which its watch
 //! showed it change.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::{
+    collections::{BTreeSet, HashMap, VecDeque},
+    time::Duration,
+};
 
 use taintgate_api::policy::ConditionStatus;
 
@@ -12,6 +15,9 @@ use crate::{
     decide::GRACE,
     facts::{Condition, Node},
 };
+
+/// More than a watch is ever behind, short of a fault that also ends it.
+const LAG: Duration = Duration::from_secs(60);
 
 /// One boot of one node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -45,6 +51,8 @@ pub(crate) struct Sighting {
     pub announced: Option<Time>,
     /// Since when this process has seen the node Ready without a break.
     pub ready_seen: Option<Time>,
+    /// When this process saw the latest heartbeat.
+    heartbeat_seen: Time,
     /// After a reboot, the types of the conditions that have not changed since.
     pub unchanged: Box<[Text]>,
 }
@@ -95,11 +103,17 @@ impl Boots {
                 let origin = match before {
                     _ if !watched => Origin::Listed,
                     None => Origin::Joined { first: is_first && !has_pods() },
-                    Some(before) => Origin::Rebooted { set_back: node.heartbeat() < before.heartbeat() },
+                    Some(before) => {
+                        let passed = namesake.map_or(Duration::ZERO, |last| now.since(last.heartbeat_seen));
+                        Origin::Rebooted { set_back: is_set_back(before, node, passed) }
+                    }
                 };
                 self.begin(node, before, origin)
             }
         };
+        if same_boot.is_none_or(|before| before.heartbeat() != node.heartbeat()) {
+            sighting.heartbeat_seen = now;
+        }
         let is_ready = node.condition("Ready").is_some_and(|ready| ready.status == ConditionStatus::True);
         sighting.ready_seen = is_ready.then(|| sighting.ready_seen.unwrap_or(now));
     }
@@ -143,4 +157,9 @@ impl Boots {
             self.undated.remove(&boot);
         }
     }
+}
+
+/// Whether the node's clock has advanced less between two heartbeats than the time that has `passed`.
+fn is_set_back(before: &Node, after: &Node, passed: Duration) -> bool {
+    before.heartbeat().zip(after.heartbeat()).is_some_and(|(last, first)| first < last + passed.saturating_sub(LAG))
 }

@@ -49,14 +49,32 @@ impl Scene {
 
 #[test]
 fn a_status_from_a_clock_that_the_reboot_set_back_is_stale_although_its_date_is_later() {
-    let mut scene = Scene::new(json!({}), &["n1"]);
-    scene.edit("n1", seconds(0), boot("first", 3600));
-    scene.ready(3600, 0);
-    scene.edit("n1", seconds(30), boot("second", 30));
-    assert_eq!(scene.taints("n1", 30), [T]);
+    // The second one's clock stays ahead of its last heartbeat.
+    for ahead in [3600, 120] {
+        let mut scene = Scene::new(json!({}), &["n1"]);
+        scene.edit("n1", seconds(0), boot("first", ahead));
+        scene.ready(ahead + 240, 240);
+        scene.edit("n1", seconds(270), boot("second", 270));
+        assert_eq!(scene.taints("n1", 270), [T]);
 
-    scene.ready(40, 40);
-    assert!(scene.taints("n1", 40).is_empty());
+        scene.ready(280, 280);
+        assert!(scene.taints("n1", 280).is_empty());
+    }
+}
+
+#[test]
+fn a_standby_that_takes_over_does_not_taint_a_recovered_node_while_it_lists_the_pods_again() {
+    let mut scene = Scene::new(json!({}), &["n1"]);
+    scene.miss_a_reboot(10, 0);
+    scene.engine.lead(true);
+    for feed in scene.engine.index().feeds().filter(|feed| **feed != model::pods()).cloned().collect::<Vec<_>>() {
+        scene.cluster.list(&feed).into_iter().for_each(|event| scene.engine.apply(&feed, event, seconds(20)));
+    }
+    assert!(scene.taints("n1", 20).is_empty());
+
+    scene.cluster.sync(&mut scene.engine, seconds(21));
+    assert!(scene.taints("n1", 21).is_empty());
+    assert_eq!(scene.phase(), Phase::Released);
 }
 
 #[test]
@@ -79,10 +97,20 @@ fn a_watch_of_nodes_that_brings_the_boot_after_the_agents_recovery_taints_nothin
 #[test]
 fn the_record_tells_the_next_leader_when_the_boot_began() {
     let mut scene = Scene::new(json!({}), &["n1"]);
-    scene.edit("n1", seconds(0), boot("second", -300));
+    scene.edit("n1", seconds(0), boot("second", 0));
     assert_eq!(scene.taints("n1", 0), [T]);
-    scene.miss_a_reboot(-290, -280);
+    scene.miss_a_reboot(10, 20);
     assert!(scene.taints("n1", 20).is_empty());
+}
+
+#[test]
+fn a_missed_reboot_is_settled_at_once_if_the_heartbeats_show_two_minutes_of_it() {
+    let mut scene = Scene::new(json!({}), &["n1"]);
+    scene.miss_a_reboot(-30, 0);
+    scene.taints("n1", 0);
+    scene.miss_a_reboot(-30, 120);
+    assert!(scene.taints("n1", 120).is_empty());
+    assert_eq!(scene.phase(), Phase::Released);
 }
 
 #[test]
@@ -121,6 +149,7 @@ fn a_stale_status_never_evicts_and_a_failure_does() {
     assert!(scene.taints("n1", 60).is_empty());
 
     scene.pod("n1", false, 61);
+    assert!(scene.taints("n1", 70).is_empty(), "retaint.after counts from the failure");
     assert_eq!(scene.taints("n1", 71), [T]);
 }
 

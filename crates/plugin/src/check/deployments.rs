@@ -25,7 +25,8 @@ pub(super) struct Version(pub u32, pub u32);
 impl Version {
     fn read(written: &str) -> Option<Self> {
         let mut numbers = written.trim_start_matches('v').split(['.', '-']).map(str::parse);
-        Some(Self(numbers.next()?.ok()?, numbers.next()?.ok()?))
+        // NodePools came with 0.32, so a lower number is some provider's own.
+        Some(Self(numbers.next()?.ok()?, numbers.next()?.ok()?)).filter(|version| *version >= Self(0, 32))
     }
 }
 

@@ -1,6 +1,10 @@
 //! Karpenter launches another node for a pod that an unknown taint keeps off the last one.
 
-use taintgate_core::{Text, rules::Gate, taint::Taint};
+use taintgate_core::{
+    Text,
+    rules::Gate,
+    taint::{Effect, Taint},
+};
 
 use super::{Check, Cluster, Finding, deployments::Version, gates::expects_a_policy, node_pool::NodePool};
 use crate::output::some_of;
@@ -30,6 +34,7 @@ pub(super) fn check(pools: &[Result<NodePool, Text>], version: Option<Version>, 
             ));
         }
         check.findings.extend((!unknown.is_empty()).then(|| surplus(pool, &unknown, version)));
+        check.findings.extend(dedications(pool, cluster));
         check.findings.extend(orphans(pool, cluster));
     }
     check
@@ -46,10 +51,6 @@ fn unlisted<'c>(pool: &NodePool, cluster: &'c Cluster<'_>) -> Vec<&'c Taint> {
 }
 
 fn surplus(pool: &NodePool, taints: &[&Taint], version: Option<Version>) -> Finding {
-    let entry = |taint: &&Taint| {
-        let value = if taint.value.is_empty() { String::new() } else { format!(", value: {:?}", taint.value) };
-        format!("\n  - {{key: {}{value}, effect: {}}}", taint.key, taint.effect)
-    };
     let keyed = format!("a key under {READINESS}, once the awaited DaemonSets tolerate it");
     let other_way = match version {
         Some(version) if version >= KNOWS_READINESS => format!("give the policy {keyed}"),
@@ -66,9 +67,41 @@ fn surplus(pool: &NodePool, taints: &[&Taint], version: Option<Version>) -> Find
         fix: format!(
             "{other_way}; or add this under spec.template.spec, which drifts the pool's nodes, so that Karpenter \
              replaces them all:\nstartupTaints:{}",
-            taints.iter().map(entry).collect::<String>()
+            taints.iter().copied().map(entry).collect::<String>()
         ),
     }
+}
+
+/// The taint as an item of a list in a NodePool.
+fn entry(taint: &Taint) -> String {
+    let value = if taint.value.is_empty() { String::new() } else { format!(", value: {:?}", taint.value) };
+    format!("\n  - {{key: {}{value}, effect: {}}}", taint.key, taint.effect)
+}
+
+/// A pod that does not tolerate a dedicated node's taint never fits the node that was launched for it.
+fn dedications(pool: &NodePool, cluster: &Cluster<'_>) -> Vec<Finding> {
+    let live = cluster.engine.rules().gates.iter().filter(|gate| gate.dedicates() && !gate.policy.dry_run);
+    let claims =
+        live.filter(|gate| pool.is_selected_by(gate, cluster)).filter_map(|it| Some((it, it.taints().next()?)));
+    let is_unknown = |taint: &Taint| {
+        taint.effect != Effect::PreferNoSchedule
+            && !pool.taints.iter().any(|known| known.is(&taint.id()) && known.value == taint.value)
+    };
+    let finding = |(gate, taint): (&Gate, &Taint)| Finding {
+        reason: "DedicationUnknown",
+        object: format!("NodePool {}", pool.name),
+        message: format!(
+            "its taints lack {taint}, which {} keeps on its nodes, so Karpenter launches node after node for a pod \
+             that does not tolerate it",
+            gate.name
+        ),
+        fix: format!(
+            "give those nodes a pool of their own, with this under spec.template.spec; the edit drifts that pool's \
+             nodes:\ntaints:{}",
+            entry(taint)
+        ),
+    };
+    claims.filter(|(_, taint)| is_unknown(taint)).map(finding).collect()
 }
 
 fn orphans(pool: &NodePool, cluster: &Cluster<'_>) -> Vec<Finding> {

@@ -24,7 +24,7 @@ const PROVIDERS: [&str; 6] = ["k8s.io", "k8s.aws", "amazonaws.com", "azure.com",
 pub(super) struct NodePool {
     pub name: Text,
     pub startup_taints: Vec<Taint>,
-    taints: Vec<Taint>,
+    pub taints: Vec<Taint>,
     /// What it says of its nodes' labels.
     labels: Selector,
 }
@@ -99,6 +99,14 @@ impl NodePool {
             || gate.policy.claim.as_ref().is_some_and(|claim| self.may_satisfy(&claim.selector, cluster))
     }
 
+    /// As [`may_be_selected_by`](Self::may_be_selected_by), with no guess about labels that the pool does not name.
+    pub fn is_selected_by(&self, gate: &Gate, cluster: &Cluster<'_>) -> bool {
+        let named = |test: &Expression| test.accepts(None) || self.labels.0.iter().any(|it| it.key == test.key);
+        let fits = |selector: &Selector| !self.labels.is_disjoint(selector) && selector.0.iter().all(named);
+        self.shows(gate, cluster, |verdict| verdict.selected)
+            || gate.policy.claim.as_ref().is_some_and(|claim| fits(&claim.selector))
+    }
+
     pub fn may_be_held_by(&self, gate: &Gate, cluster: &Cluster<'_>) -> bool {
         let may_run = |need: &Need| match need {
             Need::DaemonSet { everywhere: false, placement: Some(placement), .. } => {
@@ -137,6 +145,7 @@ impl NodePool {
             };
             prefix.ends_with("kubernetes.io")
                 || prefix.starts_with("karpenter.")
+                || key.starts_with("eks.amazonaws.com/instance-")
                 || self.labels.0.iter().any(|it| it.key == *key)
                 || self.nodes(cluster).map(has).max().unwrap_or_else(guessed)
         };

@@ -130,6 +130,23 @@ async fn an_empty_node_pool_is_expected_to_get_its_providers_labels_and_a_full_o
 }
 
 #[tokio::test]
+async fn a_node_pool_must_list_the_taint_that_dedicates_its_nodes() {
+    let world = World::with(Options::api_only()).await;
+    let dedicated =
+        |name, labels| policy(name, &[]).spec(json!({"mode": "Always", "nodeSelector": {"matchLabels": labels}}));
+    let elsewhere = dedicated("control", json!({"node-role.kubernetes.io/control-plane": ""}));
+    world.enforce([dedicated("team-a", json!({"team": "a"})), elsewhere]).await;
+    install_node_pools(&world).await;
+    world.apply([pool("a", "a", json!({})), pool("b", "b", json!({}))]).await;
+
+    let (names, all) = findings(&world).await;
+    assert_eq!(names, ["DedicationUnknown NodePool a"]);
+    let yaml = text(&all[0]["fix"]).split_once('\n').unwrap().1;
+    world.apply([pool("a", "a", api::documents(yaml).remove(0))]).await;
+    assert_eq!(findings(&world).await.0, NONE);
+}
+
+#[tokio::test]
 async fn it_names_the_node_pool_and_the_autoscaler_that_do_not_know_the_key() {
     let world = World::with(Options::api_only()).await;
     world.enforce([health_policy("gate", json!({"nodeSelector": {"matchLabels": {"team": "a"}}}))]).await;

@@ -46,6 +46,15 @@ pub const SETUPS: &[Setup] = &[
         finding: UNKNOWN,
         ..PLAIN
     },
+    Setup {
+        name: "trap-dedicated",
+        policy: Policy::Example("examples/dedicated-pool.yaml"),
+        autoscaler: Karpenter(
+            r#"{"requirements": [{"key": "example.com/pool", "operator": "In", "values": ["database"]}]}"#,
+        ),
+        finding: Some("DedicationUnknown"),
+        ..PLAIN
+    },
 ];
 
 /// The CRDs in the folder's YAML files.

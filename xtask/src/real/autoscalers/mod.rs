@@ -19,6 +19,8 @@ use taintgate_testbed::{
 };
 
 const AGENT_TAKES: Duration = Duration::from_secs(45);
+/// More nodes than can be launched while the agent starts.
+const RUNAWAY: usize = 8;
 const BOOT_TAKES: Duration = Duration::from_secs(3);
 
 #[derive(Args, Default)]
@@ -109,8 +111,9 @@ pub async fn play(flags: &Flags, setup: &Setup) {
         Policy::Defaults => policy("network", &["node-agent"]),
     };
     let needs: Value = setup.agent_needs.iter().copied().collect();
-    let agent = daemon_set(text(&policy["spec"]["daemonSets"][0]["name"])).pod_spec(json!({"nodeSelector": needs}));
-    world.enforce([webhook.configuration(), agent.tolerating_all(), policy.clone()]).await;
+    let agents = items(&policy["spec"]["daemonSets"]).iter().map(|awaited| daemon_set(text(&awaited["name"])));
+    let agents = agents.map(|agent| agent.pod_spec(json!({"nodeSelector": needs})).tolerating_all());
+    world.enforce(agents.chain([webhook.configuration(), policy.clone()])).await;
     let _machines = boot_new_nodes(&world);
     let _kubelets = world.run_kubelets(|pod| {
         Some(if pod["metadata"]["namespace"] == "kube-system" { AGENT_TAKES } else { Duration::ZERO })
@@ -125,16 +128,17 @@ pub async fn play(flags: &Flags, setup: &Setup) {
     let workload = pod("workload").spec(json!({"containers": [container]}));
     let created = Instant::now();
     world.api.create(&workload).await;
-    found("the workload to be bound", async || {
+    let launched = async || world.nodes.all().await.iter().filter(|revision| revision.kind == "ADDED").count();
+    found("the workload to be bound, or the launches to run away", async || {
         assert!(autoscaler.status().is_none(), "the autoscaler exited:\n{}", autoscaler.tail(20));
-        world.api.get(&api::path_of(&workload)).await["spec"]["nodeName"].as_str().map(drop)
+        let is_bound = world.api.get(&api::path_of(&workload)).await["spec"]["nodeName"].is_string();
+        (is_bound || launched().await >= RUNAWAY).then_some(())
     })
     .await;
     let waited = created.elapsed();
     // A launch that was under way at that moment counts too.
     tokio::time::sleep(Duration::from_secs(12)).await;
-    let launched = world.nodes.all().await.iter().filter(|revision| revision.kind == "ADDED").count();
-    let said = check.stdout.lines().next().unwrap_or_default();
+    let (launched, said) = (launched().await, check.stdout.lines().next().unwrap_or_default());
     println!("nodes launched: {launched}; the pod waited {} s; `check` had said: {said}", waited.as_secs());
 
     assert!(waited >= AGENT_TAKES, "the pod was bound before its agent was ready");
