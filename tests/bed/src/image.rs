@@ -34,6 +34,8 @@ pub fn write(root: &Path, config: Config, reference: &str, archive: &Path) -> Re
     let mut files = tar::Builder::new(Vec::new());
     files.mode(tar::HeaderMode::Deterministic);
     files.follow_symlinks(false);
+    // Some file systems leave holes in a binary, and containerd cannot unpack the entry that would keep them.
+    files.sparse(false);
     append_sorted(&mut files, root, Path::new(""))?;
     let files = files.into_inner()?;
     let mut packed = GzEncoder::new(Vec::new(), Compression::default());
@@ -110,4 +112,23 @@ fn append_sorted(tar: &mut tar::Builder<Vec<u8>>, root: &Path, folder: &Path) ->
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_with_holes_is_packed_as_one_without() {
+        const SIZE: usize = 1 << 20;
+        let digests = [Vec::new(), vec![0; SIZE]].map(|written| {
+            let (root, archive) = (tempfile::tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
+            let mut file = File::create(root.path().join("program")).unwrap();
+            file.write_all(&written).unwrap();
+            file.set_len(SIZE as u64).unwrap();
+            let config = Config { entrypoint: "/program", path: "/", user: "1", labels: &[] };
+            write(root.path(), config, "example.invalid/image:1", archive.path()).unwrap()
+        });
+        assert_eq!(digests[0], digests[1]);
+    }
 }

@@ -162,6 +162,7 @@ impl Guest {
 /// Writes the files that are the guest's own, as a tar archive that serves as its second disk.
 fn write_seed(cluster: &Cluster, machine: &Machine, link: &Link, files: &Path, seed: &Path) -> anyhow::Result<()> {
     let mut tar = tar::Builder::new(File::create(seed)?);
+    tar.sparse(false);
     for name in ["init.sh", "containerd.toml", "kubelet.yaml"] {
         tar.append_path_with_name(repository(files::SCRIPTS).join(name), format!("etc/node/{name}"))?;
     }

@@ -45,3 +45,21 @@ pub fn require(tools: &[Tool], path: &OsStr) -> Result<()> {
     );
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_error_names_the_package_of_each_missing_tool_and_sbin_is_searched() {
+        let root = tempfile::tempdir().unwrap();
+        std::fs::create_dir(root.path().join("sbin")).unwrap();
+        std::fs::write(root.path().join("sbin/ip"), "").unwrap();
+
+        let error = require(&[QEMU, IP, MKFS], root.path().join("bin").as_os_str()).unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "this machine lacks qemu-system-x86_64, mkfs.ext4; on Debian, run: apt-get install qemu-system-x86 e2fsprogs"
+        );
+    }
+}
