@@ -78,7 +78,7 @@ fn version(pod: &Value) -> &str {
 async fn expect_told(lab: &Lab, reason: &str) {
     let pod = lab.expect_pod(CILIUM, reason, |pod| container(pod)["state"]["waiting"]["reason"] == reason).await;
     let message = format!("kube-system/{}: {reason}", api::name(&pod));
-    let status = async || lab.policy("network").await["status"]["waiting"][0]["message"].take();
+    let status = async || lab.policy("network").await["status"]["waiting"][0]["message"].clone();
     eventually("the status", message.as_str(), status).await;
     let why = async || Some(ntp(lab, &["why", WORKER]).await).filter(|why| why.stdout.contains(&message));
     let why = found(&format!("`why` to say {message:?}"), why).await;

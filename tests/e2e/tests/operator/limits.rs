@@ -51,7 +51,7 @@ async fn fifty_busy_nodes_each_wait_out_the_release_delay_side_by_side() {
     let start = Instant::now();
     join_all(kubelets.iter().map(|kubelet| kubelet.start("agent"))).await;
     // The status shows only the twenty that happened to join first.
-    let reason = async || world.policy("gate").await["status"]["waiting"][0]["reason"].take();
+    let reason = async || world.policy("gate").await["status"]["waiting"][0]["reason"].clone();
     eventually("why the oldest waits", "ReleaseDelay", reason).await;
     // Delays that ran one after another, or restarted with each patch, would outlast the bed's patience.
     world.expect_counts("gate", [50, 50, 0, 0]).await;
