@@ -11,14 +11,13 @@ use taintgate_api::{
 };
 
 use crate::{
-    selector::{Selector, check_key, is_subdomain},
+    need,
+    selector::{Selector, check_key},
     taint::{Effect, Taint, TaintId},
 };
 
 /// The most entries in each list of requirements, and in each half of a selector.
 pub const MAX_ENTRIES: usize = 32;
-/// The longest selector of pods. It is sent in a URL, and a watch that the server refuses would keep the operator from syncing.
-const MAX_POD_SELECTOR: usize = 2048;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 /// A taint and the nodes on which it is a policy's own.
@@ -72,6 +71,13 @@ pub struct Policy {
     pub dry_run: bool,
 }
 
+impl Default for Policy {
+    /// What an empty spec says, but for its taint, whose key comes from the policy's name.
+    fn default() -> Self {
+        Self::read("", &NodeTaintPolicySpec::default()).0
+    }
+}
+
 impl Policy {
     /// Reads a spec, and lists what is wrong with it. The parts that are right are kept, because an invalid policy
     /// still times out and still protects its taint.
@@ -108,14 +114,14 @@ pub fn condition_type(name: &str) -> String {
 }
 
 #[derive(Default)]
-struct Errors(Vec<String>);
+pub(crate) struct Errors(Vec<String>);
 
 impl Errors {
-    fn check<T>(&mut self, field: &str, result: Result<T, String>) -> Option<T> {
+    pub fn check<T>(&mut self, field: &str, result: Result<T, String>) -> Option<T> {
         result.map_err(|error| self.0.push(format!("spec.{field}: {error}"))).ok()
     }
 
-    fn require(&mut self, field: &str, holds: bool, fix: &str) {
+    pub fn require(&mut self, field: &str, holds: bool, fix: &str) {
         self.check(field, holds.then_some(()).ok_or_else(|| fix.to_owned()));
     }
 }
@@ -144,50 +150,23 @@ pub fn cap(max: Option<&IntOrString>) -> Result<Cap, String> {
     cap.ok_or_else(|| "write a count without quotes, such as 3, or a share from 0% to 100%".to_owned())
 }
 
-fn requirement_counts(spec: &NodeTaintPolicySpec) -> [(&'static str, usize); 5] {
-    [
-        ("daemonSets", spec.daemon_sets.len()),
-        ("pods", spec.pods.len()),
-        ("conditions", spec.conditions.len()),
-        ("csiDrivers", spec.csi_drivers.len()),
-        ("resources", spec.resources.len()),
-    ]
-}
-
 fn check_requirements(spec: &NodeTaintPolicySpec, errors: &mut Errors) {
     let selector = [
         ("nodeSelector.matchLabels", spec.node_selector.match_labels.len()),
         ("nodeSelector.matchExpressions", spec.node_selector.match_expressions.len()),
     ];
-    for (field, count) in requirement_counts(spec).into_iter().chain(selector) {
+    let kinds = need::entries(spec);
+    for (field, count) in kinds.iter().map(|entries| entries.size()).chain(selector) {
         errors.require(field, count <= MAX_ENTRIES, &format!("list at most {MAX_ENTRIES} entries"));
     }
-    for (at, daemon_set) in spec.daemon_sets.iter().enumerate() {
-        let named = is_subdomain(&daemon_set.namespace) && is_subdomain(&daemon_set.name);
-        errors.require(&format!("daemonSets[{at}]"), named, "give a namespace and a name, each in lower case");
-    }
-    for (at, pods) in spec.pods.iter().enumerate() {
-        errors.require(&format!("pods[{at}].namespace"), is_subdomain(&pods.namespace), "give a namespace's name");
-        let field = format!("pods[{at}].selector");
-        let length = errors.check(&field, Selector::try_from(&pods.selector)).map_or(0, |it| it.to_string().len());
-        errors.require(&field, length <= MAX_POD_SELECTOR, &format!("shorten it to {MAX_POD_SELECTOR} characters"));
-    }
-    for (at, condition) in spec.conditions.iter().enumerate() {
-        let excludes = condition.message_excludes.as_deref();
-        let testable = excludes != Some("") && (condition.status.is_some() || excludes.is_some());
-        errors.require(&format!("conditions[{at}]"), testable, "set status, messageExcludes or both");
-        errors.check(&format!("conditions[{at}].type"), check_key(&condition.kind));
-    }
-    for (field, names) in [("csiDrivers", &spec.csi_drivers), ("resources", &spec.resources)] {
-        errors.check(field, names.iter().try_for_each(|name| check_key(name)));
-    }
+    kinds.iter().for_each(|entries| entries.validate(errors));
 }
 
 fn check_mode(spec: &NodeTaintPolicySpec, errors: &mut Errors) {
     if spec.mode == Mode::Always {
         let selects = spec.node_selector != Default::default();
         errors.require("nodeSelector", selects, "mode Always would taint every node for good; set a selector");
-        for (field, count) in requirement_counts(spec) {
+        for (field, count) in need::entries(spec).iter().map(|entries| entries.size()) {
             errors.require(field, count == 0, "mode Always waits for nothing; remove it");
         }
     } else if spec.taint.effect == Effect::NoExecute {

@@ -1,11 +1,10 @@
 //! What a gate's checks come to, taken together, and since when.
 
 use super::{
-    Check, Memory, Outcome,
-    freshness::Age,
+    Memory,
     history::{Streak, Trend},
 };
-use crate::{Time, rules::Gate};
+use crate::{Time, need::Finding, rules::Gate};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Awaited {
@@ -20,11 +19,10 @@ pub(super) enum Awaited {
     Unsure,
 }
 
-/// Sums up the checks, each with its report's age, and carries the gate's streak over into `next`.
-pub(super) fn awaited(
+/// Sums up the findings of the awaited requirements, and carries the gate's streak over into `next`.
+pub(super) fn awaited<'a>(
     gate: &Gate,
-    checks: &[Check<'_>],
-    ages: &[Age],
+    findings: impl Iterator<Item = &'a Finding>,
     last: &Memory,
     next: &mut Memory,
     now: Time,
@@ -38,14 +36,13 @@ pub(super) fn awaited(
         Stale,
         Failing,
     }
-    let states =
-        checks.iter().zip(ages).filter(|(check, _)| check.deadlock.is_none()).map(|it| match (&it.0.outcome, it.1) {
-            (Outcome::Met(since), _) => State::Met(*since),
-            (Outcome::Unknown(_), Age::Unsure) => State::Unsure,
-            (Outcome::Unknown(_), _) => State::Unknown,
-            (Outcome::Unmet(_), Age::Stale) => State::Stale,
-            (Outcome::Unmet(_), _) => State::Failing,
-        });
+    let states = findings.map(|finding| match finding {
+        Finding::Met(since) => State::Met(*since),
+        Finding::Unsure(..) => State::Unsure,
+        Finding::Unknown(..) => State::Unknown,
+        Finding::Stale(..) => State::Stale,
+        Finding::Fails(..) => State::Failing,
+    });
     let streak = last.streaks.iter().find(|streak| streak.policy == gate.name);
     let policy = &gate.policy;
     let (trend, delay, awaited): (_, _, fn(Time) -> Awaited) = match states.max() {

@@ -18,7 +18,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Age {
+pub(crate) enum Age {
     Fresh,
     /// The boot began unseen, and the report could be from either side of it.
     Unsure,
@@ -27,7 +27,7 @@ pub(super) enum Age {
 
 /// Judges reports for a gate that has not opened in this boot.
 #[derive(Clone, Copy)]
-pub(super) struct Freshness<'a> {
+pub(crate) struct Freshness<'a> {
     node: &'a Node,
     sighting: &'a Sighting,
     /// Whether this is a later boot, and not the one in which the Node was created.
@@ -39,7 +39,7 @@ pub(super) struct Freshness<'a> {
 }
 
 impl<'a> Freshness<'a> {
-    pub fn of(node: &'a Node, history: &History<'a>, trusting: bool) -> Self {
+    pub(super) fn of(node: &'a Node, history: &History<'a>, trusting: bool) -> Self {
         let (sighting, rebooted) = (history.sighting, history.rebooted.is_some());
         // The kubelet's conditions date from the registration, unless all of them have changed since.
         let registered = || {

@@ -1,9 +1,9 @@
-//! A node's past: its record as it reads after any reboot, and what only this process remembers.
+//! A node's past: its record, its boots, and what only this process remembers.
 
 use crate::{
     Text, Time,
     index::{Seen, Sighting},
-    record::{Entry, Phase, Record},
+    record::{Entry, Record},
     taint::TaintId,
 };
 
@@ -71,18 +71,8 @@ impl<'a> History<'a> {
         Record::new(uid.clone(), self.boot.clone(), self.rebooted, entries).booted_at(self.booted.filter(|_| !undated))
     }
 
-    /// A policy's entry. A reboot forgets every release and starts every hold afresh.
-    pub fn entry(&self, policy: &Text) -> Option<Entry> {
-        let mut entry = self.record?.entry(policy)?.clone();
-        if self.just_rebooted && entry.phase != Phase::Dedicated {
-            let evicts = entry.taints.iter().any(|id| id.effect == crate::taint::Effect::NoExecute);
-            entry.phase = match entry.phase {
-                Phase::Evicting | Phase::Retainted if evicts => Phase::Evicting,
-                phase if phase.is_held() => Phase::Held,
-                _ => Phase::Pending,
-            };
-            entry.since = self.boot_seen;
-        }
-        Some(entry)
+    /// A policy's entry as it is stored.
+    pub fn recorded(&self, policy: &Text) -> Option<&'a Entry> {
+        self.record?.entry(policy)
     }
 }

@@ -1,9 +1,9 @@
 //! What one node should look like, given the rules, the facts and the time.
 //!
 //! 1. `scope`: which gates and requirements concern the node, less those that would deadlock.
-//! 2. `check` and `freshness`: whether each requirement holds, by reports from this boot.
-//! 3. `awaited`, `gate` and `phase`: each gate's next phase.
-//! 4. `patch` and `publish`: the taints, record and conditions that follow from all the phases.
+//! 2. [`crate::need`] and `freshness`: whether each requirement holds, by reports from this boot.
+//! 3. `gate` and `awaited` gather the facts, and `transition` gives each gate's next [`State`].
+//! 4. `patch`, `stamps` and `publish`: the taints, annotations and conditions that follow from all the states.
 
 mod awaited;
 mod check;
@@ -11,25 +11,31 @@ mod freshness;
 mod gate;
 mod history;
 mod patch;
-mod phase;
 mod publish;
 mod scope;
+mod stamps;
+mod state;
+mod transition;
+mod verdict;
 
 use std::time::Duration;
 
+pub(crate) use self::freshness::{Age, Freshness};
 pub use self::{
     check::{Check, Outcome, Wait},
     history::Memory,
     patch::{Patch, TaintChange},
-    phase::Cause,
     publish::{ConditionChange, is_published},
     scope::Obstacles,
+    state::{Cause, Hold, Opening, Past, State, Waiting},
+    verdict::Verdict,
 };
+use self::{gate::Ruling, patch::Fates};
 use crate::{
     Text, Time,
     facts::Node,
     index::{Index, Seen, Sighting},
-    record::{Entry, Phase, Record},
+    record::Record,
     rules::{Gate, Rules},
     taint::{Taint, TaintId},
 };
@@ -66,81 +72,22 @@ pub struct Decision<'r> {
     pub deadline: Option<Time>,
 }
 
-/// Where the node stands with one gate.
-#[derive(Debug)]
-pub struct Verdict<'r> {
-    pub gate: &'r Gate,
-    pub selected: bool,
-    pub matched: bool,
-    /// The requirements that apply to the node.
-    pub checks: Vec<Check<'r>>,
-    /// The record's entry once the decision is written. Under `dryRun`, what it would be.
-    pub entry: Option<Entry>,
-    pub cause: Cause,
-    /// Since when the gate has been closed.
-    pub held_since: Option<Time>,
-    /// When `releaseDelay` ends, if the node waits for nothing else.
-    pub release_at: Option<Time>,
-    /// Whether the node carries the taint for this gate. Under `dryRun`, whether it would.
-    pub tainted: bool,
-    /// The node carries this taint of the gate, and no policy will remove it.
-    pub stranded: Option<&'r Taint>,
-    pub stalled: bool,
-    /// Whether only `retaint.max` spares the node.
-    pub limited: bool,
-    /// Whether the node's labels may still arrive, so that it is too early to call it stranded.
-    unlabelled: bool,
-    /// The taint to put on the node, or keep there.
-    wants: Option<&'r Taint>,
-    /// Whether the gate's taints go unless a gate wants them, whoever set them.
-    owns: bool,
-}
-
-impl Verdict<'_> {
-    pub fn phase(&self) -> Option<Phase> {
-        self.entry.as_ref().map(|entry| entry.phase)
-    }
-
-    pub fn ready(&self) -> bool {
-        self.matched && self.checks.iter().all(|check| matches!(check.outcome, Outcome::Met(_)))
-    }
-
-    /// The awaited requirements that do not hold.
-    pub fn unmet(&self) -> impl Iterator<Item = (&Text, &Wait)> {
-        self.checks.iter().filter(|check| check.deadlock.is_none()).filter_map(|check| match &check.outcome {
-            Outcome::Met(_) => None,
-            Outcome::Unmet(wait) | Outcome::Unknown(wait) => Some((&check.requirement.label, wait)),
-        })
-    }
-
-    /// Why a held node is held: the first reason, and every message.
-    pub fn waits_for(&self) -> Wait {
-        if let Some(fault) = &self.gate.fault {
-            return Wait { reason: fault.kind.reason(), message: fault.message.clone() };
-        }
-        let Some((_, first)) = self.unmet().next() else {
-            let until = self.release_at.map(|at| format!(" at {}", at.second())).unwrap_or_default();
-            return Wait {
-                reason: "ReleaseDelay",
-                message: format!("every requirement holds; releaseDelay ends{until}"),
-            };
-        };
-        let messages: Vec<&str> = self.unmet().map(|(_, wait)| wait.message.as_str()).collect();
-        Wait { reason: first.reason, message: messages.join("; ") }
-    }
-}
-
 pub fn decide<'r>(rules: &'r Rules, facts: Facts<'_>, now: Time) -> Decision<'r> {
     let unseen = Sighting::default();
     let sighting = facts.index.boots.sighting(&facts.seen.node.name).unwrap_or(&unseen);
     let history = history::History::of(facts.seen, sighting);
-    let mut clock = Clock { now, deadline: None };
+    let mut clock = Clock::at(now);
     let mut memory = Memory::default();
     let scopes = scope::scopes(rules, facts.seen, &history, &mut clock);
-    let mut verdicts: Vec<Verdict<'r>> = (rules.gates.iter().zip(&scopes))
+    let rulings: Vec<Ruling<'r>> = (rules.gates.iter().zip(&scopes))
         .map(|(gate, scope)| gate::judge(gate, scope, facts, &history, &mut memory, &mut clock))
         .collect();
-    let patch = patch::settle(rules, &mut verdicts, facts, &history, &mut memory, now);
+    let live: Vec<&Ruling<'_>> = rulings.iter().filter(|ruling| !ruling.gate.policy.dry_run).collect();
+    let fates = Fates::of(rules, &live, facts, &history);
+    let patch = patch::write(rules, &live, &fates, facts, &history, &mut memory, now);
+    let selecting: Vec<&Gate> = rulings.iter().filter(|ruling| ruling.selected).map(|ruling| ruling.gate).collect();
+    let verdict = |ruling| Verdict::of(ruling, &selecting, &fates, &facts.seen.node, history.just_rebooted);
+    let mut verdicts: Vec<Verdict<'r>> = rulings.into_iter().map(verdict).collect();
     let conditions = publish::conditions(&verdicts, &facts.seen.node, now);
     verdicts
         .retain(|verdict| verdict.selected || verdict.matched || verdict.entry.is_some() || verdict.stranded.is_some());
@@ -161,20 +108,24 @@ pub fn admit(rules: &Rules, node: Node, now: Time) -> Vec<Taint> {
     let mut taints = patch.and_then(|patch| patch.taints).unwrap_or_default();
     taints.retain(|taint| !seen.node.carries(&taint.id()));
     for taint in &mut taints {
-        let sure =
-            |verdict: &Verdict<'_>| verdict.selected && !verdict.gate.policy.dry_run && verdict.wants == Some(taint);
+        let names = |verdict: &Verdict<'_>| verdict.entry.iter().any(|entry| entry.taints.contains(&taint.id()));
+        let sure = |verdict: &Verdict<'_>| verdict.selected && !verdict.gate.policy.dry_run && names(verdict);
         taint.time_added = (!verdicts.iter().any(sure)).then_some(now.second());
     }
     taints
 }
 
 /// The time, and the earliest moment that a comparison with it will turn out otherwise.
-struct Clock {
+pub(crate) struct Clock {
     now: Time,
     deadline: Option<Time>,
 }
 
 impl Clock {
+    fn at(now: Time) -> Self {
+        Self { now, deadline: None }
+    }
+
     /// Whether the moment has come. If not, the decision is due again then.
     fn reached(&mut self, moment: Time) -> bool {
         if self.now < moment {

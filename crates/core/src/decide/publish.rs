@@ -1,16 +1,12 @@
 //! The Node conditions that `publishCondition` keeps. One is False while its node waits, tainted or not.
 
-use taintgate_api::{
-    keys,
-    policy::{ConditionStatus, Mode},
-};
+use taintgate_api::{keys, policy::ConditionStatus};
 
-use super::{Cause, Outcome, Verdict};
+use super::{Opening, Outcome, Past, State, Verdict};
 use crate::{
     Text, Time,
     facts::{Condition, Node},
     policy::condition_type,
-    record::Phase,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,17 +31,16 @@ pub(super) fn conditions(verdicts: &[Verdict<'_>], node: &Node, now: Time) -> Ve
         kept.push(kind.clone());
         let old = node.condition(&kind);
         let unknown = verdict.checks.iter().any(|check| matches!(check.outcome, Outcome::Unknown(_)));
-        if verdict.cause == Cause::Frozen || unknown || (frozen && old.is_none()) {
+        if matches!(verdict.state(), State::Frozen(..)) || unknown || (frozen && old.is_none()) {
             continue;
         }
         let [open, closed, limited, timed_out] = REASONS;
-        // A restart forgets how long the failure has lasted, and that must not open the condition.
-        let for_good = verdict.gate.policy.mode == Mode::Startup && verdict.phase() == Some(Phase::Released);
-        let failing = verdict.cause == Cause::Spared && verdict.unmet().next().is_some() && !for_good;
-        let reason = match verdict.phase() {
-            Some(phase) if phase.is_held() => closed,
-            Some(Phase::TimedOut) => timed_out,
-            _ if verdict.limited || (failing && old.is_some_and(|old| old.reason == limited)) => limited,
+        let reason = match verdict.state() {
+            State::Held(..) => closed,
+            State::Open(Past::TimedOut, _) => timed_out,
+            State::Open(_, Opening::Capped) => limited,
+            // A restart forgets how long the failure has lasted, and that must not open the condition.
+            State::Open(_, Opening::Brief | Opening::Doubt) if old.is_some_and(|old| old.reason == limited) => limited,
             _ => open,
         };
         let status = if reason == open { ConditionStatus::True } else { ConditionStatus::False };

@@ -4,9 +4,10 @@ use super::{Clock, GRACE, history::History, records};
 use crate::{
     facts::Node,
     index::Seen,
+    need::DaemonSetNeed,
     placement::Placement,
     record::Phase,
-    rules::{Blocker, Gate, Need, Requirement, Rules},
+    rules::{Blocker, Gate, Requirement, Rules},
     taint::{Effect, Taint, awaits_labels},
 };
 
@@ -18,6 +19,7 @@ pub(super) struct Scope<'r> {
     pub applying: Vec<Applying<'r>>,
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Applying<'r> {
     pub requirement: &'r Requirement,
     /// It applies only on the guess that the node's labels are still to come.
@@ -102,21 +104,12 @@ fn scope<'r>(gate: &'r Gate, node: &Node, obstacles: &Obstacles<'_>, guesses: bo
     if !node.runs_daemon_sets() || !(selected || guessing) {
         return Scope { selected, ..Scope::default() };
     }
-    let runs = |need: &Need| match need {
-        Need::DaemonSet { everywhere: true, .. } => Some(true),
-        Need::DaemonSet { placement, .. } => Some(
-            placement
-                .as_ref()
-                .is_some_and(|placement| placement.targets(node) && obstacles.against(placement).is_none()),
-        ),
-        _ => None,
+    let runs = |need: DaemonSetNeed<'_>| {
+        need.everywhere || need.placement.is_some_and(|it| it.targets(node) && obstacles.against(it).is_none())
     };
-    let in_scope = !gate.scoped
-        || (gate.requirements.iter()).any(|requirement| {
-            matches!(requirement.need, Need::DaemonSet { listed: true, .. }) && runs(&requirement.need) == Some(true)
-        });
+    let in_scope = !gate.scoped || gate.daemon_sets().any(|need| need.listed && runs(need));
     let applying = gate.requirements.iter().filter_map(|requirement| {
-        let applies = selected && runs(&requirement.need).unwrap_or(in_scope);
+        let applies = selected && requirement.need.daemon_set().map_or(in_scope, runs);
         (applies || guessing).then_some(Applying { requirement, guessed: !applies, deadlock: None })
     });
     Scope { selected, applying: applying.collect(), ..Scope::default() }

@@ -12,12 +12,7 @@ use super::{
     Engine,
     tally::{Mark, Tally, concerns},
 };
-use crate::{
-    Text, Time,
-    index::Feed,
-    rules::{Gate, Need},
-    text::one_line,
-};
+use crate::{Text, Time, index::Feed, rules::Gate, text::one_line};
 
 const WAITING_SHOWN: usize = 20;
 const ADVICE_SHOWN: usize = 8;
@@ -136,15 +131,11 @@ impl Engine {
             _ if gate.policy.dry_run => {
                 (true, "DryRun", "the policy is sound; dryRun is on, so no node is touched".to_owned())
             }
-            _ if gate.scoped
-                && !gate.requirements.iter().any(|it| matches!(it.need, Need::DaemonSet { listed: true, .. })) =>
-            {
-                (
-                    true,
-                    "Enforced",
-                    "none of its optional DaemonSets exists, so the rest of its spec applies to no node".to_owned(),
-                )
-            }
+            _ if gate.scoped && !gate.daemon_sets().any(|need| need.listed) => (
+                true,
+                "Enforced",
+                "none of its optional DaemonSets exists, so the rest of its spec applies to no node".to_owned(),
+            ),
             Some(cause) => (true, "Enforced", format!("the policy is enforced; {cause}")),
             None => (true, "Enforced", "the policy is enforced".to_owned()),
         }
@@ -194,7 +185,7 @@ fn commonest_cause(tally: &Tally) -> Option<String> {
 
 fn daemon_set_counts(gate: &Gate, tally: &Tally) -> Vec<DaemonSetCounts> {
     let counts = gate.requirements.iter().filter_map(|requirement| {
-        let Need::DaemonSet { key, .. } = &requirement.need else { return None };
+        let key = requirement.need.daemon_set()?.key;
         let count = |ready| tally.marks.get(&Mark::DaemonSet(requirement.label.clone(), ready)).copied().unwrap_or(0);
         let (namespace, name) = (key.namespace.to_string(), key.name.to_string());
         Some(DaemonSetCounts { namespace, name, matched: count(true) + count(false), ready: count(true) })

@@ -9,7 +9,6 @@ use crate::{
     Text, Time,
     decide::{Outcome, Verdict},
     facts::Node,
-    rules::Need,
 };
 
 /// What one node adds to one policy's tally.
@@ -54,7 +53,7 @@ impl Standing {
             }
         };
         let daemon_sets = (verdict.checks.iter())
-            .filter(|check| matches!(check.requirement.need, Need::DaemonSet { .. }))
+            .filter(|check| check.requirement.need.daemon_set().is_some())
             .map(|check| Mark::DaemonSet(check.requirement.label.clone(), matches!(check.outcome, Outcome::Met(_))));
         let awaits =
             verdict.unmet().filter(|_| verdict.held_since.is_some()).map(|(label, _)| Mark::Awaits(label.clone()));

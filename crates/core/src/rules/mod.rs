@@ -8,13 +8,15 @@ use std::collections::BTreeSet;
 use taintgate_api::{keys, policy::Mode};
 
 pub use self::{
-    requirement::{Blocker, Need, Requirement},
+    requirement::{Blocker, Requirement},
     sources::{MirrorChange, Warning},
 };
+pub use crate::need::Need;
 use crate::{
     Text, Time,
     facts::DaemonSet,
     index::{Feed, Index},
+    need::DaemonSetNeed,
     nidhogg,
     placement::Placement,
     policy::Policy,
@@ -93,6 +95,11 @@ impl Gate {
     /// Whether this one must reckon with the other. A dry run changes nothing for a live policy.
     pub fn sees(&self, other: &Self) -> bool {
         self.policy.dry_run || !other.policy.dry_run
+    }
+
+    /// Those of its requirements that name a DaemonSet.
+    pub fn daemon_sets(&self) -> impl Iterator<Item = DaemonSetNeed<'_>> {
+        self.requirements.iter().filter_map(|requirement| requirement.need.daemon_set())
     }
 
     pub fn taints(&self) -> impl Iterator<Item = &Taint> {

@@ -11,7 +11,7 @@ use taintgate_core::{
     Text,
     decide::{Cause, Outcome, Verdict},
     facts::{Key, Node},
-    rules::{Gate, Need},
+    rules::Gate,
     taint::{Taint, TaintId, is_startup},
 };
 
@@ -133,7 +133,7 @@ fn kept_out(cluster: &Cluster<'_>) -> Vec<Finding> {
 }
 
 fn awaits(gate: &Gate, daemon_set: &Key) -> bool {
-    gate.requirements.iter().any(|it| matches!(&it.need, Need::DaemonSet { key, .. } if key == daemon_set))
+    gate.daemon_sets().any(|need| need.key == daemon_set)
 }
 
 /// Another gate that keeps the DaemonSet out, and what it waits for that is no DaemonSet. Nothing tells what that
@@ -149,7 +149,7 @@ fn hidden_cycle<'a>(cluster: &'a Cluster<'_>, kept_out: &KeptOut) -> Option<(&'a
     blocking.find_map(|verdict| {
         let mut unmet =
             verdict.checks.iter().filter(|it| it.deadlock.is_none() && !matches!(it.outcome, Outcome::Met(_)));
-        let check = unmet.find(|check| !matches!(check.requirement.need, Need::DaemonSet { .. }))?;
+        let check = unmet.find(|check| check.requirement.need.daemon_set().is_none())?;
         Some((&verdict.gate.name, &check.requirement.label))
     })
 }

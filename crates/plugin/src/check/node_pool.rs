@@ -10,6 +10,7 @@ use taintgate_core::{
     Text,
     decide::{Decision, Verdict},
     facts::{Key, Node},
+    need::DaemonSetNeed,
     rules::{Gate, Need},
     selector::{Expression, Labels, Operator, Selector},
     taint::Taint,
@@ -108,8 +109,8 @@ impl NodePool {
     }
 
     pub fn may_be_held_by(&self, gate: &Gate, cluster: &Cluster<'_>) -> bool {
-        let may_run = |need: &Need| match need {
-            Need::DaemonSet { everywhere: false, placement: Some(placement), .. } => {
+        let may_run = |need: &Need| match need.daemon_set() {
+            Some(DaemonSetNeed { everywhere: false, placement: Some(placement), .. }) => {
                 let fits = |selector| self.may_satisfy(selector, cluster);
                 let stops =
                     |taint: &Taint| placement.is_kept_out_by(taint) && !gate.taints().any(|own| own.is(&taint.id()));
@@ -117,8 +118,8 @@ impl NodePool {
                     && (placement.affinity.as_ref()).is_none_or(|all| all.iter().any(|it| fits(&it.match_expressions)))
                     && !self.taints.iter().any(stops)
             }
-            Need::DaemonSet { .. } => true,
-            _ => !gate.scoped,
+            Some(_) => true,
+            None => !gate.scoped,
         };
         self.shows(gate, cluster, |verdict| verdict.matched)
             || (self.may_be_selected_by(gate, cluster) && gate.requirements.iter().any(|it| may_run(&it.need)))

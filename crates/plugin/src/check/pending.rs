@@ -7,7 +7,7 @@ use taintgate_cluster::{
     Client, Error, slim,
     watch::{self, Event, Slim, Target},
 };
-use taintgate_core::{Text, decide::Obstacles, facts::Key, placement::Placement, rules::Need, taint::TaintId};
+use taintgate_core::{Text, decide::Obstacles, facts::Key, placement::Placement, rules::Gate, taint::TaintId};
 
 use super::{Cluster, Finding};
 use crate::{
@@ -51,10 +51,8 @@ pub(super) async fn check(client: &Client, cluster: &Cluster<'_>) -> Result<Vec<
     if held.is_empty() {
         return Ok(Vec::new());
     }
-    let needs = cluster.startup_gates().flat_map(|gate| &gate.requirements).map(|requirement| &requirement.need);
-    let agent_namespaces: BTreeSet<&Text> = needs
-        .filter_map(|need| if let Need::DaemonSet { key, .. } = need { Some(&key.namespace) } else { None })
-        .collect();
+    let agent_namespaces: BTreeSet<&Text> =
+        cluster.startup_gates().flat_map(Gate::daemon_sets).map(|need| &need.key.namespace).collect();
     let target =
         Target { field_selector: "spec.nodeName=,status.phase=Pending".to_owned(), ..Target::all("", "v1", "pods") };
     let mut found: BTreeMap<(Text, Key), (BTreeSet<TaintId>, Vec<Key>)> = BTreeMap::new();

@@ -1,18 +1,15 @@
 //! Where a node stands with one gate, what it waits for, and the fix.
 
 use serde::Serialize;
-use taintgate_api::{
-    duration, keys,
-    policy::{Mode, TimeoutAction},
-};
+use taintgate_api::{duration, keys, policy::TimeoutAction};
 use taintgate_cluster::now;
 use taintgate_core::{
     Text, Time,
-    decide::{self, Cause, Check, Verdict},
+    decide::{Check, Hold, Opening, Past, State, Verdict, Waiting},
     engine::Engine,
-    facts::Node,
+    facts::{Key, Node},
+    need::Reason,
     record::Phase,
-    rules::Need,
 };
 
 use crate::{
@@ -46,48 +43,15 @@ pub fn explain(engine: &Engine, node: &Node, verdict: &Verdict<'_>) -> Gate {
     let (gate, policy) = (verdict.gate, &verdict.gate.policy);
     let mut notes: Vec<String> =
         gate.fault.iter().map(|fault| format!("{}: {}", fault.kind.reason(), fault.message)).collect();
-    let state = match (verdict.phase(), verdict.cause) {
-        _ if verdict.stranded.is_some() => "Stranded",
-        _ if verdict.held_since.is_some() => "Held",
-        (Some(Phase::Dedicated), _) => "Dedicated",
-        (_, Cause::Bypassed) => "Bypassed",
-        (Some(Phase::TimedOut), _) => "TimedOut",
-        (_, Cause::Frozen) => "Frozen",
-        (Some(Phase::Released), _) => "Released",
-        _ if verdict.matched => "Open",
-        _ => "NotMatched",
-    };
-    let timeout = duration::format(policy.timeout);
-    notes.extend(match state {
-        "Stranded" => Some(format!(
+    let state = if verdict.stranded.is_some() { "Stranded" } else { name(verdict) };
+    notes.extend(match verdict.stranded {
+        Some(taint) => Some(format!(
             "the policy does not select this node, so nothing removes the taint; widen its nodeSelector, or run: \
              kubectl taint node {} {}-",
             node.name,
-            verdict.stranded.map(|taint| taint.id().to_string()).unwrap_or_default()
+            taint.id()
         )),
-        "Held" if verdict.stalled => Some(format!("stalled: held for longer than the timeout of {timeout}")),
-        "Held" if verdict.release_at.is_some() => Some(format!(
-            "every requirement holds; the releaseDelay of {} is running",
-            duration::format(policy.release_delay)
-        )),
-        "Held" if policy.timeout_action == TimeoutAction::Release => {
-            Some(format!("it is let go after {timeout} in any case"))
-        }
-        "Bypassed" => Some(format!("to gate it again: kubectl label node {} {}-", node.name, keys::BYPASS)),
-        "TimedOut" => Some(format!("let go after the timeout of {timeout}, although its requirements never held")),
-        "NotMatched" => Some("none of the policy's requirements applies to this node".to_owned()),
-        _ if verdict.limited => Some("not tainted, because retaint.max is reached".to_owned()),
-        _ if verdict.cause == Cause::Spared && policy.mode == Mode::Startup && state == "Released" => {
-            Some("not tainted, because mode Startup holds a node once in each boot".to_owned())
-        }
-        _ if verdict.cause == Cause::Spared && verdict.checks.iter().all(is_met_or_unknown) => {
-            Some("not tainted, because nothing is known to fail".to_owned())
-        }
-        _ if verdict.cause == Cause::Spared => Some(format!(
-            "not tainted until a failure has lasted for the retaint.after of {}, and retaint.max has room",
-            duration::format(policy.retaint_after)
-        )),
-        _ => None,
+        None => note(verdict, &node.name),
     });
     let recorded =
         node.record.valid().and_then(|record| record.entry(&gate.name)).filter(|it| Some(it.phase) == verdict.phase());
@@ -106,19 +70,60 @@ pub fn explain(engine: &Engine, node: &Node, verdict: &Verdict<'_>) -> Gate {
             .or(verdict.held_since.filter(|_| gate.fault.is_some()))
             .map(Time::second),
         notes,
-        requirements: verdict.checks.iter().map(|check| requirement(engine, node, check)).collect(),
+        requirements: verdict.findings().map(|(check, reason)| requirement(engine, node, check, reason)).collect(),
     }
 }
 
-fn is_met_or_unknown(check: &Check<'_>) -> bool {
-    check.deadlock.is_some() || !matches!(check.outcome, decide::Outcome::Unmet(_))
+fn name(verdict: &Verdict<'_>) -> &'static str {
+    match verdict.state() {
+        State::Held(..) | State::Frozen(_, Some(_)) => "Held",
+        State::Dedicated | State::Frozen(Some(Phase::Dedicated), _) => "Dedicated",
+        State::Open(_, Opening::Bypassed) => "Bypassed",
+        State::Open(Past::TimedOut, _) | State::Frozen(Some(Phase::TimedOut), _) => "TimedOut",
+        State::Frozen(..) => "Frozen",
+        State::Ready | State::Open(Past::Released, _) => "Released",
+        _ if verdict.matched => "Open",
+        _ => "NotMatched",
+    }
 }
 
-fn requirement(engine: &Engine, node: &Node, check: &Check<'_>) -> Requirement {
-    let wait = match &check.outcome {
-        decide::Outcome::Met(_) => None,
-        decide::Outcome::Unmet(wait) | decide::Outcome::Unknown(wait) => Some(wait),
-    };
+fn note(verdict: &Verdict<'_>, node: &Text) -> Option<String> {
+    let policy = &verdict.gate.policy;
+    let [timeout, delay, after] = [policy.timeout, policy.release_delay, policy.retaint_after].map(duration::format);
+    Some(match (verdict.state(), verdict.state().waiting()) {
+        (_, Some(Waiting { stalled: true, .. })) => format!("stalled: held for longer than the timeout of {timeout}"),
+        (_, Some(Waiting { release_at: Some(_), .. })) => {
+            format!("every requirement holds; the releaseDelay of {delay} is running")
+        }
+        (_, Some(_)) if policy.timeout_action == TimeoutAction::Release => {
+            format!("it is let go after {timeout} in any case")
+        }
+        (State::Held(Hold::Milder { .. }, _), _) => {
+            "it gets the NoExecute taint once retaint.after and retaint.max allow that".to_owned()
+        }
+        (State::Open(_, Opening::Bypassed), _) => {
+            format!("to gate it again: kubectl label node {node} {}-", keys::BYPASS)
+        }
+        (State::Open(Past::TimedOut, _), _) => {
+            format!("let go after the timeout of {timeout}, although its requirements never held")
+        }
+        (State::Outside | State::Open(Past::Unrecorded, Opening::NothingAwaited), _) if !verdict.matched => {
+            "none of the policy's requirements applies to this node".to_owned()
+        }
+        (State::Open(_, Opening::Capped), _) => "not tainted, because retaint.max is reached".to_owned(),
+        (State::Open(_, Opening::Startup), _) => {
+            "not tainted, because mode Startup holds a node once in each boot".to_owned()
+        }
+        (State::Open(_, Opening::Doubt), _) => "not tainted, because nothing is known to fail".to_owned(),
+        (State::Open(_, Opening::Brief), _) => {
+            format!("not tainted until a failure has lasted for the retaint.after of {after}, and retaint.max has room")
+        }
+        _ => return None,
+    })
+}
+
+fn requirement(engine: &Engine, node: &Node, check: &Check<'_>, reason: Option<&Reason>) -> Requirement {
+    let wait = check.wait();
     let deadlock = check.deadlock.map(|blocker| {
         let taints = check.missing_tolerations().map(|it| it.taint.id()).collect();
         let patch = kept_out::daemon_set_patch(engine, &blocker.daemon_set, &taints);
@@ -133,41 +138,32 @@ fn requirement(engine: &Engine, node: &Node, check: &Check<'_>) -> Requirement {
         awaited: check.deadlock.is_none(),
         reason: wait.map(|wait| wait.reason),
         message: wait.map(|wait| wait.message.clone()),
-        fix: deadlock.or_else(|| wait.map(|wait| fix(wait, &check.requirement.need, &node.name))),
+        fix: deadlock.or_else(|| reason.map(|reason| fix(reason, &node.name))),
     }
 }
 
-fn fix(wait: &decide::Wait, need: &Need, node: &Text) -> String {
-    // A message about a pod opens with its namespace and name.
-    let pod = wait.message.split_once(':').and_then(|(pod, _)| pod.split_once('/'));
-    match (wait.reason, need, pod) {
-        ("PodNotReady", _, Some((namespace, pod))) => {
-            format!("mend the pod; see:\nkubectl -n {namespace} describe pod {pod}")
-        }
-        ("PodStale", ..) => {
+fn fix(reason: &Reason, node: &Text) -> String {
+    let describe = |kind: &str, key: &Key| format!("see:\nkubectl -n {} describe {kind} {}", key.namespace, key.name);
+    match reason {
+        Reason::PodNotReady(pod) => format!("mend the pod; {}", describe("pod", pod)),
+        Reason::DaemonSetPodMissing(key) => format!("find out why no pod is created; {}", describe("daemonset", key)),
+        Reason::PodMissing => "start such a pod on the node; it must tolerate the taint".to_owned(),
+        Reason::PodStale => {
             "wait for the kubelet to report the pod anew, or until the node has been Ready for 2m".to_owned()
         }
-        ("LabelsPending", ..) => {
+        Reason::LabelsPending => {
             "wait for the node's initialization; the hold ends 2m after its creation at most".to_owned()
         }
-        ("NotTargeted", ..) => "start whatever sets that label, or narrow the policy's nodeSelector".to_owned(),
-        ("DaemonSetNotFound", ..) => "create the DaemonSet, or correct its name in the policy".to_owned(),
-        (_, Need::DaemonSet { key, .. }, _) => {
-            format!(
-                "find out why no pod is created; see:\nkubectl -n {} describe daemonset {}",
-                key.namespace, key.name
-            )
-        }
-        (_, Need::Pods { .. }, _) => "start such a pod on the node; it must tolerate the taint".to_owned(),
-        (_, Need::CsiDriver(_), _) => {
+        Reason::NotTargeted => "start whatever sets that label, or narrow the policy's nodeSelector".to_owned(),
+        Reason::DaemonSetNotFound => "create the DaemonSet, or correct its name in the policy".to_owned(),
+        Reason::CsiDriverMissing => {
             format!("check the driver's node plugin and its registrar; see:\nkubectl get csinode {node} -o yaml")
         }
-        (_, Need::Resource(_), _) => {
+        Reason::ResourceMissing => {
             format!("check the device plugin that offers it; see:\nkubectl describe node {node}")
         }
-        (_, Need::Conditions(_), _) => {
-            format!("check whatever reports the condition; see:\nkubectl describe node {node}")
-        }
+        Reason::ConditionNotMet => format!("check whatever reports the condition; see:\nkubectl describe node {node}"),
+        Reason::NotListed => "run this again".to_owned(),
     }
 }
 

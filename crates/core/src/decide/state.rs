@@ -1,0 +1,129 @@
+//! Where a node stands with one gate. Each variant carries what is true of it, and nothing else.
+
+use crate::{Time, record::Phase};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum State {
+    /// The policy does not select the node.
+    Outside,
+    /// Tainted by mode `Always`.
+    Dedicated,
+    Held(Hold, Waiting),
+    /// The requirements hold, and the gate is open.
+    Ready,
+    /// The gate is open all the same.
+    Open(Past, Opening),
+    /// The policy is frozen, so the node keeps its phase and its taint.
+    Frozen(Option<Phase>, Option<Waiting>),
+}
+
+/// The kinds of hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hold {
+    /// The gate has not opened in this boot.
+    First,
+    /// The same with a `NoExecute` taint, on a node that had not newly joined.
+    Evicting,
+    /// The gate had opened.
+    Again,
+    /// The effect was edited to `NoExecute`. The node keeps its milder taint until the limits allow that one.
+    Milder { capped: bool },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Waiting {
+    pub since: Time,
+    /// When `releaseDelay` ends, if the node waits for nothing else.
+    pub release_at: Option<Time>,
+    /// Whether the timeout has passed.
+    pub stalled: bool,
+}
+
+/// What an open gate remembers of this boot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Past {
+    Unrecorded,
+    Pending,
+    Released,
+    TimedOut,
+}
+
+/// Why a gate is open although its requirements are not known to have held for long enough.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Opening {
+    NothingAwaited,
+    Bypassed,
+    TimedOut,
+    /// Mode `Startup` holds a node once in each boot.
+    Startup,
+    /// Nothing is known to fail.
+    Doubt,
+    /// The failure has not lasted for `retaint.after`.
+    Brief,
+    /// `retaint.max` is reached.
+    Capped,
+}
+
+/// Why a gate is as it is, and so why its taint came or went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Waiting,
+    Rebooted,
+    Ready,
+    NothingAwaited,
+    NotSelected,
+    Bypassed,
+    TimedOut,
+    /// A requirement fails, but the mode or the limits on re-tainting spare the node.
+    Spared,
+    Dedicated,
+    Frozen,
+}
+
+impl State {
+    /// What the record says of it.
+    pub fn phase(self) -> Option<Phase> {
+        match self {
+            Self::Outside | Self::Open(Past::Unrecorded, _) => None,
+            Self::Dedicated => Some(Phase::Dedicated),
+            Self::Held(Hold::First | Hold::Milder { .. }, _) => Some(Phase::Held),
+            Self::Held(Hold::Evicting, _) => Some(Phase::Evicting),
+            Self::Held(Hold::Again, _) => Some(Phase::Retainted),
+            Self::Ready | Self::Open(Past::Released, _) => Some(Phase::Released),
+            Self::Open(Past::Pending, _) => Some(Phase::Pending),
+            Self::Open(Past::TimedOut, _) => Some(Phase::TimedOut),
+            Self::Frozen(phase, _) => phase,
+        }
+    }
+
+    /// The wait, if the gate is closed.
+    pub fn waiting(self) -> Option<Waiting> {
+        match self {
+            Self::Held(_, waiting) => Some(waiting),
+            Self::Frozen(_, waiting) => waiting,
+            Self::Outside | Self::Dedicated | Self::Ready | Self::Open(..) => None,
+        }
+    }
+
+    /// Whether only `retaint.max` keeps the taint away.
+    pub fn is_capped(self) -> bool {
+        matches!(self, Self::Open(_, Opening::Capped) | Self::Held(Hold::Milder { capped: true }, _))
+    }
+
+    pub(super) fn cause(self, just_rebooted: bool) -> Cause {
+        match self {
+            Self::Outside => Cause::NotSelected,
+            Self::Dedicated => Cause::Dedicated,
+            Self::Held(..) if just_rebooted => Cause::Rebooted,
+            Self::Held(..) => Cause::Waiting,
+            Self::Ready => Cause::Ready,
+            Self::Open(_, Opening::NothingAwaited) => Cause::NothingAwaited,
+            Self::Open(_, Opening::Bypassed) => Cause::Bypassed,
+            Self::Open(_, Opening::TimedOut) => Cause::TimedOut,
+            Self::Open(_, Opening::Startup | Opening::Doubt | Opening::Brief | Opening::Capped) => Cause::Spared,
+            Self::Frozen(..) => Cause::Frozen,
+        }
+    }
+}

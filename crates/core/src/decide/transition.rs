@@ -1,0 +1,183 @@
+//! The state machine: every change of a gate's phase on a node is a row of [`row`].
+//!
+//! What calls it only gathers facts. The diagram is in `docs/architecture.md`.
+
+use taintgate_api::policy::{Mode, TimeoutAction};
+
+use super::{
+    Clock,
+    awaited::Awaited,
+    state::{Hold, Opening, Past, State, Waiting},
+};
+use crate::{Time, policy::Policy, record::Phase};
+
+#[derive(Clone, Copy)]
+pub(super) struct Situation<'a> {
+    pub policy: &'a Policy,
+    pub demand: Demand,
+    /// The phase in the record.
+    pub recorded: Option<Phase>,
+    /// The strongest taint that the record names for the gate.
+    pub placed: Placed,
+    /// Set if the record describes the boot before.
+    pub reboot: Option<Reboot>,
+    /// When the hold began, or would.
+    pub since: Time,
+    /// Whether the node has the gate's taint, pre-set or for this gate.
+    pub carried: bool,
+    /// Whether tainting the node would newly evict pods, so that `retaint.after` and `retaint.max` govern it.
+    pub would_evict: bool,
+    /// Whether the node has just joined, so that it is held even before its facts are known.
+    pub joined: bool,
+    pub bypassed: bool,
+    /// Whether `retaint.max` has a place for the node.
+    pub has_room: bool,
+}
+
+/// What the policy asks of the node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Demand {
+    Unselected,
+    Dedicate,
+    Await(Awaited),
+    Freeze(Freeze),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Freeze {
+    Faulty,
+    /// It has no requirements, so the holds that it recorded were for some that are gone.
+    Emptied,
+    /// Nothing ends its taint: its mode is `Always`, or the taint cannot be changed.
+    Solid,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Placed {
+    Nothing,
+    Mild,
+    Evicting,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Reboot {
+    Seen,
+    /// The node may have recovered long ago.
+    Missed,
+}
+
+/// A phase, with its boot. A row that leads to another stage is followed by that stage's row.
+#[derive(Clone, Copy)]
+enum Stage {
+    LastBoot(Option<Phase>),
+    ThisBoot(Option<Phase>),
+}
+
+enum Next {
+    Via(Option<Phase>),
+    Rest(State),
+}
+
+pub(super) fn step(it: &Situation<'_>, clock: &mut Clock) -> State {
+    let mut stage = if it.reboot.is_some() { Stage::LastBoot(it.recorded) } else { Stage::ThisBoot(it.recorded) };
+    loop {
+        match row(stage, it, clock) {
+            Next::Via(phase) => stage = Stage::ThisBoot(phase),
+            Next::Rest(state) => return state,
+        }
+    }
+}
+
+/// The first row that fits decides.
+#[rustfmt::skip]
+fn row(stage: Stage, it: &Situation<'_>, clock: &mut Clock) -> Next {
+    use {Awaited::*, Demand::*, Next::*, Opening as By, Phase::*, Stage::*};
+
+    let Situation { policy, since, carried, would_evict, joined, bypassed, has_room, placed, .. } = *it;
+    let open = |past, why| Rest(State::Open(past, why));
+    let held = |hold, clock: &mut Clock| Rest(State::Held(hold, waiting(it, clock)));
+    let frozen_hold = |phase: Option<Phase>| phase != Some(Dedicated) && (carried || phase.is_some_and(Phase::is_held));
+    let times_out = |clock: &mut Clock| policy.timeout_action == TimeoutAction::Release && clock.reached(since + policy.timeout);
+    let lasted = |failing: Time, clock: &mut Clock| clock.reached(failing + policy.retaint_after);
+    // A place under `retaint.max` that was given for a milder effect is no leave to evict: the node must ask anew.
+    let must_ask_anew = would_evict && placed != Placed::Evicting && it.recorded.is_some_and(Phase::uses_budget);
+
+    match (stage, it.demand) {
+        // A reboot forgets every release.
+        (LastBoot(phase @ (None | Some(Dedicated))), _) => Via(phase),
+        (LastBoot(Some(Evicting | Retainted)), _) if placed == Placed::Evicting => Via(Some(Evicting)),
+        (LastBoot(Some(Held | Evicting | Retainted)), _) => Via(Some(Held)),
+        (LastBoot(Some(Pending | Released | TimedOut)), _) => Via(Some(Pending)),
+
+        (_, Unselected) => Rest(State::Outside),
+        (_, Dedicate) => Rest(State::Dedicated),
+
+        // A frozen policy adds no taint, and releases only by the bypass label or the timeout.
+        (ThisBoot(phase), Freeze(self::Freeze::Solid)) => Rest(State::Frozen(phase, None)),
+        (ThisBoot(phase), Freeze(_)) if frozen_hold(phase) && bypassed => open(lifted(phase), By::Bypassed),
+        (ThisBoot(phase), Freeze(_)) if frozen_hold(phase) && (phase == Some(TimedOut) || times_out(clock)) => open(Past::TimedOut, By::TimedOut),
+        (ThisBoot(phase), Freeze(self::Freeze::Emptied)) if placed != Placed::Nothing => open(lifted(phase), By::NothingAwaited),
+        (ThisBoot(phase), Freeze(_)) => Rest(State::Frozen(phase, frozen_hold(phase).then(|| waiting(it, clock)))),
+
+        // A taint that is there already is adopted.
+        (ThisBoot(None | Some(Pending | Dedicated)), _) if carried => Via(Some(Held)),
+        (ThisBoot(Some(Dedicated)), _) => Via(None),
+        (ThisBoot(Some(Evicting | Retainted)), _) if must_ask_anew => Via(Some(Held)),
+        // What holds may be left over from the boot before, so `releaseDelay` must pass first.
+        (ThisBoot(Some(Pending)), Await(MetSince(_))) if it.reboot == Some(Reboot::Seen) && !would_evict => Via(Some(Held)),
+
+        // Whatever the phase.
+        (ThisBoot(phase), Await(Nothing)) => open(lifted(phase), By::NothingAwaited),
+        (ThisBoot(None | Some(Pending | Released | TimedOut)), Await(MetSince(_))) => Rest(State::Ready),
+        (_, Await(MetSince(_))) if bypassed => open(Past::Released, By::Bypassed),
+        (ThisBoot(None | Some(Pending | Held | Evicting)), _) if bypassed => open(Past::Pending, By::Bypassed),
+        (ThisBoot(phase), _) if bypassed => open(lifted(phase), By::Bypassed),
+
+        // The gate has opened in this boot.
+        (ThisBoot(Some(Released | Retainted)), _) if policy.mode == Mode::Startup => open(Past::Released, By::Startup),
+        (ThisBoot(Some(TimedOut)), _) => open(Past::TimedOut, By::TimedOut),
+        (ThisBoot(Some(Released)), Await(UnmetSince(failing))) if !lasted(failing, clock) => open(Past::Released, By::Brief),
+        (ThisBoot(Some(Released)), Await(UnmetSince(_))) if !has_room => open(Past::Released, By::Capped),
+        (ThisBoot(Some(Released)), Await(UnmetSince(_))) => held(Hold::Again, clock),
+        (ThisBoot(Some(Released)), _) => open(Past::Released, By::Doubt),
+
+        // It has neither opened nor closed. Doubt never evicts, and taints a running node only after a reboot.
+        (ThisBoot(None | Some(Pending)), Await(UnmetSince(failing))) if would_evict && !lasted(failing, clock) => open(Past::Pending, By::Brief),
+        (ThisBoot(None | Some(Pending)), Await(UnmetSince(_))) if would_evict && !has_room => open(Past::Pending, By::Capped),
+        (ThisBoot(None | Some(Pending)), Await(UnmetSince(_))) if would_evict => held(Hold::Evicting, clock),
+        (ThisBoot(None), Await(awaited)) if would_evict || (!joined && matches!(awaited, Unknown | Unsure)) => open(Past::Unrecorded, By::Doubt),
+        (ThisBoot(Some(Pending)), Await(awaited)) if would_evict || awaited == Unsure => open(Past::Pending, By::Doubt),
+        (ThisBoot(None | Some(Pending)), _) => Via(Some(Held)),
+
+        // It is closed.
+        (_, Await(MetSince(met))) if clock.reached(met + policy.release_delay) => Rest(State::Ready),
+        (_, Await(MetSince(_))) if times_out(clock) => open(Past::Released, By::TimedOut),
+        (_, _) if times_out(clock) => open(Past::TimedOut, By::TimedOut),
+        (ThisBoot(Some(Held)), Await(UnmetSince(failing))) if would_evict && !must_ask_anew && lasted(failing, clock) => {
+            held(if has_room { Hold::Evicting } else { Hold::Milder { capped: true } }, clock)
+        }
+        (ThisBoot(Some(Held)), _) if would_evict => held(Hold::Milder { capped: false }, clock),
+        (ThisBoot(Some(Held)), _) => held(Hold::First, clock),
+        (ThisBoot(Some(Evicting)), _) => held(Hold::Evicting, clock),
+        (ThisBoot(Some(Retainted)), _) => held(Hold::Again, clock),
+    }
+}
+
+/// What is left of a phase when the taint goes without the requirements having held. It is no release.
+fn lifted(phase: Option<Phase>) -> Past {
+    match phase {
+        Some(Phase::Released | Phase::Retainted) => Past::Released,
+        Some(Phase::TimedOut) => Past::TimedOut,
+        None | Some(Phase::Pending | Phase::Held | Phase::Evicting | Phase::Dedicated) => Past::Unrecorded,
+    }
+}
+
+fn waiting(it: &Situation<'_>, clock: &mut Clock) -> Waiting {
+    let Policy { timeout, release_delay, .. } = *it.policy;
+    let release_at =
+        if let Demand::Await(Awaited::MetSince(met)) = it.demand { Some(met + release_delay) } else { None };
+    // A requirement that keeps flapping never outlasts the delay.
+    let stalled = clock.reached(it.since + timeout)
+        && (release_at.is_none() || clock.reached(it.since + timeout + release_delay));
+    Waiting { since: it.since, release_at, stalled }
+}

@@ -1,0 +1,140 @@
+//! The kinds of requirement, one module each: how it is listed from a spec, and whether it holds on a node.
+//!
+//! To add a kind, give the spec its field and write its module. No pattern here has a wildcard, and the rest of the
+//! code asks this module and never matches on [`Need`], so the compiler names every other place.
+
+mod conditions;
+mod csi_driver;
+mod daemon_set;
+mod finding;
+mod pods;
+mod resource;
+
+use taintgate_api::{NodeTaintPolicySpec, policy::ConditionRef};
+
+pub(crate) use self::finding::{Evidence, Finding};
+pub use self::{daemon_set::DaemonSetNeed, finding::Reason};
+use crate::{
+    Text,
+    decide::Clock,
+    facts::{DaemonSet, Key},
+    index::{Feed, Index},
+    placement::Placement,
+    policy::Errors,
+    selector::Selector,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Need {
+    DaemonSet {
+        key: Key,
+        feed: Feed,
+        /// Absent while the DaemonSet does not exist.
+        placement: Option<Placement>,
+        everywhere: bool,
+        /// Whether the spec lists it. Otherwise it joined by annotation.
+        listed: bool,
+    },
+    Pods {
+        feed: Feed,
+        namespace: Text,
+        selector: Selector,
+    },
+    /// One of these must hold.
+    Conditions(Vec<ConditionRef>),
+    CsiDriver(Text),
+    Resource(Text),
+}
+
+/// A spec's entries of one kind.
+pub(crate) trait Entries {
+    /// Their field in the spec, and how many they are.
+    fn size(&self) -> (&'static str, usize);
+    fn validate(&self, errors: &mut Errors);
+    fn list(&self, listing: &mut Listing<'_>);
+}
+
+/// What a valid spec asks for in one cluster.
+pub(crate) struct Listing<'a> {
+    pub index: &'a Index,
+    /// The DaemonSets that joined the policy by annotation.
+    pub joined: &'a [Key],
+    /// Each with its label, as messages name it.
+    pub needs: Vec<(String, Need)>,
+    /// The DaemonSets that the spec cannot do without, and the cluster lacks.
+    pub missing: Vec<Key>,
+}
+
+/// A spec's entries of every kind, in the order in which messages name them.
+pub(crate) fn entries(spec: &NodeTaintPolicySpec) -> [Box<dyn Entries + '_>; 5] {
+    let NodeTaintPolicySpec {
+        daemon_sets,
+        pods,
+        conditions,
+        condition_policy,
+        csi_drivers,
+        resources,
+        taint: _,
+        node_selector: _,
+        mode: _,
+        release_delay: _,
+        retaint: _,
+        timeout: _,
+        publish_condition: _,
+        dry_run: _,
+    } = spec;
+    [
+        Box::new(daemon_set::DaemonSets(daemon_sets)),
+        Box::new(pods::Pods(pods)),
+        Box::new(conditions::Conditions(conditions, *condition_policy)),
+        Box::new(csi_driver::CsiDrivers(csi_drivers)),
+        Box::new(resource::Resources(resources)),
+    ]
+}
+
+impl Need {
+    /// The watch that tells whether it is met, if that is not the nodes' own.
+    pub fn feed(&self) -> Option<Feed> {
+        match self {
+            Self::DaemonSet { feed, .. } | Self::Pods { feed, .. } => Some(feed.clone()),
+            Self::CsiDriver(_) => Some(Feed::CsiNodes),
+            Self::Conditions(_) | Self::Resource(_) => None,
+        }
+    }
+
+    /// The DaemonSet that decides where it applies. Any other need applies where its policy does.
+    pub fn daemon_set(&self) -> Option<DaemonSetNeed<'_>> {
+        match self {
+            Self::DaemonSet { key, feed, placement, everywhere, listed } => Some(DaemonSetNeed {
+                key,
+                feed,
+                placement: placement.as_ref(),
+                everywhere: *everywhere,
+                listed: *listed,
+            }),
+            Self::Pods { .. } | Self::Conditions(_) | Self::CsiDriver(_) | Self::Resource(_) => None,
+        }
+    }
+
+    /// The DaemonSets known to make the pods that it waits for.
+    pub(crate) fn providers<'a>(&self, index: &'a Index) -> Vec<&'a DaemonSet> {
+        match self {
+            Self::DaemonSet { key, .. } => index.daemon_set(key).into_iter().collect(),
+            Self::Pods { namespace, selector, .. } => pods::providers(namespace, selector, index),
+            Self::Conditions(_) | Self::CsiDriver(_) | Self::Resource(_) => Vec::new(),
+        }
+    }
+
+    /// Whether it holds. `label` is how messages name it.
+    pub(crate) fn check(&self, label: &Text, evidence: &Evidence<'_>, clock: &mut Clock) -> Finding {
+        match self {
+            Self::DaemonSet { key, feed, placement, .. } => {
+                daemon_set::check(key, feed, placement.as_ref(), label, evidence, clock)
+            }
+            Self::Pods { feed, namespace, .. } => pods::check(feed, namespace, label, evidence, clock),
+            Self::Conditions(tests) => conditions::check(tests, evidence, clock),
+            Self::CsiDriver(driver) => csi_driver::check(driver, evidence),
+            Self::Resource(resource) => resource::check(resource, evidence),
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! `spec.resources`: the node's allocatable amount is above zero.
+
+use super::{Entries, Evidence, Finding, Listing, Need, Reason};
+use crate::{Text, Time, policy::Errors, selector::check_key};
+
+pub(super) struct Resources<'a>(pub &'a [String]);
+
+impl Entries for Resources<'_> {
+    fn size(&self) -> (&'static str, usize) {
+        ("resources", self.0.len())
+    }
+
+    fn validate(&self, errors: &mut Errors) {
+        errors.check("resources", self.0.iter().try_for_each(|name| check_key(name)));
+    }
+
+    fn list(&self, listing: &mut Listing<'_>) {
+        listing.needs.extend(self.0.iter().map(|it| (format!("resource {it}"), Need::Resource(it.as_str().into()))));
+    }
+}
+
+pub(super) fn check(resource: &Text, evidence: &Evidence<'_>) -> Finding {
+    match evidence.node.resources.contains(resource) {
+        true => Finding::Met(Time::default()),
+        false => Finding::Fails(Reason::ResourceMissing, format!("the node has no allocatable {resource}")),
+    }
+}
