@@ -1,4 +1,4 @@
-# Give the pool this as an initialization taint. A pool's ordinary taints cannot be removed through Kubernetes.
+# Give the cluster this as an initialization taint. A pool's ordinary taints cannot be removed through Kubernetes.
 apiVersion: taintgate.dev/v1alpha1
 kind: NodeTaintPolicy
 metadata:

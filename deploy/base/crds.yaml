@@ -466,7 +466,9 @@ spec:
                     minimum: 0.0
                     type: integer
                   stranded:
-                    description: Nodes that carry the taint although no policy of that taint selects them. Nothing will remove it there.
+                    description: |-
+                      Nodes that carry a taint with the policy's key which nothing will remove: no live policy of that taint selects
+                      them, or it has another effect.
                     format: uint32
                     minimum: 0.0
                     type: integer
@@ -487,7 +489,7 @@ spec:
                 nullable: true
                 type: integer
               summary:
-                description: 'One word: the reason why Ready is False, else DryRun, NodesStalled, Limited or Ready.'
+                description: 'One word: the reason why Ready is not True, else DryRun, NodesStalled, Limited or Ready.'
                 type: string
               taint:
                 description: The taint with its defaults filled in, as KEY[=VALUE]:EFFECT.

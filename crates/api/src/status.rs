@@ -11,6 +11,11 @@ pub const NODES_STALLED: &str = "NodesStalled";
 /// The condition that says whether `retaint.max` is reached.
 pub const LIMITED: &str = "Limited";
 
+/// The reason of `Ready=Unknown`: a watch that the policy depends on keeps failing.
+pub const WATCH_FAILING: &str = "WatchFailing";
+/// The reason of a condition and of an Event: another controller keeps undoing changes to a taint.
+pub const TAINT_CONTESTED: &str = "TaintContested";
+
 /// What the operator sees, at most two seconds behind.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -23,7 +28,7 @@ pub struct NodeTaintPolicyStatus {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub taint: String,
 
-    /// One word: the reason why Ready is False, else DryRun, NodesStalled, Limited or Ready.
+    /// One word: the reason why Ready is not True, else DryRun, NodesStalled, Limited or Ready.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub summary: String,
 
@@ -54,7 +59,8 @@ pub struct NodeCounts {
     pub ready: u32,
     /// Nodes that carry the taint for this policy.
     pub tainted: u32,
-    /// Nodes that carry the taint although no policy of that taint selects them. Nothing will remove it there.
+    /// Nodes that carry a taint with the policy's key which nothing will remove: no live policy of that taint selects
+    /// them, or it has another effect.
     pub stranded: u32,
 }
 

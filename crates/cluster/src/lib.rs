@@ -14,9 +14,11 @@ pub mod nodes;
 mod page;
 pub mod process;
 pub mod retry;
+pub mod rival;
 pub mod serve;
 pub mod settings;
 pub mod slim;
+mod target;
 pub mod watch;
 pub mod watches;
 

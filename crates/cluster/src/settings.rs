@@ -27,9 +27,17 @@ fn transient_taint(pattern: &str) -> Result<String, String> {
 }
 
 impl SettingsFlags {
+    /// Warnings about the config go to the log.
     pub fn load(&self) -> Result<Settings, String> {
+        self.load_warning(|warning| tracing::warn!("{warning}"))
+    }
+
+    pub fn load_warning(&self, warn: impl Fn(String)) -> Result<Settings, String> {
         let config = self.config_file.as_ref().map(|path| {
-            nidhogg::Config::parse(&file::read_text(path)?).map_err(|error| format!("{}: {error}", path.display()))
+            let placed = |message| format!("{}: {message}", path.display());
+            let (config, warnings) = nidhogg::Config::read(&file::read_text(path)?).map_err(placed)?;
+            warnings.into_iter().map(placed).for_each(&warn);
+            Ok::<_, String>(config)
         });
         Ok(Settings { nidhogg: config.transpose()?, transient_taints: self.transient_taint.clone() })
     }

@@ -3,7 +3,7 @@
 //! kube's watcher falls short in ways that would wedge a node: its list has no deadline, one undecodable object fails
 //! a whole page, and a broken watch is not reported. Streaming lists are avoided because older etcd refuses them.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use http_body_util::BodyExt;
 use serde::{Deserialize, de::DeserializeOwned};
@@ -12,16 +12,17 @@ pub use taintgate_core::index::Event;
 use taintgate_core::{Text, facts::Key, text::one_line};
 use tokio::{sync::mpsc, time::Instant};
 
+pub use crate::target::Target;
 use crate::{
     Client, Error,
     page::{Misfit, Page},
-    retry::{Retry, missing_rule},
+    retry::Retry,
 };
 
 const PAGE: u32 = 500;
 const LIST_DEADLINE: Duration = Duration::from_secs(15);
 /// The server ends each watch after about this long. One that stays silent beyond it is dead.
-const WATCH_SECONDS: std::ops::Range<u64> = 15..20;
+const WATCH_SECONDS: std::ops::Range<u32> = 15..20;
 const WATCH_SLACK: Duration = Duration::from_secs(5);
 
 /// The fields of an object that are worth decoding.
@@ -31,54 +32,6 @@ pub trait Slim: DeserializeOwned + Send {
     /// The object's name, and its resourceVersion.
     fn identity(&self) -> (Key, &str);
     fn shrink(self) -> Self::Fact;
-}
-
-/// What to watch.
-#[derive(Clone, Debug, Default)]
-pub struct Target {
-    /// Empty for the core group.
-    pub group: &'static str,
-    pub version: &'static str,
-    /// The plural name, as in RBAC.
-    pub resource: &'static str,
-    pub namespace: Option<String>,
-    pub label_selector: String,
-    pub field_selector: String,
-}
-
-impl Target {
-    pub fn all(group: &'static str, version: &'static str, resource: &'static str) -> Self {
-        Self { group, version, resource, ..Self::default() }
-    }
-
-    fn url(&self, parameters: &[(&str, &str)]) -> String {
-        let Self { group, version, resource, .. } = self;
-        let root = if group.is_empty() { "/api".to_owned() } else { format!("/apis/{group}") };
-        let scope = self.namespace.as_ref().map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
-        let selectors = [("labelSelector", &*self.label_selector), ("fieldSelector", &*self.field_selector)];
-        let pairs = parameters.iter().chain(&selectors).filter(|(_, value)| !value.is_empty());
-        format!(
-            "{root}/{version}{scope}/{resource}?{}",
-            form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
-        )
-    }
-
-    /// What the user can do about a failed list or watch. It may be empty.
-    pub fn fix(&self, error: &Error) -> String {
-        match error.code() {
-            Some(404) if self.group == "taintgate.dev" => {
-                "the CRD is not installed; run: taintgate crds | kubectl apply --server-side -f -".to_owned()
-            }
-            _ => missing_rule(error, self.group, self.resource, &["list", "watch"]),
-        }
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.resource)?;
-        self.namespace.iter().try_for_each(|namespace| write!(f, " in {namespace}"))
-    }
 }
 
 #[derive(Default, Deserialize)]
@@ -124,7 +77,7 @@ fn unreadable<T>(target: &Target, meta: Meta, error: &serde_json::Error) -> Even
 }
 
 async fn page<W: Slim>(client: &Client, target: &Target, token: &str) -> Result<(Meta, Vec<Event<W::Fact>>), Error> {
-    let url = target.url(&[("limit", &PAGE.to_string()), ("continue", token)]);
+    let url = target.page(Some(PAGE), token)?;
     let (mut page, mut events) = (Page::new(), Vec::new());
     let mut take = |item: Result<W, Misfit<'_>>| {
         events.push(item.map(put).unwrap_or_else(|Misfit { json, error }| {
@@ -218,6 +171,7 @@ impl<M, Wrap, Failed: Fn()> Watcher<M, Wrap, Failed> {
                     if matches!(error.code(), Some(400 | 410)) {
                         token.clear();
                     }
+                    self.emit(Event::Interrupted).await;
                     self.pause(&error).await;
                 }
             }
@@ -229,41 +183,52 @@ impl<M, Wrap, Failed: Fn()> Watcher<M, Wrap, Failed> {
     where
         Wrap: Fn(Event<W::Fact>) -> M,
     {
-        let mut interrupted = false;
+        let (mut interrupted, mut unbroken) = (false, true);
         loop {
-            let Err(error) = self.connection::<W>(interrupted).await else {
+            let started = Instant::now();
+            let ended = self.connection::<W>(interrupted, unbroken).await;
+            unbroken = ended.is_ok() && started.elapsed() >= Duration::from_secs(WATCH_SECONDS.start.into());
+            let Err(error) = ended else {
                 interrupted = false;
                 continue;
             };
             interrupted = true;
             self.emit(Event::Interrupted).await;
             self.pause(&error).await;
-            // 404: the CRD was removed. 410: the version is too old. 504: it is too new, after a restore of etcd.
+            // 404: the CRD was removed. 410: the version is gone. 504: it is too new.
             if matches!(error.code(), Some(404 | 410 | 504)) {
                 return;
             }
         }
     }
 
-    /// One watch request, from its start to its end.
-    async fn connection<W: Slim>(&mut self, interrupted: bool) -> Result<(), Error>
+    /// Fails if the server is behind the last version seen, as after a restore of etcd, which ends every watch. The
+    /// server would accept a watch from that version, and send nothing.
+    async fn check_version(&mut self) -> Result<(), Error> {
+        let Envelope { metadata, .. } = self.client.get(&self.target.page(Some(1), "")?).await?;
+        match (metadata.resource_version.parse::<u64>(), self.version.parse::<u64>()) {
+            (Ok(current), Ok(seen)) if current < seen => {
+                let message = format!("the API server has gone back from version {seen} to {current}");
+                Err(Error::Status { code: http::StatusCode::GONE, message, retry_after: None })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// One watch request, from its start to its end. Unless it `is_sound`, the version to start from is checked.
+    async fn connection<W: Slim>(&mut self, interrupted: bool, mut is_sound: bool) -> Result<(), Error>
     where
         Wrap: Fn(Event<W::Fact>) -> M,
     {
-        let seconds = fastrand::u64(WATCH_SECONDS);
-        let url = self.target.url(&[
-            ("watch", "true"),
-            ("allowWatchBookmarks", "true"),
-            ("timeoutSeconds", &seconds.to_string()),
-            ("resourceVersion", &self.version),
-        ]);
+        let seconds = fastrand::u32(WATCH_SECONDS);
+        let (url, length) = (self.target.watch(&self.version, seconds)?, Duration::from_secs(seconds.into()));
         let client = self.client.clone();
         let mut body = client.stream(&url).await?;
         let started = Instant::now();
         let mut catching_up = interrupted;
         let mut pending: Vec<u8> = Vec::new();
         loop {
-            let patience = Duration::from_secs(seconds).saturating_sub(started.elapsed()) + WATCH_SLACK;
+            let patience = length.saturating_sub(started.elapsed()) + WATCH_SLACK;
             let next = client
                 .within(patience, async { body.frame().await.transpose().map_err(|error| client.transport(&error)) });
             tokio::pin!(next);
@@ -271,7 +236,10 @@ impl<M, Wrap, Failed: Fn()> Watcher<M, Wrap, Failed> {
             let proven = started + Duration::from_millis(250);
             let frame = tokio::select! {
                 biased;
-                () = tokio::time::sleep_until(proven), if catching_up || self.retry.is_failing() => {
+                () = tokio::time::sleep_until(proven), if catching_up || !is_sound || self.retry.is_failing() => {
+                    if !std::mem::replace(&mut is_sound, true) {
+                        self.check_version().await?;
+                    }
                     self.retry.succeeded();
                     if std::mem::take(&mut catching_up) {
                         self.emit(Event::Resumed).await;

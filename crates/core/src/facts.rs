@@ -91,6 +91,11 @@ impl Node {
         self.conditions.iter().find(|condition| condition.kind == kind)
     }
 
+    /// Whether the kubelet has stopped reporting.
+    pub fn is_unreachable(&self) -> bool {
+        self.condition("Ready").is_some_and(|ready| ready.status == ConditionStatus::Unknown)
+    }
+
     /// When the kubelet last reported, on the node's clock.
     pub(crate) fn heartbeat(&self) -> Option<Time> {
         self.condition("Ready").map(|ready| ready.reported).filter(|at| *at != Time::default())
@@ -146,6 +151,51 @@ pub enum PodState {
     },
     /// Not ready, with the pod's own reason.
     NotReady(Text),
+}
+
+/// How far a pod is on its node. The most present comes last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Presence {
+    /// The scheduler says that its node selector rules the node out.
+    Refused,
+    Unbound,
+    Terminating,
+    Bound,
+}
+
+const TERMINATING: &str = "Terminating";
+const UNBOUND: &str = "not scheduled";
+const MARKED: &str = "marked not Ready while its node was unreachable";
+
+impl PodState {
+    pub fn terminating() -> Self {
+        Self::NotReady(TERMINATING.into())
+    }
+
+    /// Not bound to its node, with the scheduler's reason if it has given one.
+    pub fn unbound(refusal: Option<&str>) -> Self {
+        Self::NotReady(refusal.map_or_else(|| UNBOUND.into(), |why| format!("{UNBOUND}: {why}").into()))
+    }
+
+    /// Not Ready by the word of the node lifecycle controller, which knows nothing of its containers.
+    pub fn marked() -> Self {
+        Self::NotReady(MARKED.into())
+    }
+
+    pub(crate) fn is_marked(&self) -> bool {
+        matches!(self, Self::NotReady(why) if *why == MARKED)
+    }
+
+    pub(crate) fn presence(&self) -> Presence {
+        match self {
+            Self::NotReady(why) if *why == TERMINATING => Presence::Terminating,
+            Self::NotReady(why) if why.starts_with(UNBOUND) && why.contains("node affinity/selector") => {
+                Presence::Refused
+            }
+            Self::NotReady(why) if why.starts_with(UNBOUND) => Presence::Unbound,
+            Self::NotReady(_) | Self::Ready { .. } => Presence::Bound,
+        }
+    }
 }
 
 impl Default for PodState {

@@ -28,6 +28,7 @@ pub mod selector;
 pub mod taint;
 pub mod text;
 pub mod time;
+pub mod yaml;
 
 pub use text::Text;
 pub use time::Time;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use serde_yaml::Value;
+use serde_json::Value;
 use taintgate_api::{
     NodeTaintPolicySpec,
     policy::{DaemonSetRef, Retaint, TaintSpec},
@@ -16,7 +16,8 @@ use crate::{
     facts::Key,
     selector::{Selector, is_subdomain},
     taint::{Effect, Taint},
-    text::nearest,
+    text::{nearest, one_line},
+    yaml::{self, Booleans},
 };
 
 const DEFAULT_PREFIX: &str = "nidhogg.uswitch.com";
@@ -36,11 +37,29 @@ pub struct Config {
 impl Config {
     /// Parses YAML or JSON. The error names the key and the fix.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let mut document: Value = serde_yaml::from_str(text).map_err(|error| format!("not YAML or JSON: {error}"))?;
-        document.apply_merge().map_err(|error| error.to_string())?;
-        let top = fields(&document, &FIELDS, "the config")?;
+        Self::read(text).map(|(config, _)| config)
+    }
+
+    /// The same, with a warning for each unknown key. Nidhogg passes over those, so they are an error only where they
+    /// leave nothing to wait for.
+    pub fn read(text: &str) -> Result<(Self, Vec<String>), String> {
+        let mut unknown = Vec::new();
+        match Self::decode(text, &mut unknown) {
+            Ok(config) if unknown.is_empty() || !config.daemon_sets.is_empty() => Ok((config, unknown)),
+            other => Err(unknown.into_iter().chain(other.err()).collect::<Vec<_>>().join("; ")),
+        }
+    }
+
+    fn decode(text: &str, unknown: &mut Vec<String>) -> Result<Self, String> {
+        let documents = yaml::documents(text, Booleans::TrueAndFalse)?;
+        let document = match &documents[..] {
+            [] => &Value::Null,
+            [document] => document,
+            _ => return Err("it holds several documents; keep one".to_owned()),
+        };
+        let top = fields(document, &FIELDS, "the config", unknown)?;
         let entries = match top.get("daemonsets") {
-            Some(Value::Sequence(entries)) => entries.as_slice(),
+            Some(Value::Array(entries)) => entries.as_slice(),
             // The default of the fork's chart names none.
             None if !top.is_empty() => &[],
             _ => return Err("daemonsets must be a list of {name, namespace}; write [] for none".to_owned()),
@@ -58,7 +77,7 @@ impl Config {
             .map_err(|error| format!("taintNamePrefix: {error}"))?;
         for (at, entry) in entries.iter().enumerate() {
             let place = format!("daemonsets[{at}]");
-            let key = daemon_set(entry, &place)?;
+            let key = daemon_set(entry, &place, unknown)?;
             Taint::ownable(&config.taint_key(&key), "", config.effect).map_err(|error| format!("{place}: {error}"))?;
             if !config.daemon_sets.contains(&key) {
                 config.daemon_sets.push(key);
@@ -110,18 +129,23 @@ impl Config {
 type Fields<'a> = BTreeMap<&'static str, &'a Value>;
 
 /// The fields of a mapping that are not null. Keys match in any case, as they do for Go's JSON decoder.
-fn fields<'a>(value: &'a Value, known: &[&'static str], place: &str) -> Result<Fields<'a>, String> {
-    let mapping = value.as_mapping().ok_or_else(|| format!("{place} must be a mapping of {}", known.join(", ")))?;
+fn fields<'a>(
+    value: &'a Value,
+    known: &[&'static str],
+    place: &str,
+    unknown: &mut Vec<String>,
+) -> Result<Fields<'a>, String> {
+    let mapping = value.as_object().ok_or_else(|| format!("{place} must be a mapping of {}", known.join(", ")))?;
     let mut found = Fields::new();
     for (key, value) in mapping {
-        let key = scalar(key).unwrap_or_default();
+        let key = one_line(key.trim(), 100);
         let Some(name) = known.iter().find(|name| name.eq_ignore_ascii_case(&key)) else {
             let fix = nearest(&key, known)
                 .map_or_else(|| format!("use {}", known.join(", ")), |name| format!("write {name}"));
-            return Err(format!("{place} has the unknown key {key:?}; {fix}"));
+            unknown.push(format!("{place} has the unknown key {key:?}; {fix}"));
+            continue;
         };
-        // `is_null` would see through the tag that an unquoted `!label` is.
-        if !matches!(value, Value::Null) && found.insert(name, value).is_some() {
+        if !value.is_null() && found.insert(name, value).is_some() {
             return Err(format!("{place} has {name} twice; keep one"));
         }
     }
@@ -142,8 +166,8 @@ fn optional_text(fields: &Fields<'_>, name: &str) -> Result<Option<String>, Stri
     Ok(text.transpose()?.filter(|text| !text.is_empty()))
 }
 
-fn daemon_set(entry: &Value, place: &str) -> Result<Key, String> {
-    let entry = fields(entry, &["name", "namespace"], place)?;
+fn daemon_set(entry: &Value, place: &str, unknown: &mut Vec<String>) -> Result<Key, String> {
+    let entry = fields(entry, &["name", "namespace"], place, unknown)?;
     let part = |name: &str| match optional_text(&entry, name)? {
         Some(text) if is_subdomain(&text) => Ok(text),
         Some(text) => Err(format!("{place}.{name}: {text:?} cannot name a Kubernetes object; check its spelling")),
@@ -155,8 +179,8 @@ fn daemon_set(entry: &Value, place: &str) -> Result<Key, String> {
 fn selector(value: Option<&Value>) -> Result<Selector, String> {
     let terms: Option<Vec<String>> = match value {
         None => Some(Vec::new()),
-        Some(Value::Sequence(items)) => items.iter().map(scalar).collect(),
-        Some(Value::Mapping(labels)) => (labels.iter())
+        Some(Value::Array(items)) => items.iter().map(scalar).collect(),
+        Some(Value::Object(labels)) => (labels.iter())
             .map(|(key, value)| {
                 let value = match value {
                     Value::Null => String::new(),
@@ -164,7 +188,7 @@ fn selector(value: Option<&Value>) -> Result<Selector, String> {
                     Value::Number(number) if number.is_f64() => return None,
                     value => scalar(value)?,
                 };
-                Some(format!("{}={value}", scalar(key)?))
+                Some(format!("{}={value}", key.trim()))
             })
             .collect(),
         Some(other) => scalar(other).map(|text| vec![text]),

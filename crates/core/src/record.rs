@@ -3,11 +3,16 @@
 //! It is written in the same patch as the taints, so the two never disagree. Every version that was ever released
 //! must stay readable.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Text, Time, taint::TaintId, text::one_line};
 
 const VERSION: u32 = 1;
+
+/// Taints by policy. A policy with none is left out.
+pub(crate) type Found = BTreeMap<Text, Vec<Text>>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -24,6 +29,10 @@ pub struct Record {
     /// replica that wrote the record knew none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub booted: Option<Time>,
+    /// For each closed gate, the foreign taints that the node has carried since it closed, as `KEY:EFFECT`. Absent if
+    /// no gate is closed, or if the replica that wrote the record did not keep them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) found: Option<Found>,
     /// One entry a policy, sorted by name.
     pub gates: Vec<Entry>,
 }
@@ -84,11 +93,7 @@ impl Phase {
 
 impl Record {
     pub fn new(uid: Text, boot: Text, rebooted: Option<Time>, gates: Vec<Entry>) -> Self {
-        Self { v: VERSION, uid, boot, rebooted, booted: None, gates }
-    }
-
-    pub(crate) fn booted_at(self, booted: Option<Time>) -> Self {
-        Self { booted, ..self }
+        Self { v: VERSION, uid, boot, rebooted, booted: None, found: None, gates }
     }
 
     pub fn entry(&self, policy: &Text) -> Option<&Entry> {

@@ -150,8 +150,15 @@ pub fn is_startup(key: &str) -> bool {
         "nidhogg.uswitch.com/",
     ];
     key.ends_with("/agent-not-ready")
-        || key == "cni.istio.io/not-ready"
         || PREFIXES.iter().any(|prefix| key.starts_with(prefix))
+        || (says_it_passes(key) && !is_reserved(key))
+}
+
+/// Whether the key's name ends in words that say that something has yet to start: `example.com/agent-not-ready`.
+pub fn says_it_passes(key: &str) -> bool {
+    const ENDINGS: [&str; 6] = ["notready", "unready", "uninitialized", "notinitialized", "initializing", "starting"];
+    let letters = || key.bytes().rev().filter(u8::is_ascii_alphanumeric).map(|it| it.to_ascii_lowercase());
+    ENDINGS.iter().any(|ending| letters().take(ending.len()).eq(ending.bytes().rev()))
 }
 
 /// Whether the key is known to pass, so that a DaemonSet that does not tolerate it will still run on the node.
@@ -168,5 +175,6 @@ pub fn is_transient(key: &str) -> bool {
     KEYS.contains(&key)
         || awaits_labels(key)
         || is_startup(key)
+        || says_it_passes(key)
         || key.starts_with("status-taint.cluster-autoscaler.kubernetes.io/")
 }

@@ -73,15 +73,21 @@ impl<'de> Deserialize<'de> for Text {
     }
 }
 
-/// Makes someone else's text safe for one line of a log, Event or terminal: no control characters, and at most
-/// `limit` characters.
+/// Makes someone else's text safe for one line of a log, Event or terminal: no character that breaks the line or
+/// reorders it, and at most `limit` characters.
 pub fn one_line(text: &str, limit: usize) -> String {
-    let mut chars = text.chars().map(|c| if c.is_control() { ' ' } else { c });
+    let mut chars = text.chars().map(|c| if is_unprintable(c) { ' ' } else { c });
     let mut line: String = chars.by_ref().take(limit).collect();
     if chars.next().is_some() {
         line.push_str("...");
     }
     line
+}
+
+/// Control codes, the line and paragraph separators, and Unicode's `Bidi_Control`.
+fn is_unprintable(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// The candidate that `word` most likely misspells.

@@ -2,19 +2,19 @@
 //!
 //! ```text
 //! watches ──┐                        ┌─> node writes (a bounded pool) ─┐
-//!           ├─> one channel ─> owner ┼─> statuses and mirrors ─────────┤
+//!           ├─> one channel ─> loop ─┼─> statuses and mirrors ─────────┤
 //! answers ──┘        ▲               ├─> Events, logs, metrics         │
 //!                    │               └─> rules ─> webhook              │
 //!                    └─────────────────────────────────────────────────┘
 //! ```
 //!
-//! Only the owner changes the engine. Answers travel in the same channel as watch events, so it sees both in the
+//! Only the event loop changes the engine. Answers travel in the same channel as watch events, so it sees both in the
 //! order in which they happened.
 
-mod chores;
 mod dating;
+mod event_loop;
 mod metrics;
-mod owner;
+mod policy_writes;
 mod report;
 mod webhook;
 mod writer;
@@ -39,8 +39,8 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    event_loop::EventLoop,
     metrics::{Failure, Metrics},
-    owner::Owner,
     report::Reporter,
 };
 
@@ -76,7 +76,7 @@ pub enum Error {
     Listen(#[from] std::io::Error),
 }
 
-/// The engine, which the owner changes and the metrics and probes read.
+/// The engine, which the event loop changes and the metrics and probes read.
 #[derive(Clone)]
 struct Shared(Arc<Mutex<Engine>>);
 
@@ -107,7 +107,7 @@ pub async fn run(flags: Flags, stop: CancellationToken) -> Result<(), Error> {
     let recorder = Recorder::start(&client, "taintgate", metrics.failures(Failure::Event));
     let reporter = Reporter::new(&recorder, metrics.clone());
     let parallel = writer::parallelism(flags.client.kube_api_qps);
-    Owner::new(engine, client, election.leadership(), reporter, metrics, rules, parallel).run(stop).await;
+    EventLoop::new(engine, client, election.leadership(), reporter, metrics, rules, parallel).run(stop).await;
     tokio::join!(election.resign(), recorder.flush(Duration::from_secs(1)));
     tracing::info!("stopped");
     Ok(())

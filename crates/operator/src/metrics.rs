@@ -197,6 +197,8 @@ fn cluster_state(encoder: &mut DescriptorEncoder<'_>, engine: &Engine) -> fmt::R
             ("tainted", counts.tainted),
             ("stranded", counts.stranded),
         ]
+        .into_iter()
+        .filter(|(state, _)| *state != "ready" || engine.sees(gate))
         .map(|(state, count)| ([("policy", &*gate.name), ("state", state)], i64::from(count)))
     });
     gauges(encoder, "taintgate_policy_nodes", "Nodes by state, as in the policy's status.", nodes)?;

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use taintgate_api::status::READY;
+use taintgate_api::status::{READY, TAINT_CONTESTED};
 use taintgate_cluster::{
     events::{Recorder, Severity, Subject},
     now,
 };
 use taintgate_core::{
     Text,
-    decide::{Cause, Patch, TaintChange},
-    engine::{Engine, News, Notice},
-    rules::{Settings, Warning},
+    decide::{Cause, Patch, Stranding, TaintChange},
+    engine::{Contested, Engine, News, Notice},
+    rules::{Rules, Warning},
     text::one_line,
 };
 use tokio::time::{Duration, Instant};
@@ -37,7 +37,7 @@ impl<'a> Reporter<'a> {
     }
 
     pub fn report(&mut self, engine: &mut Engine) {
-        engine.take_notices().into_iter().for_each(|notice| self.notice(notice, &engine.rules().settings));
+        engine.take_notices().into_iter().for_each(|notice| self.notice(notice, engine.rules()));
         if engine.is_leading() && engine.is_synced() && self.reviewed.elapsed() >= REVIEW_EVERY {
             self.reviewed = Instant::now();
             self.annotations(engine.warnings());
@@ -45,7 +45,7 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    fn notice(&self, Notice { node, uid, news }: Notice, settings: &Settings) {
+    fn notice(&self, Notice { node, uid, news }: Notice, rules: &Rules) {
         let (severity, reason, message) = match news {
             News::Written(patch) => {
                 self.metrics.written(&patch);
@@ -53,28 +53,40 @@ impl<'a> Reporter<'a> {
                 (severity, "TaintsChanged", message)
             }
             News::Stranded { policy, taint } => {
+                let Some(gate) = rules.gate(&policy) else { return };
+                let ((cause, fix), taint) = (Stranding::of(gate, &taint).explain(gate), taint.id());
                 let message = format!(
-                    "the node carries {}, but the policy {policy} does not select it, so nothing will remove it; widen \
-                     the policy's nodeSelector, or stop setting the taint on this node",
-                    taint.id()
+                    "the node carries {taint}, but {cause}, so nothing will remove it; {fix}, or stop setting the taint \
+                     on this node"
                 );
                 (Severity::Warning, "TaintStranded", message)
             }
             News::CorruptRecord(why) => (
                 Severity::Warning,
                 "StateCorrupt",
-                format!("the annotation {} is unusable and will be rebuilt: {why}", settings.record_key()),
+                format!("the annotation {} is unusable and will be rebuilt: {why}", rules.settings.record_key()),
             ),
             News::Denied(why) => {
                 (Severity::Warning, "WriteDenied", format!("a write to the node is denied and will be retried: {why}"))
             }
         };
-        let message = one_line(&message, 2000);
+        self.tell(&node, &uid, severity, reason, &message);
+    }
+
+    /// `rival` is in words.
+    pub fn contested(&self, Contested { node, uid, taint, wanted, .. }: &Contested, rival: &str) {
+        let act = if *wanted { format!("removing {taint}") } else { format!("putting {taint} back") };
+        let message = format!("{rival} keeps {act}, so the operator tries less often; have it leave the taint alone");
+        self.tell(node, uid, Severity::Warning, TAINT_CONTESTED, &message);
+    }
+
+    fn tell(&self, node: &Text, uid: &Text, severity: Severity, reason: &'static str, message: &str) {
+        let message = one_line(message, 2000);
         match severity {
             Severity::Normal => tracing::info!(%node, reason, "{message}"),
             Severity::Warning => tracing::warn!(%node, reason, "{message}"),
         }
-        self.recorder.record(Subject::node(&node, &uid), severity, reason, &message);
+        self.recorder.record(Subject::node(node, uid), severity, reason, &message);
     }
 
     fn annotations(&mut self, warnings: &[Warning]) {

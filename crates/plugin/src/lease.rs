@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use clap::Args;
 use serde::Deserialize;
-use serde_json::Value;
-use taintgate_cluster::{Client, now};
+use taintgate_cluster::{Client, Error, now, slim::Meta, watch::Target};
 use taintgate_core::{Time, selector::is_subdomain};
 
 /// Twice the lease, which allows for some difference between the clocks.
@@ -31,26 +30,37 @@ pub enum Lease {
     /// Held, by the Lease of this `namespace/name`.
     Held(String),
     Lapsed(String),
-    /// There is none, as without `--leader-election`, or it may not be read.
-    Unknown,
+    /// There is none, as without `--leader-election`.
+    Absent,
 }
 
-pub async fn read(client: &Client, flags: &Flags) -> Lease {
-    let scope = flags.leader_namespace.as_ref().map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
-    let path =
-        format!("/apis/coordination.k8s.io/v1{scope}/leases?fieldSelector=metadata.name%3D{}", flags.leader_lease);
-    let list: Value = client.get(&path).await.unwrap_or_default();
-    let leases = list["items"].as_array().into_iter().flatten().map(|lease| {
-        let has_holder = lease["spec"]["holderIdentity"].as_str().is_some_and(|holder| !holder.is_empty());
-        let fresh = Time::deserialize(&lease["spec"]["renewTime"]).is_ok_and(|renewed| now().since(renewed) < FRESH);
-        (
-            has_holder && fresh,
-            format!("{}/{}", lease["metadata"]["namespace"].as_str().unwrap_or_default(), flags.leader_lease),
-        )
+#[derive(Deserialize)]
+struct Stored {
+    metadata: Meta,
+    #[serde(default)]
+    spec: Spec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    holder_identity: String,
+    renew_time: Option<Time>,
+}
+
+pub async fn read(client: &Client, flags: &Flags) -> Result<Lease, Error> {
+    let target = Target {
+        namespace: flags.leader_namespace.clone(),
+        field_selector: format!("metadata.name={}", flags.leader_lease),
+        ..Target::all("coordination.k8s.io", "v1", "leases")
+    };
+    let leases = target.items(client).await?.into_iter().map(|Stored { metadata, spec }| {
+        let is_fresh = spec.renew_time.is_some_and(|renewed| now().since(renewed) < FRESH);
+        (is_fresh && !spec.holder_identity.is_empty(), format!("{}/{}", metadata.namespace, metadata.name))
     });
-    match leases.max() {
+    Ok(match leases.max() {
         Some((true, name)) => Lease::Held(name),
         Some((false, name)) => Lease::Lapsed(name),
-        None => Lease::Unknown,
-    }
+        None => Lease::Absent,
+    })
 }

@@ -13,9 +13,11 @@ mod lease;
 mod manifest;
 mod output;
 mod plan;
+mod rights;
 mod snapshot;
 mod wait;
 mod why;
+mod workload;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -131,8 +133,7 @@ impl Cli {
 
 fn import(config: PathBuf, format: Option<Format>) -> Result<Outcome> {
     let name = config.display().to_string();
-    let settings =
-        SettingsFlags { config_file: Some(config), ..SettingsFlags::default() }.load().map_err(anyhow::Error::msg)?;
+    let settings = snapshot::settings(&SettingsFlags { config_file: Some(config), ..SettingsFlags::default() })?;
     let policies =
         settings.nidhogg.map(|config| config.policies()).transpose().map_err(|error| anyhow!("{name}: {error}"))?;
     let policies = policies.unwrap_or_default();

@@ -24,6 +24,7 @@ use crate::{
     kept_out::{self, KeptOut},
     manifest::{self, Manifest},
     output::{self, BAD, BOLD, Format, GOOD, Page, Report, WARN, count},
+    rights,
     snapshot::{self, Extent},
 };
 
@@ -50,7 +51,7 @@ impl Flags {
             "an operator with --config-file ignores policies and annotations; pass either -f or --config-file"
         );
         Ok(Input {
-            settings: self.settings.load().map_err(anyhow::Error::msg)?,
+            settings: snapshot::settings(&self.settings)?,
             manifest: if swap { Manifest::default() } else { manifest::read(&self.filename)? },
         })
     }
@@ -128,6 +129,16 @@ pub async fn run(client: &Client, Input { settings, manifest }: Input, format: O
     let new_warnings = engine.warnings().iter().filter(|warning| !warned.contains(warning));
     // The swap also removes taints that belong to no policy.
     let shown = |policy: &Text| swap || concerned.contains(policy);
+    let lacks = match &rules.settings.nidhogg {
+        Some(config) => rights::missing(client, config).await.unwrap_or_else(|error| {
+            eprintln!("warning: the rights of Nidhogg's ServiceAccount are not checked: {error}");
+            Vec::new()
+        }),
+        None => Vec::new(),
+    };
+    let lacks = lacks
+        .iter()
+        .map(|it| format!("the ServiceAccount {} lacks a right; add this RBAC rule: {}", it.account, it.rule));
     let plan = Plan {
         policies: concerned.iter().filter_map(|name| rules.gate(name)).map(policy).collect(),
         taint: changes(&writes, shown, true),
@@ -135,6 +146,7 @@ pub async fn run(client: &Client, Input { settings, manifest }: Input, format: O
         kept_out: kept_out::find(&engine, &snapshot::decisions(&engine)),
         warnings: new_warnings
             .map(|warning| format!("DaemonSet {}: {}", warning.daemon_set, warning.message))
+            .chain(lacks)
             .collect(),
     };
     output::report(format, &plan)?;

@@ -1,7 +1,7 @@
 //! The cluster as it is now, listed into an engine whose writes go nowhere.
 
 use anyhow::{Result, anyhow};
-use taintgate_cluster::{Client, Error, boots, feeds, nodes, now, watch::Target};
+use taintgate_cluster::{Client, Error, boots, feeds, nodes, now, settings::SettingsFlags, watch::Target};
 use taintgate_core::{
     Text,
     decide::Decision,
@@ -23,6 +23,10 @@ pub enum Extent<'a> {
     RulesAndNodes,
 }
 
+pub fn settings(flags: &SettingsFlags) -> Result<Settings> {
+    flags.load_warning(|warning| eprintln!("warning: {warning}")).map_err(anyhow::Error::msg)
+}
+
 pub async fn take(client: &Client, settings: Settings, extent: Extent<'_>) -> Result<Engine> {
     let mut engine = Engine::new(settings);
     engine.lead(true);
@@ -33,7 +37,7 @@ pub async fn take(client: &Client, settings: Settings, extent: Extent<'_>) -> Re
 /// Lists every feed that the engine's rules need and it has not listed.
 pub async fn complete(engine: &mut Engine, client: &Client, extent: Extent<'_>) -> Result<()> {
     loop {
-        while !engine.settle(now()) {}
+        while !engine.catch_up(now()) {}
         let wanted = |feed: &&Feed| extent != Extent::RulesAndNodes || feed.shapes_rules() || **feed == Feed::Nodes;
         let index = engine.index();
         let missing: Vec<Feed> = index.feeds().filter(wanted).filter(|feed| !index.is_current(feed)).cloned().collect();

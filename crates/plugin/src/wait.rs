@@ -12,7 +12,14 @@ use taintgate_cluster::{
     settings::SettingsFlags,
     watches::{Numbered, Watches},
 };
-use taintgate_core::{Text, decide::Verdict, engine::Engine, rules::Gate, text::one_line};
+use taintgate_core::{
+    Text,
+    decide::{Decision, Verdict},
+    engine::Engine,
+    facts::Node,
+    rules::Gate,
+    text::one_line,
+};
 use tokio::{sync::mpsc, time::Instant};
 
 use crate::{
@@ -56,8 +63,7 @@ struct Progress {
 
 pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Result<Outcome> {
     let started = Instant::now();
-    let mut engine =
-        snapshot::take(client, flags.settings.load().map_err(anyhow::Error::msg)?, Extent::Cluster).await?;
+    let mut engine = snapshot::take(client, snapshot::settings(&flags.settings)?, Extent::Cluster).await?;
     engine.lead(false);
     let target = target(flags.target.as_deref(), &engine)?;
     let (sender, mut events) = mpsc::channel::<Numbered>(256);
@@ -76,7 +82,7 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
         {
             watches.feed(watch).into_iter().for_each(|feed| engine.apply(feed, event.clone(), now()));
         }
-        while !engine.settle(now()) {}
+        while !engine.catch_up(now()) {}
         if engine.index().feeds().all(|feed| engine.index().is_current(feed)) {
             progress = measure(&target, &engine);
         }
@@ -106,27 +112,40 @@ fn is_gate(gate: &Gate) -> bool {
     !gate.policy.dry_run && !gate.dedicates()
 }
 
+/// Whether the verdict has a say on whether its node is released.
+fn counts(verdict: &Verdict<'_>) -> bool {
+    is_gate(verdict.gate) || verdict.stranded.is_some()
+}
+
 /// What keeps this gate closed. A node that should be held counts as held before the operator has got to it.
 fn obstacle(verdict: &Verdict<'_>) -> Option<String> {
-    match verdict {
-        Verdict { held_since: Some(_), .. } => Some(verdict.waits_for().message),
-        Verdict { stranded: Some(taint), .. } => Some(format!("{taint} is stranded there")),
-        Verdict { tainted: true, .. } => Some("the operator has yet to remove the taint".to_owned()),
+    match (verdict, verdict.strays()) {
+        (_, [taint, ..]) => Some(format!("{taint} is stranded there")),
+        (Verdict { held_since: Some(_), .. }, _) => Some(verdict.waits_for().message),
+        (Verdict { tainted: true, .. }, _) => Some("the operator has yet to remove the taint".to_owned()),
         _ => None,
     }
+}
+
+fn orphans<'a>(engine: &Engine, node: &'a Node, decision: &Decision<'_>) -> impl Iterator<Item = String> + use<'a> {
+    decision
+        .orphans(engine.rules(), node)
+        .into_iter()
+        .map(|taint| format!("no policy has {taint}, so nothing removes it"))
 }
 
 fn measure(target: &Target, engine: &Engine) -> Progress {
     let (name, steps): (String, Vec<Option<String>>) = match target {
         Target::Node(node) => {
             let step = |verdict: &Verdict<'_>| obstacle(verdict).map(|why| format!("{}: {why}", verdict.gate.name));
-            let steps = engine
-                .decision(node, now())
-                .map(|it| it.verdicts.iter().filter(|it| is_gate(it.gate)).map(step).collect());
+            let steps = engine.index().node(node).zip(engine.decision(node, now())).map(|(seen, decision)| {
+                let gates = decision.verdicts.iter().filter(|it| counts(it)).map(step);
+                gates.chain(orphans(engine, &seen.node, &decision).map(Some)).collect()
+            });
             (format!("node/{node}"), steps.unwrap_or_else(|| vec![Some("the node does not exist yet".to_owned())]))
         }
-        Target::Policy(policy) => (format!("policy/{policy}"), node_steps(engine, |gate| gate.name == *policy)),
-        Target::All => ("every policy".to_owned(), node_steps(engine, |_| true)),
+        Target::Policy(policy) => (format!("policy/{policy}"), node_steps(engine, Some(policy))),
+        Target::All => ("every policy".to_owned(), node_steps(engine, None)),
     };
     let total = steps.len();
     let waiting: Vec<String> = steps.into_iter().flatten().collect();
@@ -140,16 +159,16 @@ fn measure(target: &Target, engine: &Engine) -> Progress {
     }
 }
 
-/// One step for each node of the chosen gates, and one for each of them that is frozen, which opens nothing.
-fn node_steps(engine: &Engine, chosen: impl Fn(&Gate) -> bool) -> Vec<Option<String>> {
-    let counts = |gate: &Gate| is_gate(gate) && chosen(gate);
-    let faults = (engine.rules().gates.iter().filter(|gate| counts(gate)))
+/// One step for each node of a policy or of all, and one for each of them that is frozen, which opens nothing.
+fn node_steps(engine: &Engine, policy: Option<&Text>) -> Vec<Option<String>> {
+    let is_chosen = |gate: &Gate| policy.is_none_or(|policy| gate.name == *policy);
+    let faults = (engine.rules().gates.iter().filter(|gate| is_gate(gate) && is_chosen(gate)))
         .filter_map(|gate| Some(Some(format!("{}: {}", gate.name, gate.fault.as_ref()?.message))));
     let nodes = snapshot::decisions(engine).into_iter().filter_map(|(node, decision)| {
-        let mut verdicts =
-            decision.verdicts.iter().filter(|it| counts(it.gate) && (it.matched || it.tainted)).peekable();
-        verdicts.peek()?;
-        Some(verdicts.find_map(obstacle).map(|why| format!("{}: {why}", node.name)))
+        let verdicts = decision.verdicts.iter().filter(|it| is_chosen(it.gate) && counts(it));
+        let gates = verdicts.filter(|it| it.matched || it.tainted || it.stranded.is_some()).map(obstacle);
+        let orphans = orphans(engine, node, &decision).filter(|_| policy.is_none()).map(Some);
+        Some(gates.chain(orphans).reduce(Option::or)?.map(|why| format!("{}: {why}", node.name)))
     });
     faults.chain(nodes).collect()
 }

@@ -69,7 +69,8 @@ fn import_reads_a_config_however_an_editor_saved_it() {
     }
     let utf16: Vec<u8> = format!("\u{feff}{config}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let json = "{\n\t\"daemonSets\": [{\"name\": \"kiam\", \"namespace\": \"kube-system\"}],\n\t\"nodeSelector\": {\"role\": \"node\"},\n\t\"taintRemovalDelayInSeconds\": 10\n}";
-    for saved in [format!("\u{feff}{}", config.replace('\n', "\r\n")).into_bytes(), utf16, json.into()] {
+    let [crlf, marked] = [format!("\u{feff}{}", config.replace('\n', "\r\n")), format!("---\n---\n{config}---\n")];
+    for saved in [crlf.into_bytes(), marked.into_bytes(), utf16, json.into()] {
         assert_eq!(run(NTP, &["import", "-"], &saved).1, expected);
     }
 }
@@ -126,4 +127,30 @@ fn plan_refuses_what_kubectl_apply_would_and_names_the_fix() {
     std::fs::write(format!("{folder}/b.yml"), spec("{}")).unwrap();
     assert!(plan().contains("b.yml: NodeTaintPolicy \"a\" is given twice"), "{}", plan());
     std::fs::remove_dir_all(&folder).unwrap();
+}
+
+#[test]
+fn plan_reads_joined_files_and_the_items_of_any_list() {
+    let plan = |input: &str| run(NTP, &["plan", "-f", "-", "--kubeconfig", NO_CLUSTER], input.as_bytes()).2;
+    let policy = "apiVersion: taintgate.dev/v1alpha1\nkind: NodeTaintPolicy\nmetadata: {name: a}\n";
+    for joined in [format!("\u{feff}---\n{policy}").repeat(2), format!("\u{feff}{policy}---\n").repeat(2)] {
+        assert!(plan(&joined).contains("is given twice"), "{}", plan(&joined));
+    }
+    for kind in ["", "kind: DaemonSet, "] {
+        let list =
+            format!("{policy}---\napiVersion: apps/v1\nkind: DaemonSetList\nitems: [{{{kind}metadata: {{name: B}}}}]");
+        assert!(plan(&list).contains("DaemonSet \"B\": metadata.name must be"), "{}", plan(&list));
+    }
+}
+
+#[test]
+fn yaml_that_expands_or_nests_without_measure_is_refused() {
+    let aliases = format!("a: &a [{}]\nb: [{}]", "x,".repeat(10_000), "*a,".repeat(10_000));
+    let long = format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a,".repeat(10_000));
+    for input in [aliases, long, "a: {".repeat(100_000), "[".repeat(100_000), "- ".repeat(100_000)] {
+        for args in [&["plan", "-f", "-"][..], &["import", "-"]] {
+            let (code, _, error) = run(NTP, args, input.as_bytes());
+            assert!(code == Some(2) && error.contains("simplify it"), "{args:?} on {}: {error}", &input[..9]);
+        }
+    }
 }

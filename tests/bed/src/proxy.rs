@@ -40,7 +40,12 @@ impl Call {
     }
 
     pub fn is_list_of(&self, resource: &str) -> bool {
-        self.method == Method::GET && !self.is_watch() && self.path.ends_with(&format!("/{resource}"))
+        self.is_list() && self.path.ends_with(&format!("/{resource}"))
+    }
+
+    /// A read of one item only asks for the server's version, and is no list.
+    pub fn is_list(&self) -> bool {
+        self.method == Method::GET && !self.is_watch() && !self.query.split('&').any(|part| part == "limit=1")
     }
 
     pub fn is_write(&self) -> bool {
@@ -81,6 +86,7 @@ type Body = UnsyncBoxBody<Bytes, io::Error>;
 struct State {
     rule: Rule,
     calls: Vec<Call>,
+    pod_versions: Vec<(Instant, u64)>,
     cut: CancellationToken,
     frozen: CancellationToken,
 }
@@ -104,6 +110,7 @@ impl Proxy {
         let state = State {
             rule: Box::new(|_| Fault::None),
             calls: Vec::new(),
+            pod_versions: Vec::new(),
             cut: Default::default(),
             frozen: Default::default(),
         };
@@ -143,6 +150,11 @@ impl Proxy {
         self.state.lock().expect("lock").calls.clone()
     }
 
+    /// The newest resourceVersion in each piece of a list or watch of pods that was passed on, and when.
+    pub fn pod_versions(&self) -> Vec<(Instant, u64)> {
+        self.state.lock().expect("lock").pod_versions.clone()
+    }
+
     pub fn count(&self, chosen: impl Fn(&Call) -> bool) -> usize {
         self.state.lock().expect("lock").calls.iter().filter(|call| chosen(call)).count()
     }
@@ -174,11 +186,12 @@ async fn serve(listener: TcpListener, upstream: Api, state: Arc<Mutex<State>>) {
     }
 }
 
-async fn forward(request: Request<Incoming>, upstream: &Api, state: &Mutex<State>) -> io::Result<Response<Body>> {
+async fn forward(request: Request<Incoming>, upstream: &Api, state: &Arc<Mutex<State>>) -> io::Result<Response<Body>> {
     let (mut head, body) = request.into_parts();
     let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
     let (path, query) = (head.uri.path().to_owned(), head.uri.query().unwrap_or_default().to_owned());
     let call = Call { method: head.method.clone(), path, query, body: body.clone(), at: Instant::now(), status: None };
+    let brings_pods = call.path.ends_with("/pods") && (call.is_list() || call.is_watch());
     let (fault, number) = {
         let mut state = state.lock().expect("lock");
         let fault = (state.rule)(&call);
@@ -207,7 +220,17 @@ async fn forward(request: Request<Incoming>, upstream: &Api, state: &Mutex<State
         Fault::Replace(from, to) => replacing(pass(send().await?), from, to),
     };
     state.lock().expect("lock").calls[number].status = Some(response.status().as_u16());
-    Ok(response)
+    Ok(if brings_pods { noting_versions(response, Arc::clone(state)) } else { response })
+}
+
+fn noting_versions(response: Response<Body>, state: Arc<Mutex<State>>) -> Response<Body> {
+    let note = move |frame: Frame<Bytes>| {
+        let text = String::from_utf8_lossy(frame.data_ref().map_or(&[], |data| data));
+        let versions = text.split(r#""resourceVersion":""#).skip(1).filter_map(|it| it.split_once('"')?.0.parse().ok());
+        state.lock().expect("lock").pod_versions.extend(versions.max().map(|version| (Instant::now(), version)));
+        frame
+    };
+    response.map(|body| body.map_frame(note).boxed_unsync())
 }
 
 fn canned(code: u16, body: String) -> Response<Body> {

@@ -117,9 +117,6 @@ impl Status {
 
     /// The most telling reason why the pod is not ready.
     fn trouble(&self) -> String {
-        if let Some(unscheduled) = self.condition("PodScheduled").filter(|it| it.status == "False") {
-            return format!("{}: {}", unscheduled.reason, unscheduled.message);
-        }
         let stuck = self
             .states()
             .filter_map(|state| state.waiting.as_ref().or(state.terminated.as_ref().filter(|it| it.exit_code != 0)));
@@ -132,9 +129,18 @@ impl Status {
 
 impl Pod {
     fn state(&self) -> PodState {
-        let bound = self.spec.node_name.is_some();
-        match self.status.condition("Ready").filter(|ready| bound && ready.status == "True") {
-            _ if self.metadata.deletion_timestamp.is_some() => PodState::NotReady("Terminating".into()),
+        let has = |kind, status: &str| self.status.condition(kind).filter(|it| it.status == status);
+        // A kubelet gives a reason, and changes both conditions.
+        let is_marked =
+            has("Ready", "False").is_some_and(|it| it.reason.is_empty()) && has("ContainersReady", "True").is_some();
+        match has("Ready", "True") {
+            _ if self.spec.node_name.is_none() => {
+                let refusal =
+                    has("PodScheduled", "False").map(|it| one_line(&format!("{}: {}", it.reason, it.message), 300));
+                PodState::unbound(refusal.as_deref())
+            }
+            _ if self.metadata.deletion_timestamp.is_some() => PodState::terminating(),
+            None if is_marked => PodState::marked(),
             Some(ready) => PodState::Ready {
                 since: ready.last_transition_time.unwrap_or_default(),
                 started: self

@@ -65,7 +65,7 @@ struct NodeSelector;
 
 impl Keep for NodeSelector {
     fn keeps(key: &str) -> bool {
-        key == "scheduler.alpha.kubernetes.io/node-selector"
+        matches!(key, "scheduler.alpha.kubernetes.io/node-selector" | "openshift.io/node-selector")
     }
 }
 
@@ -83,11 +83,11 @@ impl Slim for Namespace {
     }
 
     fn shrink(self) -> facts::Namespace {
-        let selector = self.metadata.annotations.0.values().next();
+        let selectors = self.metadata.annotations.0.values().filter_map(|text| text.parse::<Selector>().ok());
         facts::Namespace {
             name: self.metadata.name,
             allows_annotations: self.metadata.labels.has(keys::ANNOTATIONS, keys::ANNOTATIONS_ALLOWED),
-            node_selector: selector.and_then(|text| text.parse().ok()).unwrap_or_default(),
+            node_selector: Selector(selectors.flat_map(|selector| selector.0).collect()),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! One requirement on one node, as a verdict shows it.
 
-use super::scope::Applying;
+use super::scope::{Applying, Guess};
 use crate::{
     Time,
     need::{Finding, Reason},
@@ -20,7 +20,7 @@ pub enum Outcome {
     /// It holds, since this time where the object tells one.
     Met(Time),
     Unmet(Wait),
-    /// The watch that would tell has not listed or is broken, or the report may be from before a reboot.
+    /// The watch that would tell is not current, the node is unreachable, or the report may be from before a reboot.
     Unknown(Wait),
 }
 
@@ -33,12 +33,17 @@ pub struct Wait {
 impl<'r> Check<'r> {
     /// The check that shows a finding, and the finding's reason unless the requirement holds.
     pub(super) fn of(applying: &Applying<'r>, finding: Finding) -> (Self, Option<Reason>) {
-        let Applying { requirement, deadlock, guessed } = *applying;
+        let Applying { requirement, deadlock, guess, ref obstacle } = *applying;
+        let hindrance = requirement.need.daemon_set().zip(obstacle.as_ref());
         let (outcome, reason, message): (fn(Wait) -> Outcome, _, _) = match finding {
             Finding::Met(since) => return (Self { requirement, outcome: Outcome::Met(since), deadlock }, None),
-            Finding::Fails(..) | Finding::Stale(..) if guessed => {
+            Finding::Fails(..) | Finding::Stale(..) if guess == Some(Guess::Labels) => {
                 let message = format!("the node's labels may still arrive and bring it under {}", requirement.label);
                 (Outcome::Unmet, Reason::LabelsPending, message)
+            }
+            Finding::Fails(_, message) if let Some((need, taint)) = hindrance => {
+                let message = format!("{message}, and its DaemonSet does not tolerate {}", taint.id());
+                (Outcome::Unmet, Reason::TaintNotTolerated(need.key.clone(), taint.id()), message)
             }
             Finding::Fails(reason, message) | Finding::Stale(reason, message) => (Outcome::Unmet, reason, message),
             Finding::Unsure(reason, message) | Finding::Unknown(reason, message) => (Outcome::Unknown, reason, message),

@@ -6,14 +6,14 @@ use super::{
     Check, Clock, Facts, GRACE, Memory,
     awaited::{Awaited, awaited},
     freshness::Freshness,
-    history::History,
+    history::{History, UnrecordedHold},
     records,
     scope::Scope,
     state::{Hold, State},
     transition::{Demand, Freeze, Placed, Reboot, Situation, step},
 };
 use crate::{
-    Time,
+    Text, Time,
     facts::Node,
     index::{Origin, Seen},
     need::{Evidence, Finding, Reason},
@@ -35,6 +35,8 @@ pub(super) struct Ruling<'r> {
     pub reasons: Vec<Option<Reason>>,
     pub state: State,
     pub entry: Option<Entry>,
+    /// See [`Scope::found`].
+    pub found: Vec<Text>,
 }
 
 impl<'r> Ruling<'r> {
@@ -117,7 +119,12 @@ pub(super) fn judge<'r>(
         let since = if phase.is_held() { situation.since } else { phase_start(phase, recorded, history, clock.now) };
         Entry { policy: gate.name.clone(), phase, since, taints: taints() }
     });
-    Ruling { gate, selected: scope.selected, unlabelled: scope.unlabelled, checks, reasons, state, entry }
+    if state.waiting().is_some() && !scope.unlabelled && history.recorded_found(gate).is_none() {
+        let (policy, dry_run) = (gate.name.clone(), gate.policy.dry_run);
+        memory.found.push(UnrecordedHold { policy, dry_run, found: scope.found.clone() });
+    }
+    let Scope { selected, unlabelled, .. } = *scope;
+    Ruling { gate, selected, unlabelled, checks, reasons, state, entry, found: scope.found.clone() }
 }
 
 /// The entry of a gate whose taints cannot be changed.

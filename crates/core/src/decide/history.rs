@@ -3,7 +3,8 @@
 use crate::{
     Text, Time,
     index::{Seen, Sighting},
-    record::{Entry, Record},
+    record::{Entry, Found, Record},
+    rules::Gate,
     taint::TaintId,
 };
 
@@ -16,6 +17,26 @@ pub struct Memory {
     /// Taints that a gate holds and the record does not name yet, such as the webhook's. Without this, a node that
     /// leaves the selector before it is adopted would keep them.
     pub(super) unrecorded: Vec<TaintId>,
+    /// For each hold that the record does not have yet, the foreign taints that were there before it.
+    pub(super) found: Vec<UnrecordedHold>,
+    pub(super) outsider: Outsider,
+}
+
+/// An awaited pod on a node that its namespace's selector leaves out. It shows that the selector is not enforced.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Outsider {
+    #[default]
+    Unseen,
+    Present,
+    LeftAt(Time),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct UnrecordedHold {
+    pub policy: Text,
+    /// A policy that goes live begins its holds afresh.
+    pub dry_run: bool,
+    pub found: Vec<Text>,
 }
 
 /// An unbroken run of a gate's requirements holding, or of their failing.
@@ -66,9 +87,24 @@ impl<'a> History<'a> {
 
     /// The record with these entries. A reboot that was recorded without a date gets none later, which spares an
     /// upgrade a write to every node that has ever rebooted.
-    pub fn record_of(&self, uid: &Text, entries: Vec<Entry>) -> Record {
+    pub fn record_of(&self, uid: &Text, entries: Vec<Entry>, found: Option<Found>) -> Record {
         let undated = self.record.is_some_and(|old| old.boot == self.boot && old.booted.is_none());
-        Record::new(uid.clone(), self.boot.clone(), self.rebooted, entries).booted_at(self.booted.filter(|_| !undated))
+        let mut record = Record::new(uid.clone(), self.boot.clone(), self.rebooted, entries);
+        record.booted = self.booted.filter(|_| !undated);
+        record.found = found.filter(|_| record.gates.iter().any(|entry| entry.phase.is_held()));
+        record
+    }
+
+    /// The foreign taints that the node has carried since the gate closed, if it is closed and they are known.
+    pub fn found<'m>(&'m self, gate: &Gate, memory: &'m Memory) -> Option<&'m [Text]> {
+        let is_own = |it: &&UnrecordedHold| it.policy == gate.name && it.dry_run == gate.policy.dry_run;
+        let remembered = memory.found.iter().find(is_own).map(|it| &it.found[..]);
+        self.recorded_found(gate).or(remembered)
+    }
+
+    pub fn recorded_found(&self, gate: &Gate) -> Option<&'a [Text]> {
+        self.recorded(&gate.name).filter(|entry| entry.phase.is_held() && !gate.policy.dry_run)?;
+        Some(self.record?.found.as_ref()?.get(&gate.name).map_or(&[], Vec::as_slice))
     }
 
     /// A policy's entry as it is stored.

@@ -1,20 +1,24 @@
 //! What one node should look like, given the rules, the facts and the time.
 //!
-//! 1. `scope`: which gates and requirements concern the node, less those that would deadlock.
+//! 1. `scope`, `obstacles` and `deadlock`: which requirements are awaited on the node.
 //! 2. [`crate::need`] and `freshness`: whether each requirement holds, by reports from this boot.
 //! 3. `gate` and `awaited` gather the facts, and `transition` gives each gate's next [`State`].
 //! 4. `patch`, `stamps` and `publish`: the taints, annotations and conditions that follow from all the states.
 
 mod awaited;
 mod check;
+mod deadlock;
 mod freshness;
 mod gate;
 mod history;
+mod obstacles;
+mod ownership;
 mod patch;
 mod publish;
 mod scope;
 mod stamps;
 mod state;
+mod stray;
 mod transition;
 mod verdict;
 
@@ -24,18 +28,23 @@ pub(crate) use self::freshness::{Age, Freshness};
 pub use self::{
     check::{Check, Outcome, Wait},
     history::Memory,
+    obstacles::Obstacles,
+    ownership::own_taints,
     patch::{Patch, TaintChange},
     publish::{ConditionChange, is_published},
-    scope::Obstacles,
     state::{Cause, Hold, Opening, Past, State, Waiting},
+    stray::Stranding,
     verdict::Verdict,
 };
-use self::{gate::Ruling, patch::Fates};
+use self::{
+    gate::Ruling,
+    ownership::{is_claimed, records},
+    patch::Fates,
+};
 use crate::{
     Text, Time,
     facts::Node,
     index::{Index, Seen, Sighting},
-    record::Record,
     rules::{Gate, Rules},
     taint::{Taint, TaintId},
 };
@@ -78,7 +87,7 @@ pub fn decide<'r>(rules: &'r Rules, facts: Facts<'_>, now: Time) -> Decision<'r>
     let history = history::History::of(facts.seen, sighting);
     let mut clock = Clock::at(now);
     let mut memory = Memory::default();
-    let scopes = scope::scopes(rules, facts.seen, &history, &mut clock);
+    let scopes = scope::scopes(rules, facts, &history, &mut memory, &mut clock);
     let rulings: Vec<Ruling<'r>> = (rules.gates.iter().zip(&scopes))
         .map(|(gate, scope)| gate::judge(gate, scope, facts, &history, &mut memory, &mut clock))
         .collect();
@@ -97,22 +106,16 @@ pub fn decide<'r>(rules: &'r Rules, facts: Facts<'_>, now: Time) -> Decision<'r>
 
 /// The taints to append to a Node that is being created: those that [`decide`] would add, and no duplicate.
 ///
-/// No pod or CSINode can vouch for a Node that does not exist yet, so the rules alone give the answer. A taint
-/// that is only a guess about labels gets a `timeAdded`, which tells it from one that the node's pool has set.
+/// No pod or CSINode can vouch for a Node that does not exist yet, so the rules alone give the answer. Each taint
+/// gets a `timeAdded`, which tells it from one that the node's pool has set.
 pub fn admit(rules: &Rules, node: Node, now: Time) -> Vec<Taint> {
     let node = Node { created: now, record: Default::default(), ..node };
     let seen = Seen { node, boot_seen: now, boot_changed: false, arrived: Some(now) };
     let facts =
         Facts { seen: &seen, index: &Index::default(), memory: &Memory::default(), has_room: &|_| false, pinned: &[] };
-    let Decision { patch, verdicts, .. } = decide(rules, facts, now);
-    let mut taints = patch.and_then(|patch| patch.taints).unwrap_or_default();
-    taints.retain(|taint| !seen.node.carries(&taint.id()));
-    for taint in &mut taints {
-        let names = |verdict: &Verdict<'_>| verdict.entry.iter().any(|entry| entry.taints.contains(&taint.id()));
-        let sure = |verdict: &Verdict<'_>| verdict.selected && !verdict.gate.policy.dry_run && names(verdict);
-        taint.time_added = (!verdicts.iter().any(sure)).then_some(now.second());
-    }
-    taints
+    let taints = decide(rules, facts, now).patch.and_then(|patch| patch.taints).unwrap_or_default();
+    let added = taints.into_iter().filter(|taint| !seen.node.carries(&taint.id()));
+    added.map(|taint| Taint { time_added: Some(now.second()), ..taint }).collect()
 }
 
 /// The time, and the earliest moment that a comparison with it will turn out otherwise.
@@ -133,9 +136,4 @@ impl Clock {
         }
         self.now >= moment
     }
-}
-
-/// Whether the record names the taint as the operator's.
-fn records(record: Option<&Record>, id: &TaintId) -> bool {
-    record.is_some_and(|record| record.gates.iter().any(|entry| entry.taints.contains(id)))
 }

@@ -10,7 +10,7 @@ use super::{
     Cause, Facts, Memory,
     gate::{Ruling, stuck},
     history::History,
-    records, stamps,
+    is_claimed, records, stamps,
     verdict::waits_for,
 };
 use crate::{
@@ -54,15 +54,14 @@ impl Fates {
     pub fn of(rules: &Rules, live: &[&Ruling<'_>], facts: Facts<'_>, history: &History<'_>) -> Self {
         let entries = live.iter().filter_map(|ruling| ruling.entry.as_ref());
         let needed: Vec<TaintId> = entries.flat_map(|entry| entry.taints.iter().cloned()).collect();
-        let ours = |id: &TaintId| {
-            let claiming = || live.iter().filter(|ruling| ruling.gate.taints().any(|taint| taint.is(id)));
-            records(history.record, id)
-                || facts.memory.unrecorded.contains(id)
-                || claiming().any(|ruling| ruling.owns())
-                || (rules.settings.sweeps(&id.key) && !claiming().any(|ruling| ruling.gate.fault.is_some()))
+        let is_ours = |taint: &&Taint| {
+            let is_frozen = || live.iter().any(|ruling| ruling.gate.fault.is_some() && ruling.gate.has(&taint.id()));
+            is_claimed(taint, history.record, live.iter().map(|ruling| (ruling.gate, ruling.owns())))
+                || facts.memory.unrecorded.contains(&taint.id())
+                || (rules.settings.sweeps(&taint.key) && !is_frozen())
         };
         let going =
-            facts.seen.node.taints.iter().map(Taint::id).filter(|id| !needed.contains(id) && ours(id)).collect();
+            facts.seen.node.taints.iter().filter(is_ours).map(Taint::id).filter(|id| !needed.contains(id)).collect();
         Self { needed, going }
     }
 
@@ -98,7 +97,10 @@ pub(super) fn write(
         }
         placed.push(id.clone());
         match taints.iter_mut().find(|taint| taint.is(&id)) {
-            Some(taint) if taint.value == wanted.value || !ruling.selected => continue,
+            // Nidhogg knows its taints by their keys, and leaves their values alone.
+            Some(taint) if taint.value == wanted.value || !ruling.selected || rules.settings.nidhogg.is_some() => {
+                continue;
+            }
             Some(taint) => taint.value = wanted.value.clone(),
             None => taints.push(wanted.clone()),
         }
@@ -116,7 +118,12 @@ pub(super) fn write(
         .map(|old| (old.policy.clone(), now.since(old.since)))
         .collect();
     patch.annotations = stamps::changes(rules, live, &entries, &taints, node, now);
-    let record = (!entries.is_empty()).then(|| history.record_of(&node.uid, entries));
+    let is_held = |policy: &Text| entries.iter().any(|entry| entry.policy == *policy && entry.phase.is_held());
+    let holding = live.iter().filter(|ruling| !ruling.found.is_empty() && is_held(&ruling.gate.name));
+    // A pool's own taints may still be to come, with its labels.
+    let found = (!live.iter().any(|ruling| ruling.unlabelled))
+        .then(|| holding.map(|ruling| (ruling.gate.name.clone(), ruling.found.clone())).collect());
+    let record = (!entries.is_empty()).then(|| history.record_of(&node.uid, entries, found));
     if record.as_ref() != history.record || matches!(node.record, Stored::Corrupt(_)) {
         patch.annotations.push((rules.settings.record_key(), record.as_ref().map(Record::encode)));
     }
@@ -182,7 +189,7 @@ fn removal(taint: Taint, live: &[&Ruling<'_>], history: &History<'_>) -> TaintCh
     let recorded = history.record.and_then(|record| record.gates.iter().find(|entry| entry.taints.contains(&id)));
     let ruling = live.iter().find(|ruling| match recorded {
         Some(entry) => ruling.gate.name == entry.policy,
-        None => ruling.gate.taints().any(|own| own.is(&id)),
+        None => ruling.gate.has(&id),
     });
     ruling.map(|ruling| change(&taint, false, ruling, history)).unwrap_or_else(|| TaintChange {
         taint,

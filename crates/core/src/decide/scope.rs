@@ -1,12 +1,15 @@
-//! Which of a gate's requirements apply to a node, and which of those cannot be awaited without a deadlock.
+//! Which of a gate's requirements apply to a node.
 
-use super::{Clock, GRACE, history::History, records};
+use super::{
+    Clock, Facts, GRACE, Memory, Obstacles, deadlock,
+    history::{History, Outsider},
+    records,
+};
 use crate::{
-    facts::Node,
-    index::Seen,
+    Text,
+    facts::{Node, Presence},
+    index::Index,
     need::DaemonSetNeed,
-    placement::Placement,
-    record::Phase,
     rules::{Blocker, Gate, Requirement, Rules},
     taint::{Effect, Taint, awaits_labels},
 };
@@ -17,140 +20,148 @@ pub(super) struct Scope<'r> {
     /// Whether the node's labels may still arrive.
     pub unlabelled: bool,
     pub applying: Vec<Applying<'r>>,
+    /// The foreign taints that did not arrive during a hold, and so can rule a DaemonSet out.
+    pub found: Vec<Text>,
 }
 
-#[derive(Clone, Copy)]
 pub(super) struct Applying<'r> {
     pub requirement: &'r Requirement,
-    /// It applies only on the guess that the node's labels are still to come.
-    pub guessed: bool,
+    /// Set if it applies only on a guess.
+    pub guess: Option<Guess>,
+    /// A taint that its DaemonSet does not tolerate, and that does not excuse it.
+    pub obstacle: Option<Taint>,
     pub deadlock: Option<&'r Blocker>,
 }
 
-/// The taints that will stay on a node, and so decide which DaemonSets run there.
-pub struct Obstacles<'a>(Vec<&'a Taint>);
+/// What is assumed of a node, for [`GRACE`] at most.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Guess {
+    /// Its labels are still to come.
+    Labels,
+    /// The cluster does not enforce the node selector of the DaemonSet's namespace, so that a pod will come.
+    Namespace,
+}
 
-impl<'a> Obstacles<'a> {
-    /// The obstacles as the live policies see them.
-    pub fn of(rules: &'a Rules, node: &'a Node) -> Self {
-        Self::among(rules, node, false)
-    }
-
-    fn among(rules: &'a Rules, node: &'a Node, dry_runs: bool) -> Self {
-        let gates = || rules.gates.iter().filter(move |gate| dry_runs || !gate.policy.dry_run);
-        let record = node.record.valid();
-        let frozen_dedication = |taint: &Taint| {
-            let entries = gates().filter(|gate| gate.fault.is_some()).filter_map(|gate| record?.entry(&gate.name));
-            entries.filter(|entry| entry.phase == Phase::Dedicated).any(|entry| entry.taints.contains(&taint.id()))
-        };
-        let passes = |taint: &Taint| {
-            let id = taint.id();
-            rules.settings.is_transient(&taint.key)
-                || rules.settings.sweeps(&taint.key)
-                || records(record, &id)
-                || gates().any(|gate| !gate.dedicates() && gate.taints().any(|own| own.is(&id)))
-        };
-        let dedications: Vec<&Taint> = (gates().filter(|gate| gate.dedicates() && gate.fault.is_none()))
-            .filter_map(|gate| gate.policy.claim.as_ref())
-            .filter(|claim| claim.selector.matches(&node.labels))
-            .map(|claim| &claim.taint)
-            .collect();
-        let replaced = |taint: &Taint| dedications.iter().any(|dedication| dedication.is(&taint.id()));
-        let staying =
-            node.taints.iter().filter(|taint| !replaced(taint) && (!passes(taint) || frozen_dedication(taint)));
-        Self(staying.chain(dedications.iter().copied()).collect())
-    }
-
-    /// One that keeps a DaemonSet off the node.
-    pub fn against(&self, placement: &Placement) -> Option<&'a Taint> {
-        self.0.iter().copied().find(|taint| placement.is_kept_out_by(taint))
-    }
+/// How a DaemonSet stands to a node.
+enum Fit<'a> {
+    Runs,
+    /// It is awaited, although this taint keeps new pods out.
+    Hindered(&'a Taint),
+    /// Only its namespace's node selector rules the node out, and no pod shows yet whether that counts.
+    Doubtful,
+    Never,
 }
 
 /// One scope for each gate of the rules, in their order.
-pub(super) fn scopes<'r>(rules: &'r Rules, seen: &Seen, history: &History<'_>, clock: &mut Clock) -> Vec<Scope<'r>> {
-    let node = &seen.node;
-    let unlabelled = history.rebooted.is_none()
-        && node.taints.iter().any(|taint| awaits_labels(&taint.key))
-        && !clock.reached(node.created + GRACE);
+pub(super) fn scopes<'r>(
+    rules: &'r Rules,
+    facts: Facts<'_>,
+    history: &History<'_>,
+    memory: &mut Memory,
+    clock: &mut Clock,
+) -> Vec<Scope<'r>> {
+    let node = &facts.seen.node;
+    let is_new = |clock: &mut Clock| history.rebooted.is_none() && !clock.reached(node.created + GRACE);
+    let unlabelled = node.taints.iter().any(|taint| awaits_labels(&taint.key)) && is_new(clock);
     let live = Obstacles::among(rules, node, false);
     let dry = rules.gates.iter().any(|gate| gate.policy.dry_run).then(|| Obstacles::among(rules, node, true));
-    let obstacles = |gate: &Gate| dry.as_ref().filter(|_| gate.policy.dry_run).unwrap_or(&live);
-    let mut scopes: Vec<Scope<'r>> = rules
-        .gates
-        .iter()
-        .map(|gate| {
-            let guesses = unlabelled && !is_pre_set_outside(gate, rules, node);
-            Scope { unlabelled, ..scope(gate, node, obstacles(gate), guesses) }
-        })
-        .collect();
-    break_deadlocks(&mut scopes, node);
+    let is_outside = |need: &DaemonSetNeed<'_>| !is_in_namespace_selector(*need, node, facts.index);
+    let mut outside = rules.gates.iter().flat_map(Gate::daemon_sets).filter(is_outside);
+    memory.outsider = match facts.memory.outsider {
+        _ if outside.any(|need| presence(need, node, facts.index) >= Some(Presence::Terminating)) => Outsider::Present,
+        Outsider::Present => Outsider::LeftAt(clock.now),
+        other => other,
+    };
+    let expects_pods = |clock: &mut Clock| match memory.outsider {
+        Outsider::Unseen => is_new(clock),
+        Outsider::Present => true,
+        Outsider::LeftAt(left) => !clock.reached(left + GRACE),
+    };
+    let scope = |gate: &'r Gate| {
+        let obstacles = dry.as_ref().filter(|_| gate.policy.dry_run).unwrap_or(&live);
+        let at_start = history.found(gate, facts.memory);
+        // kubeadm sets a role's taint after the node has joined, and for good.
+        let is_early = |taint: &&Taint| {
+            taint.key.starts_with("node-role.kubernetes.io/")
+                || at_start.is_none_or(|found| found.contains(&name(taint)))
+        };
+        let (early, late): (Vec<&Taint>, Vec<&Taint>) = obstacles.foreign().iter().copied().partition(is_early);
+        let selected = gate.selects(node);
+        let may_guess = gate.taints().any(|taint| taint.effect == Effect::NoSchedule);
+        let labels_pending = may_guess && unlabelled && !is_pre_set_outside(gate, rules, node);
+        let mut applying = Vec::new();
+        if node.runs_daemon_sets() && (selected || labels_pending) {
+            let fit = |need| if selected { fit(need, node, facts.index, obstacles, &late) } else { Fit::Never };
+            applying = applicable(gate, selected, labels_pending, fit, || may_guess && expects_pods(clock));
+        }
+        Scope { selected, unlabelled, applying, found: early.into_iter().map(name).collect() }
+    };
+    let mut scopes: Vec<Scope<'r>> = rules.gates.iter().map(scope).collect();
+    deadlock::mark(&rules.gates, &mut scopes, node);
     scopes
 }
 
+/// As the record names a foreign taint.
+fn name(taint: &Taint) -> Text {
+    taint.id().to_string().into()
+}
+
+fn applicable<'r, 'a>(
+    gate: &'r Gate,
+    selected: bool,
+    labels_pending: bool,
+    fit: impl Fn(DaemonSetNeed<'r>) -> Fit<'a>,
+    mut expects_pods: impl FnMut() -> bool,
+) -> Vec<Applying<'r>> {
+    let runs = |need: DaemonSetNeed<'r>| need.listed && matches!(fit(need), Fit::Runs | Fit::Hindered(_));
+    let applying = gate.requirements.iter().filter_map(|requirement| {
+        let others = || if selected && (!gate.scoped || gate.daemon_sets().any(runs)) { Fit::Runs } else { Fit::Never };
+        let (guess, obstacle) = match requirement.need.daemon_set().map_or_else(others, &fit) {
+            Fit::Runs => (None, None),
+            Fit::Hindered(taint) => (None, Some(taint.clone())),
+            Fit::Doubtful | Fit::Never if labels_pending => (Some(Guess::Labels), None),
+            Fit::Doubtful if expects_pods() => (Some(Guess::Namespace), None),
+            Fit::Doubtful | Fit::Never => return None,
+        };
+        Some(Applying { requirement, guess, obstacle, deadlock: None })
+    });
+    applying.collect()
+}
+
+/// `late` are the foreign taints that arrived during the hold. If they opened the gate, a workload would be let in as
+/// soon as they went.
+fn fit<'a>(need: DaemonSetNeed<'_>, node: &Node, index: &Index, obstacles: &Obstacles<'a>, late: &[&Taint]) -> Fit<'a> {
+    let Some(placement) = need.placement else { return Fit::Runs };
+    let hindered = || obstacles.against(placement).map_or(Fit::Runs, Fit::Hindered);
+    let is_clear = obstacles.all_against(placement).all(|taint| late.contains(&taint));
+    let fits = is_clear && placement.targets(node);
+    if need.everywhere || (fits && is_in_namespace_selector(need, node, index)) {
+        return hindered();
+    }
+    let is_kept =
+        || !obstacles.are_final(placement) && index.daemon_set(need.key).is_some_and(|it| it.placement.targets(node));
+    match presence(need, node, index) {
+        // Neither NoSchedule nor a selector that admission adds ends a pod that is already there.
+        Some(Presence::Bound) if is_kept() => Fit::Runs,
+        Some(Presence::Terminating | Presence::Unbound) | None if fits => Fit::Doubtful,
+        _ => Fit::Never,
+    }
+}
+
+fn is_in_namespace_selector(need: DaemonSetNeed<'_>, node: &Node, index: &Index) -> bool {
+    index.namespace(&need.key.namespace).is_none_or(|namespace| namespace.node_selector.matches(&node.labels))
+}
+
+fn presence(need: DaemonSetNeed<'_>, node: &Node, index: &Index) -> Option<Presence> {
+    let pods = index.pods(need.feed, &node.name).filter(|pod| pod.daemon_set.as_ref() == Some(&need.key.name));
+    pods.map(|pod| pod.state.presence()).max()
+}
+
 /// Whether someone else has put the gate's taint on a node that no policy of that taint selects. A guess would adopt
-/// it, and remove it when the guess ends. The webhook's guesses have a `timeAdded`.
+/// it, and remove it when the guess ends. The webhook's taints have a `timeAdded`.
 fn is_pre_set_outside(gate: &Gate, rules: &Rules, node: &Node) -> bool {
     let claims = || rules.gates.iter().filter(|other| gate.sees(other)).filter_map(|other| other.policy.claim.as_ref());
     (node.taints.iter().filter(|taint| taint.time_added.is_none()).map(Taint::id))
-        .filter(|id| gate.taints().any(|own| own.is(id)) && !records(node.record.valid(), id))
+        .filter(|id| gate.has(id) && !records(node.record.valid(), id))
         .any(|id| !claims().any(|claim| claim.owns(&id) && claim.selector.matches(&node.labels)))
-}
-
-fn scope<'r>(gate: &'r Gate, node: &Node, obstacles: &Obstacles<'_>, guesses: bool) -> Scope<'r> {
-    let Some(claim) = &gate.policy.claim else { return Scope::default() };
-    let selected = claim.selector.matches(&node.labels);
-    let guessing = guesses && claim.taint.effect == Effect::NoSchedule;
-    if !node.runs_daemon_sets() || !(selected || guessing) {
-        return Scope { selected, ..Scope::default() };
-    }
-    let runs = |need: DaemonSetNeed<'_>| {
-        need.everywhere || need.placement.is_some_and(|it| it.targets(node) && obstacles.against(it).is_none())
-    };
-    let in_scope = !gate.scoped || gate.daemon_sets().any(|need| need.listed && runs(need));
-    let applying = gate.requirements.iter().filter_map(|requirement| {
-        let applies = selected && requirement.need.daemon_set().map_or(in_scope, runs);
-        (applies || guessing).then_some(Applying { requirement, guessed: !applies, deadlock: None })
-    });
-    Scope { selected, applying: applying.collect(), ..Scope::default() }
-}
-
-/// Marks the requirements whose pods this gate's own taint keeps out, directly or through other gates.
-///
-/// Direct cases go first, since a requirement that is not awaited closes no cycle. Guesses stay out of cycles: two
-/// policies that never share a node must not cancel each other, and a guess expires by itself.
-fn break_deadlocks(scopes: &mut [Scope<'_>], node: &Node) {
-    for (gate, scope) in scopes.iter_mut().enumerate() {
-        for applying in &mut scope.applying {
-            applying.deadlock = applying.requirement.blockers_on(node).find(|blocker| blocker.gate == gate);
-        }
-    }
-    let awaited = |applying: &Applying<'_>| !applying.guessed && applying.deadlock.is_none();
-    if !scopes.iter().flat_map(|scope| &scope.applying).any(|it| awaited(it) && !it.requirement.blockers.is_empty()) {
-        return;
-    }
-    let waits_on: Vec<Vec<usize>> = (scopes.iter())
-        .map(|scope| scope.applying.iter().filter(|it| awaited(it)).flat_map(|it| it.requirement.blockers_on(node)))
-        .map(|blockers| blockers.map(|blocker| blocker.gate).collect())
-        .collect();
-    for (gate, scope) in scopes.iter_mut().enumerate() {
-        for applying in scope.applying.iter_mut().filter(|it| awaited(it)) {
-            applying.deadlock =
-                applying.requirement.blockers_on(node).find(|blocker| reaches(&waits_on, blocker.gate, gate));
-        }
-    }
-}
-
-fn reaches(edges: &[Vec<usize>], from: usize, to: usize) -> bool {
-    let mut visited = vec![false; edges.len()];
-    let mut stack = vec![from];
-    while let Some(at) = stack.pop() {
-        if at == to {
-            return true;
-        }
-        if !std::mem::replace(&mut visited[at], true) {
-            stack.extend(&edges[at]);
-        }
-    }
-    false
 }

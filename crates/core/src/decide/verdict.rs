@@ -1,13 +1,13 @@
 //! A gate's ruling as users are told it, once the other gates have had their say.
 
-use super::{Cause, Check, Outcome, Wait, gate::Ruling, patch::Fates, state::State};
+use super::{Cause, Check, Outcome, Wait, gate::Ruling, patch::Fates, state::State, stray};
 use crate::{
     Text, Time,
     facts::Node,
     need::Reason,
     record::{Entry, Phase},
     rules::Gate,
-    taint::{Taint, TaintId},
+    taint::Taint,
 };
 
 /// Where the node stands with one gate.
@@ -24,7 +24,7 @@ pub struct Verdict<'r> {
     pub entry: Option<Entry>,
     /// Whether the node carries the taint for this gate. Under `dryRun`, whether it would.
     pub tainted: bool,
-    /// The node carries this taint of the gate, and no policy will remove it.
+    /// The gate's taint whose key one of the [`Self::strays`] has.
     pub stranded: Option<&'r Taint>,
     pub cause: Cause,
     /// Since when the gate has been closed.
@@ -36,12 +36,13 @@ pub struct Verdict<'r> {
     pub limited: bool,
     state: State,
     reasons: Vec<Option<Reason>>,
+    strays: Vec<Taint>,
 }
 
 impl<'r> Verdict<'r> {
     /// `selecting` are the gates that select the node.
     pub(super) fn of(ruling: Ruling<'r>, selecting: &[&Gate], fates: &Fates, node: &Node, just_rebooted: bool) -> Self {
-        let Ruling { gate, selected, unlabelled, checks, reasons, state, entry } = ruling;
+        let Ruling { gate, selected, unlabelled, checks, reasons, state, entry, .. } = ruling;
         let carried = || gate.taints().filter(|taint| node.carries(&taint.id()));
         let state = match state {
             // A pre-set taint that another gate has taken over is no hold of this one.
@@ -60,13 +61,7 @@ impl<'r> Verdict<'r> {
                     || (selected && carried().any(|taint| !fates.needed.contains(&taint.id())))
             }
         };
-        let is_owned =
-            |id: &TaintId| selecting.iter().any(|other| gate.sees(other) && other.taints().any(|taint| taint.is(id)));
-        // Policies for separate pools may share a key and differ in value.
-        let same = |taint: &Taint| {
-            node.taints.iter().any(|it| it.is(&taint.id()) && (it.value == taint.value || !gate.dedicates()))
-        };
-        let strands = |taint: &&Taint| !is_owned(&taint.id()) && !fates.is_settled(&taint.id()) && same(taint);
+        let strays = if unlabelled { Vec::new() } else { stray::of(gate, selecting, fates, node) };
         Self {
             gate,
             selected,
@@ -74,7 +69,7 @@ impl<'r> Verdict<'r> {
             checks,
             entry,
             tainted,
-            stranded: carried().find(strands).filter(|_| !unlabelled),
+            stranded: gate.taints().find(|own| strays.iter().any(|taint| taint.key == own.key)),
             cause: state.cause(just_rebooted),
             held_since: waiting.map(|it| it.since),
             release_at: waiting.and_then(|it| it.release_at),
@@ -82,6 +77,7 @@ impl<'r> Verdict<'r> {
             limited: state.is_capped(),
             state,
             reasons,
+            strays,
         }
     }
 
@@ -95,6 +91,18 @@ impl<'r> Verdict<'r> {
 
     pub fn ready(&self) -> bool {
         self.matched && self.checks.iter().all(|check| matches!(check.outcome, Outcome::Met(_)))
+    }
+
+    /// The node's taints that have a key of the gate, and that no policy will remove.
+    pub fn strays(&self) -> &[Taint] {
+        &self.strays
+    }
+
+    /// Whether nothing is wrong but that the node cannot be reached. It then takes no place under `retaint.max`.
+    pub(crate) fn is_unreachable(&self) -> bool {
+        let mut reasons =
+            self.findings().filter(|(check, _)| check.deadlock.is_none()).filter_map(|(_, it)| it).peekable();
+        reasons.peek().is_some() && reasons.all(|reason| *reason == Reason::NodeUnreachable)
     }
 
     /// Each check, with the reason why it does not hold.
@@ -126,6 +134,7 @@ pub(super) fn waits_for(gate: &Gate, checks: &[Check<'_>], state: State) -> Wait
         let until = release_at.map(|at| format!(" at {}", at.second())).unwrap_or_default();
         return Wait { reason: "ReleaseDelay", message: format!("every requirement holds; releaseDelay ends{until}") };
     };
-    let messages: Vec<&str> = unmet(checks).map(|(_, wait)| wait.message.as_str()).collect();
+    let mut messages: Vec<&str> = unmet(checks).map(|(_, wait)| wait.message.as_str()).collect();
+    messages.dedup();
     Wait { reason: first.reason, message: messages.join("; ") }
 }

@@ -7,6 +7,7 @@ use std::{
 
 use taintgate_api::keys;
 
+use super::contest::Contests;
 use crate::{
     Text, Time,
     decide::{ConditionChange, Decision, Patch},
@@ -97,23 +98,33 @@ pub(super) struct Attempts {
     failures: u32,
     retry_at: Time,
     /// Whether to try one taint at a time, because a write of several was denied.
-    pub singly: bool,
+    singly: bool,
     pub denials: Vec<Denial>,
+    pub contests: Contests,
     reservation: Option<Reservation>,
 }
 
 impl Attempts {
     pub fn is_idle(&self) -> bool {
-        !self.in_flight && self.failures == 0 && !self.singly && self.denials.is_empty() && self.reservation.is_none()
+        let is_unhampered = !self.singly && self.denials.is_empty() && self.contests.is_empty();
+        !self.in_flight && self.failures == 0 && is_unhampered && self.reservation.is_none()
+    }
+
+    /// Whether some taint has to wait, so that each is written alone.
+    pub fn is_hampered(&self, patch: &Patch, now: Time) -> bool {
+        self.singly
+            || !self.denials.is_empty()
+            || patch.changes.iter().any(|it| self.contests.blocks(&it.taint.id(), now))
     }
 
     pub fn may_start(&self, now: Time) -> bool {
         !self.in_flight && self.retry_at <= now
     }
 
-    /// Whether the part was denied too recently to try again.
+    /// Whether the part was denied or undone too recently to try again.
     pub fn blocks(&self, part: &Part, now: Time) -> bool {
         self.denials.iter().any(|denial| denial.part == *part && now < denial.retry_at)
+            || matches!(part, Part::Taint(id) if self.contests.blocks(id, now))
     }
 
     pub fn reserves(&self, policy: &Text) -> bool {
@@ -128,6 +139,7 @@ impl Attempts {
             .map(|denial| denial.retry_at)
             .chain([self.retry_at])
             .chain(doubt)
+            .chain(self.contests.deadlines())
             .filter(|at| *at > now)
             .min()
     }
@@ -155,6 +167,9 @@ impl Attempts {
         }
         match (answer, parts.as_slice()) {
             (Answer::Written(_), _) => {
+                if let Change::Node(patch) = &write.change {
+                    self.contests.written(patch, &write.node, now);
+                }
                 self.failures = 0;
                 self.denials.retain(|denial| !parts.contains(&denial.part));
             }
@@ -211,7 +226,7 @@ fn landed(patch: &Patch, node: &Node) -> bool {
 }
 
 /// A delay that doubles up to a cap. The jitter comes from the name, which keeps this function pure.
-fn backoff(node: &str, count: u32, first: Duration, cap: Duration) -> Duration {
+pub(super) fn backoff(node: &str, count: u32, first: Duration, cap: Duration) -> Duration {
     let mut hasher = DefaultHasher::new();
     (node, count).hash(&mut hasher);
     let full = first.saturating_mul(1 << count.saturating_sub(1).min(16)).min(cap);

@@ -1,10 +1,12 @@
 //! The operator as a state machine: events and the time go in; writes, statuses and notices come out.
 //!
 //! The queue holds names, never decisions. A node is decided when one of its facts changes, to keep the tallies and
-//! timers right, and again at the moment of writing. No write is handed out before every watch has listed, without
-//! the lease, or while the rules may be out of date.
+//! timers right, and again at the moment of writing. No write is handed out without the lease. Before every watch has
+//! listed, or while the rules may be out of date, there are only those of `blind`.
 
 mod attempt;
+mod blind;
+mod contest;
 mod queue;
 mod rehearsal;
 mod status;
@@ -19,10 +21,11 @@ use std::{
 use self::{
     attempt::Attempts,
     queue::Queue,
-    tally::{Standing, Tally},
+    tally::{Contribution, Tally},
 };
 pub use self::{
     attempt::{Answer, Change, Write},
+    contest::Contested,
     status::StatusWrite,
 };
 use crate::{
@@ -34,7 +37,7 @@ use crate::{
     taint::{Taint, TaintId},
 };
 
-/// How many nodes one call of [`Engine::settle`] decides, so that its caller stays responsive.
+/// How many nodes one call of [`Engine::catch_up`] decides, so that its caller stays responsive.
 const SLICE: usize = 512;
 
 /// Something to tell the users about a node.
@@ -58,7 +61,7 @@ pub enum News {
 struct Slot {
     uid: Text,
     memory: Memory,
-    standings: Box<[Standing]>,
+    contributions: Box<[Contribution]>,
     wake: Option<Time>,
     /// Absent for a node whose writes have all succeeded.
     attempts: Option<Box<Attempts>>,
@@ -84,6 +87,9 @@ pub struct Engine {
     /// The policies whose stored status may be behind.
     unreported: HashSet<Text>,
     notices: Vec<Notice>,
+    contested: Vec<Contested>,
+    /// When each bypassed node was last looked at while the rules were unknown.
+    bypassed: HashMap<Text, Time>,
 }
 
 impl Engine {
@@ -120,6 +126,11 @@ impl Engine {
 
     pub fn take_notices(&mut self) -> Vec<Notice> {
         std::mem::take(&mut self.notices)
+    }
+
+    /// The taints that have proved contested since the last call.
+    pub fn take_contested(&mut self) -> Vec<Contested> {
+        std::mem::take(&mut self.contested)
     }
 
     /// Starts or stops writing. The caller must list every feed again after a start: a standby's watch may have died
@@ -165,7 +176,7 @@ impl Engine {
     }
 
     /// Does the work that is due, up to a bound. Returns whether it is all done.
-    pub fn settle(&mut self, now: Time) -> bool {
+    pub fn catch_up(&mut self, now: Time) -> bool {
         if self.rules_outdated && self.index.feeds().all(|feed| !feed.shapes_rules() || self.index.is_current(feed)) {
             self.recompile(now);
         }
@@ -185,12 +196,17 @@ impl Engine {
         self.dirty.is_empty()
     }
 
+    #[deprecated = "use `catch_up`"]
+    pub fn settle(&mut self, now: Time) -> bool {
+        self.catch_up(now)
+    }
+
     fn evaluate_dirty(&mut self, now: Time) {
         let batch: Vec<Text> = self.dirty.extract_if(|_| true).take(SLICE).collect();
         batch.iter().for_each(|name| self.evaluate(name, now));
     }
 
-    /// When [`settle`](Self::settle) next has something to do, if no event comes first.
+    /// When [`catch_up`](Self::catch_up) next has something to do, if no event comes first.
     pub fn next_deadline(&self) -> Option<Time> {
         self.timers.first().map(|(at, _)| *at)
     }
@@ -221,7 +237,7 @@ impl Engine {
         let slot = self.slots.get(name).filter(|slot| slot.uid == seen.node.uid);
         let has_room = |policy: &Text| {
             let counted =
-                slot.is_some_and(|slot| slot.standings.iter().any(|it| it.policy == *policy && it.uses_budget));
+                slot.is_some_and(|slot| slot.contributions.iter().any(|it| it.policy == *policy && it.uses_budget));
             counted || self.room(policy) > 0
         };
         let memory = slot.map_or(&forgotten, |slot| &slot.memory);
@@ -252,7 +268,7 @@ impl Engine {
         let seen = self.index.node(name);
         let decision = seen.map(|seen| self.decide(&rules, seen, &[], now));
         let mut slot = self.slots.remove(name).unwrap_or_default();
-        let before = std::mem::take(&mut slot.standings);
+        let before = std::mem::take(&mut slot.contributions);
         if let Some(at) = slot.wake.take() {
             self.timers.remove(&(at, name.clone()));
         }
@@ -266,12 +282,14 @@ impl Engine {
         let mut news = Vec::new();
         if let Some(attempts) = &mut slot.attempts {
             news.extend(attempts.review(node, &decision, now).map(News::Written));
+            let contested = |(taint, wanted)| Contested { node: name.clone(), uid: node.uid.clone(), taint, wanted };
+            self.contested.extend(attempts.contests.review(decision.patch.as_ref(), now).into_iter().map(contested));
         }
         slot.attempts.take_if(|attempts| attempts.is_idle());
         if self.leading {
-            let standing = standing_problems(&node.record, &decision);
-            news.extend(standing.iter().filter(|problem| !slot.reported.contains(problem)).cloned());
-            slot.reported = standing;
+            let problems = standing_problems(&node.record, &decision);
+            news.extend(problems.iter().filter(|problem| !slot.reported.contains(problem)).cloned());
+            slot.reported = problems;
         }
         self.notices.extend(news.into_iter().map(|news| Notice { node: name.clone(), uid: node.uid.clone(), news }));
 
@@ -280,35 +298,38 @@ impl Engine {
         slot.wake =
             decision.deadline.into_iter().chain(attempts.and_then(|attempts| attempts.next_deadline(now))).min();
         self.timers.extend(slot.wake.map(|at| (at, name.clone())));
-        slot.standings = decision.verdicts.iter().map(|verdict| Standing::of(verdict, node, attempts)).collect();
+        slot.contributions =
+            decision.verdicts.iter().map(|verdict| Contribution::of(verdict, node, attempts)).collect();
         slot.memory = decision.memory;
-        self.retally(name, &before, &slot.standings);
+        self.retally(name, &before, &slot.contributions);
         self.slots.insert(name.clone(), slot);
     }
 
-    fn retally(&mut self, name: &Text, before: &[Standing], after: &[Standing]) {
-        for standing in after.iter().filter(|standing| standing.waiting.is_some() || !before.contains(standing)) {
-            self.unreported.insert(standing.policy.clone());
+    fn retally(&mut self, name: &Text, before: &[Contribution], after: &[Contribution]) {
+        for contribution in
+            after.iter().filter(|contribution| contribution.waiting.is_some() || !before.contains(contribution))
+        {
+            self.unreported.insert(contribution.policy.clone());
         }
-        for standing in before.iter().filter(|standing| !after.contains(standing)) {
-            self.unreported.insert(standing.policy.clone());
-            self.tallies.entry(standing.policy.clone()).or_default().count(name, standing, false);
+        for contribution in before.iter().filter(|contribution| !after.contains(contribution)) {
+            self.unreported.insert(contribution.policy.clone());
+            self.tallies.entry(contribution.policy.clone()).or_default().count(name, contribution, false);
         }
-        for standing in after.iter().filter(|standing| !before.contains(standing)) {
-            self.tallies.entry(standing.policy.clone()).or_default().count(name, standing, true);
+        for contribution in after.iter().filter(|contribution| !before.contains(contribution)) {
+            self.tallies.entry(contribution.policy.clone()).or_default().count(name, contribution, true);
         }
-        for standing in before {
-            if self.tallies.get(&standing.policy).is_some_and(Tally::is_empty) {
-                self.tallies.remove(&standing.policy);
+        for contribution in before {
+            if self.tallies.get(&contribution.policy).is_some_and(Tally::is_empty) {
+                self.tallies.remove(&contribution.policy);
             }
         }
     }
 }
 
 fn standing_problems(record: &Stored, decision: &Decision<'_>) -> Vec<News> {
-    let live = decision.verdicts.iter().filter(|verdict| !verdict.gate.policy.dry_run);
-    let stranded =
-        live.filter_map(|it| Some(News::Stranded { policy: it.gate.name.clone(), taint: it.stranded?.clone() }));
+    let stranded = decision.verdicts.iter().flat_map(|verdict| {
+        verdict.strays().iter().map(|taint| News::Stranded { policy: verdict.gate.name.clone(), taint: taint.clone() })
+    });
     let corrupt = if let Stored::Corrupt(reason) = record { Some(News::CorruptRecord(reason.clone())) } else { None };
     stranded.chain(corrupt).collect()
 }

@@ -36,7 +36,7 @@ impl Engine {
     pub fn rehearse(&mut self, now: Time) -> Vec<Write> {
         let mut writes = Vec::new();
         loop {
-            while !self.settle(now) {}
+            while !self.catch_up(now) {}
             let Some(write) = self.next_write(now) else { return writes };
             let written = self.index.node(&write.node).map(|seen| write.change.applied_to(&seen.node).into());
             self.finish(write.clone(), written.map_or(Answer::Refused, Answer::Written), now);

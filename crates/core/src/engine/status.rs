@@ -5,14 +5,18 @@ use std::sync::LazyLock;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use taintgate_api::{
     duration,
-    status::{DaemonSetCounts, LIMITED, NODES_STALLED, NodeCounts, NodeTaintPolicyStatus, READY, Waiting},
+    policy::ConditionStatus::{self, False, True, Unknown},
+    status::{
+        DaemonSetCounts, LIMITED, NODES_STALLED, NodeCounts, NodeTaintPolicyStatus, READY, TAINT_CONTESTED,
+        WATCH_FAILING, Waiting,
+    },
 };
 
 use super::{
     Engine,
     tally::{Mark, Tally, concerns},
 };
-use crate::{Text, Time, index::Feed, rules::Gate, text::one_line};
+use crate::{Text, Time, facts::StoredPolicy, index::Feed, rules::Gate, text::one_line};
 
 const WAITING_SHOWN: usize = 20;
 const ADVICE_SHOWN: usize = 8;
@@ -26,23 +30,43 @@ pub struct StatusWrite {
 }
 
 /// A condition's status, reason and message.
-type Finding = (bool, &'static str, String);
+type Finding = (ConditionStatus, &'static str, String);
 
 impl Engine {
     /// The statuses that need writing. Each is handed out once: after a failure, call [`Self::status_failed`].
     pub fn status_writes(&mut self, now: Time) -> Vec<StatusWrite> {
+        let write = |stored: &StoredPolicy, status: NodeTaintPolicyStatus| {
+            (status != stored.status).then(|| StatusWrite {
+                policy: stored.name.clone(),
+                uid: stored.uid.clone(),
+                status,
+            })
+        };
+        if self.is_blind(now) {
+            self.unreported.extend(self.index.policies().map(|stored| stored.name.clone()));
+            return self.index.policies().filter_map(|stored| write(stored, self.unknown(stored, now))).collect();
+        }
         if !self.may_write() || !self.index.is_current(&Feed::Nodes) {
             return Vec::new();
         }
         let mut writes = Vec::new();
         for policy in std::mem::take(&mut self.unreported) {
             let (Some(gate), Some(stored)) = (self.rules.gate(&policy), self.index.policy(&policy)) else { continue };
-            let status = self.status(gate, now);
-            if status != stored.status {
-                writes.push(StatusWrite { policy, uid: stored.uid.clone(), status });
+            // A watch that is back soon leaves no trace in the status.
+            if self.sees(gate) || !self.lost(Some(gate), now).is_empty() {
+                writes.extend(write(stored, self.status(gate, now)));
             }
+            self.unreported.extend((!self.sees(gate)).then_some(policy));
         }
         writes
+    }
+
+    /// The stored status, marked as out of date.
+    fn unknown(&self, stored: &StoredPolicy, now: Time) -> NodeTaintPolicyStatus {
+        let mut status = NodeTaintPolicyStatus { summary: WATCH_FAILING.to_owned(), ..stored.status.clone() };
+        status.conditions.retain(|condition| condition.type_ != READY);
+        status.conditions.insert(0, condition(READY, blindness(&self.lost(None, now)), Some(stored), now));
+        status
     }
 
     pub fn status_failed(&mut self, policy: Text) {
@@ -59,12 +83,18 @@ impl Engine {
             [_, _, true] => LIMITED,
             _ => READY,
         };
+        let stored = self.index.policy(&gate.name);
+        let (mut nodes, mut daemon_sets) = (tally.nodes, daemon_set_counts(gate, tally));
+        if let Some(last) = stored.map(|stored| &stored.status).filter(|_| !self.sees(gate)) {
+            nodes.ready = last.nodes.map_or(0, |last| last.ready.min(nodes.matched));
+            daemon_sets.clone_from(&last.daemon_sets);
+        }
         NodeTaintPolicyStatus {
-            observed_generation: self.index.policy(&gate.name).map(|stored| stored.generation),
+            observed_generation: stored.map(|stored| stored.generation),
             taint: gate.taints().next().map(ToString::to_string).unwrap_or_default(),
             summary: summary.to_owned(),
-            nodes: Some(tally.nodes),
-            daemon_sets: daemon_set_counts(gate, tally),
+            nodes: Some(nodes),
+            daemon_sets,
             waiting: tally.waiting.iter().take(WAITING_SHOWN).filter_map(|it| self.waiting(gate, it, now)).collect(),
             conditions: conditions.into(),
         }
@@ -77,22 +107,8 @@ impl Engine {
     /// `Ready`, `NodesStalled` and `Limited`, in that order.
     pub fn conditions(&self, gate: &Gate, now: Time) -> [meta::Condition; 3] {
         let (tally, stored) = (self.tally(&gate.name), self.index.policy(&gate.name));
-        let condition = |(kind, (holds, reason, message)): (&str, Finding)| {
-            let status = if holds { "True" } else { "False" }.to_owned();
-            let earlier =
-                stored.iter().flat_map(|it| &it.status.conditions).find(|it| it.type_ == kind && it.status == status);
-            meta::Condition {
-                type_: kind.to_owned(),
-                last_transition_time: earlier
-                    .map_or_else(|| api_time(now), |earlier| earlier.last_transition_time.clone()),
-                status,
-                reason: reason.to_owned(),
-                message: one_line(&message, 4000),
-                observed_generation: stored.map(|stored| stored.generation),
-            }
-        };
         [(READY, self.readiness(gate, tally, now)), (NODES_STALLED, stall(gate, tally)), (LIMITED, limit(gate, tally))]
-            .map(condition)
+            .map(|(kind, finding)| condition(kind, finding, stored, now))
     }
 
     fn tally(&self, policy: &Text) -> &Tally {
@@ -108,16 +124,26 @@ impl Engine {
     }
 
     fn readiness(&self, gate: &Gate, tally: &Tally, now: Time) -> Finding {
+        let lost = self.lost(Some(gate), now);
+        if !lost.is_empty() {
+            return blindness(&lost);
+        }
         if let Some(fault) = &gate.fault {
-            return (false, fault.kind.reason(), fault.message.clone());
+            return (False, fault.kind.reason(), fault.message.clone());
         }
         if let Some(node) = tally.denied.first() {
             let why = self.denial(gate, node, now).unwrap_or_default();
             return (
-                false,
+                False,
                 "WriteDenied",
                 format!("the API server denies writes to {}; {node}: {why}", nodes(tally.denied.len())),
             );
+        }
+        if let Some(count) = tally.marks.get(&Mark::Contested) {
+            let on = nodes(*count as usize);
+            let message =
+                format!("another controller keeps undoing changes to the taint on {on}; kubectl ntp check names it");
+            return (False, TAINT_CONTESTED, message);
         }
         let advice = tally
             .marks
@@ -125,19 +151,19 @@ impl Engine {
             .filter_map(|mark| if let Mark::Deadlock(advice) = mark { Some(&**advice) } else { None });
         let advice: Vec<&str> = advice.take(ADVICE_SHOWN).collect();
         if !advice.is_empty() {
-            return (false, "TolerationMissing", advice.join("; "));
+            return (False, "TolerationMissing", advice.join("; "));
         }
         match commonest_cause(tally) {
             _ if gate.policy.dry_run => {
-                (true, "DryRun", "the policy is sound; dryRun is on, so no node is touched".to_owned())
+                (True, "DryRun", "the policy is sound; dryRun is on, so no node is touched".to_owned())
             }
             _ if gate.scoped && !gate.daemon_sets().any(|need| need.listed) => (
-                true,
+                True,
                 "Enforced",
                 "none of its optional DaemonSets exists, so the rest of its spec applies to no node".to_owned(),
             ),
-            Some(cause) => (true, "Enforced", format!("the policy is enforced; {cause}")),
-            None => (true, "Enforced", "the policy is enforced".to_owned()),
+            Some(cause) => (True, "Enforced", format!("the policy is enforced; {cause}")),
+            None => (True, "Enforced", "the policy is enforced".to_owned()),
         }
     }
 
@@ -149,23 +175,42 @@ impl Engine {
     }
 }
 
+fn condition(kind: &str, finding: Finding, stored: Option<&StoredPolicy>, now: Time) -> meta::Condition {
+    let (status, reason, message) = (finding.0.to_string(), finding.1, finding.2);
+    let earlier = stored.iter().flat_map(|it| &it.status.conditions).find(|it| it.type_ == kind && it.status == status);
+    meta::Condition {
+        type_: kind.to_owned(),
+        last_transition_time: earlier.map_or_else(|| api_time(now), |earlier| earlier.last_transition_time.clone()),
+        status,
+        reason: reason.to_owned(),
+        message: one_line(&message, 4000),
+        observed_generation: stored.map(|stored| stored.generation),
+    }
+}
+
+fn blindness(lost: &[&Feed]) -> Finding {
+    let feeds = lost.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    let message = format!("the operator cannot list or watch {feeds}, so held nodes stay held, and the counts are old");
+    (Unknown, WATCH_FAILING, message)
+}
+
 fn stall(gate: &Gate, tally: &Tally) -> Finding {
     let timeout = duration::format(gate.policy.timeout);
     if tally.stalled == 0 {
-        return (false, "WithinTimeout", format!("no node has been held for longer than {timeout}"));
+        return (False, "WithinTimeout", format!("no node has been held for longer than {timeout}"));
     }
     let cause = commonest_cause(tally).map(|cause| format!("; {cause}")).unwrap_or_default();
-    (true, "TimeoutExceeded", format!("{} held for longer than {timeout}{cause}", nodes(tally.stalled as usize)))
+    (True, "TimeoutExceeded", format!("{} held for longer than {timeout}{cause}", nodes(tally.stalled as usize)))
 }
 
 fn limit(gate: &Gate, tally: &Tally) -> Finding {
     let max = gate.policy.cap.of(tally.nodes.matched);
     match tally.limited.len() {
-        0 => (false, "WithinLimit", "retaint.max spares no failing node".to_owned()),
+        0 => (False, "WithinLimit", "retaint.max spares no failing node".to_owned()),
         spared => {
             let cause = commonest_cause(tally).map(|cause| format!("; {cause}")).unwrap_or_default();
             (
-                true,
+                True,
                 "RetaintMaxReached",
                 format!("retaint.max ({max}) is reached, which leaves {} failing and untainted{cause}", nodes(spared)),
             )

@@ -9,11 +9,13 @@ use crate::{
     Text, Time,
     decide::{Outcome, Verdict},
     facts::Node,
+    record::Phase,
+    taint::Taint,
 };
 
 /// What one node adds to one policy's tally.
 #[derive(Debug, PartialEq)]
-pub(super) struct Standing {
+pub(super) struct Contribution {
     pub policy: Text,
     matched: bool,
     ready: bool,
@@ -38,18 +40,20 @@ pub(super) enum Mark {
     Deadlock(Text),
     /// A write is denied.
     Denied,
+    /// Another controller keeps undoing a write.
+    Contested,
 }
 
-impl Standing {
+impl Contribution {
     pub fn of(verdict: &Verdict<'_>, node: &Node, attempts: Option<&Attempts>) -> Self {
         let gate = verdict.gate;
         let recorded = node.record.valid().and_then(|record| record.entry(&gate.name));
-        let wants_budget = verdict.phase().is_some_and(|phase| phase.uses_budget());
+        let counts = |phase: Phase| phase.uses_budget() && !verdict.is_unreachable();
+        let wants_budget = verdict.phase().is_some_and(counts);
         let uses_budget = match gate.policy.dry_run {
             true => wants_budget,
             false => {
-                recorded.is_some_and(|entry| entry.phase.uses_budget())
-                    || attempts.is_some_and(|it| it.reserves(&gate.name))
+                recorded.is_some_and(|entry| counts(entry.phase)) || attempts.is_some_and(|it| it.reserves(&gate.name))
             }
         };
         let daemon_sets = (verdict.checks.iter())
@@ -69,6 +73,9 @@ impl Standing {
         });
         let denied =
             attempts.iter().flat_map(|attempts| &attempts.denials).any(|denial| concerns(&denial.part, verdict, node));
+        let is_contested = |taint: &Taint| attempts.is_some_and(|it| it.contests.is_losing(&taint.id()));
+        let contested = !gate.policy.dry_run && gate.taints().any(is_contested);
+        let troubles = [denied.then_some(Mark::Denied), contested.then_some(Mark::Contested)];
         Self {
             policy: gate.name.clone(),
             matched: verdict.matched,
@@ -80,7 +87,7 @@ impl Standing {
             uses_budget,
             wants_budget: wants_budget && !uses_budget && !denied,
             waiting: verdict.held_since.filter(|_| verdict.tainted).map(Time::second),
-            marks: daemon_sets.chain(awaits).chain(deadlocks).chain(denied.then_some(Mark::Denied)).collect(),
+            marks: daemon_sets.chain(awaits).chain(deadlocks).chain(troubles.into_iter().flatten()).collect(),
         }
     }
 }
@@ -91,9 +98,7 @@ pub(super) fn concerns(part: &Part, verdict: &Verdict<'_>, node: &Node) -> bool 
     let recorded = node.record.valid().and_then(|record| record.entry(&gate.name));
     !gate.policy.dry_run
         && match part {
-            Part::Taint(id) => {
-                gate.taints().any(|taint| taint.is(id)) || recorded.is_some_and(|entry| entry.taints.contains(id))
-            }
+            Part::Taint(id) => gate.has(id) || recorded.is_some_and(|entry| entry.taints.contains(id)),
             Part::Annotations => recorded != verdict.entry.as_ref(),
             Part::Conditions => gate.policy.publish_condition,
         }
@@ -101,7 +106,7 @@ pub(super) fn concerns(part: &Part, verdict: &Verdict<'_>, node: &Node) -> bool 
 
 #[derive(Debug, Default)]
 pub(super) struct Tally {
-    standings: u32,
+    contributions: u32,
     pub nodes: NodeCounts,
     pub stalled: u32,
     /// Nodes that count against `retaint.max`, those with a write under way included.
@@ -116,32 +121,32 @@ pub(super) struct Tally {
 
 impl Tally {
     pub fn is_empty(&self) -> bool {
-        self.standings == 0
+        self.contributions == 0
     }
 
-    /// Adds a node's standing, or takes it back.
-    pub fn count(&mut self, node: &Text, standing: &Standing, add: bool) {
+    /// Adds a node's contribution, or takes it back.
+    pub fn count(&mut self, node: &Text, contribution: &Contribution, add: bool) {
         let bump = |count: &mut u32| *count = if add { *count + 1 } else { *count - 1 };
         let counters = [
-            (&mut self.standings, true),
-            (&mut self.nodes.matched, standing.matched),
-            (&mut self.nodes.ready, standing.ready),
-            (&mut self.nodes.tainted, standing.tainted),
-            (&mut self.nodes.stranded, standing.stranded),
-            (&mut self.stalled, standing.stalled),
-            (&mut self.budget_used, standing.uses_budget),
-            (&mut self.budget_wanted, standing.wants_budget),
+            (&mut self.contributions, true),
+            (&mut self.nodes.matched, contribution.matched),
+            (&mut self.nodes.ready, contribution.ready),
+            (&mut self.nodes.tainted, contribution.tainted),
+            (&mut self.nodes.stranded, contribution.stranded),
+            (&mut self.stalled, contribution.stalled),
+            (&mut self.budget_used, contribution.uses_budget),
+            (&mut self.budget_wanted, contribution.wants_budget),
         ];
         counters.into_iter().filter(|(_, counts)| *counts).for_each(|(counter, _)| bump(counter));
-        for mark in &standing.marks {
+        for mark in &contribution.marks {
             bump(self.marks.entry(mark.clone()).or_default());
             if self.marks[mark] == 0 {
                 self.marks.remove(mark);
             }
         }
-        toggle(&mut self.limited, standing.limited.then(|| node.clone()), add);
-        toggle(&mut self.denied, standing.marks.contains(&Mark::Denied).then(|| node.clone()), add);
-        toggle(&mut self.waiting, standing.waiting.map(|since| (since, node.clone())), add);
+        toggle(&mut self.limited, contribution.limited.then(|| node.clone()), add);
+        toggle(&mut self.denied, contribution.marks.contains(&Mark::Denied).then(|| node.clone()), add);
+        toggle(&mut self.waiting, contribution.waiting.map(|since| (since, node.clone())), add);
     }
 }
 

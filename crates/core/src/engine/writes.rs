@@ -52,6 +52,9 @@ impl Engine {
 
     /// The most urgent write, decided now. Its answer must go to [`finish`](Self::finish).
     pub fn next_write(&mut self, now: Time) -> Option<Write> {
+        if !self.may_write() {
+            return self.next_bypass(now);
+        }
         while self.may_write() {
             let name = self.queue.pop()?;
             let write = self.start(&name, now);
@@ -71,7 +74,7 @@ impl Engine {
         let attempts = self.slots.get(name)?.attempts.as_deref().unwrap_or(&idle);
         let mut decision = self.decide(&rules, seen, &[], now);
         let mut pinned = Vec::new();
-        if let Some(patch) = decision.patch.as_ref().filter(|_| attempts.singly || !attempts.denials.is_empty()) {
+        if let Some(patch) = decision.patch.as_ref().filter(|patch| attempts.is_hampered(patch, now)) {
             // A removal may have to wait for a denied addition. Then it is the next taint's turn.
             for pins in single_tries(patch, attempts, now) {
                 (decision, pinned) = (self.decide(&rules, seen, &pins, now), pins);
@@ -87,6 +90,7 @@ impl Engine {
             .filter(|verdict| {
                 matches!(change, Change::Node(_)) && verdict.phase().is_some_and(|phase| phase.uses_budget())
             })
+            .filter(|verdict| !verdict.is_unreachable())
             .filter(|verdict| verdict.entry.iter().flat_map(|entry| &entry.taints).all(|id| !pinned.contains(id)))
             .map(|verdict| verdict.gate.name.clone())
             .collect::<Vec<_>>();
@@ -119,6 +123,8 @@ impl Engine {
         {
             self.index.apply(&Feed::Nodes, Event::Put(Key::new("", &write.node), Object::Node(node)), now);
         }
-        self.evaluate(&write.node, now);
+        if self.synced {
+            self.evaluate(&write.node, now);
+        }
     }
 }

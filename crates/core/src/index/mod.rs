@@ -77,7 +77,7 @@ pub enum Event<T = Object> {
     /// The object exists but could not be decoded.
     Unreadable(Key),
     Listed,
-    /// The watch is broken, and changes may be passing unseen.
+    /// The watch or the list has failed, and changes may be passing unseen.
     Interrupted,
     /// The watch goes on where it broke.
     Resumed,
@@ -129,6 +129,8 @@ pub struct Index {
     /// With a Nidhogg config, the key of the annotation that stands in for `taintgate.dev/state`.
     pub(crate) nidhogg_record: Option<Text>,
     feeds: BTreeMap<Feed, Freshness>,
+    /// Since when a feed's requests have failed.
+    failing: BTreeMap<Feed, Time>,
     nodes: Table<Box<Seen>>,
     policies: Table<StoredPolicy>,
     daemon_sets: Table<DaemonSet>,
@@ -203,9 +205,15 @@ impl Index {
         self.feeds.get(feed) == Some(&Freshness::Current)
     }
 
+    /// The feeds that have not been current since a request failed, each with the time of that.
+    pub(crate) fn failing(&self) -> impl Iterator<Item = (&Feed, Time)> {
+        self.failing.iter().map(|(feed, since)| (feed, *since))
+    }
+
     /// Takes events from exactly these feeds from now on, and forgets what the others brought.
     pub fn follow(&mut self, wanted: BTreeSet<Feed>) {
         self.feeds.retain(|feed, _| wanted.contains(feed));
+        self.failing.retain(|feed, _| wanted.contains(feed));
         self.pods.retain(|feed, _| wanted.contains(feed));
         if !wanted.contains(&Feed::CsiNodes) {
             self.csi_nodes = Table::default();
@@ -224,6 +232,9 @@ impl Index {
         let mut touched = Touched::default();
         let Some(&before) = self.feeds.get(feed) else { return touched };
         let mut after = before;
+        if matches!(event, Event::Interrupted) {
+            self.failing.entry(feed.clone()).or_insert(now);
+        }
         match event {
             Event::Put(key, object) => self.put(feed, key, object, now, &mut touched),
             Event::Delete(key) => self.remove(feed, key, now, &mut touched),
@@ -241,6 +252,9 @@ impl Index {
             Event::Interrupted if before == Freshness::Current => after = Freshness::Interrupted,
             Event::Resumed if before == Freshness::Interrupted => after = Freshness::Current,
             Event::Interrupted | Event::Resumed => {}
+        }
+        if after == Freshness::Current {
+            self.failing.remove(feed);
         }
         if after != before {
             self.feeds.insert(feed.clone(), after);
@@ -288,7 +302,11 @@ impl Index {
             // A deletion in the foreground takes the pods first, which must not count as their failing.
             Object::DaemonSet(daemon_set) if daemon_set.terminating => self.remove(feed, key, now, touched),
             Object::DaemonSet(daemon_set) => touched.rules = differs(&mut self.daemon_sets, key, *daemon_set),
-            Object::Namespace(namespace) => touched.rules = differs(&mut self.namespaces, key, namespace),
+            Object::Namespace(namespace) => {
+                let selector = self.namespaces.get(&key).map_or(&[][..], |old| &old.node_selector.0);
+                touched.all_nodes = *selector != *namespace.node_selector.0;
+                touched.rules = differs(&mut self.namespaces, key, namespace);
+            }
             Object::RuntimeClass(class) => touched.rules = differs(&mut self.runtime_classes, key, class),
             Object::CsiNode(csi_node) => {
                 touched.nodes.extend(differs(&mut self.csi_nodes, key.clone(), csi_node).then_some(key.name));

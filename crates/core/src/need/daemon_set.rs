@@ -4,7 +4,7 @@ use taintgate_api::policy::DaemonSetRef;
 
 use super::{Entries, Evidence, Finding, Listing, Need, Reason, pods};
 use crate::{
-    Text, decide::Clock, facts::Key, index::Feed, placement::Placement, policy::Errors, rules::effective_placement,
+    Text, decide::Clock, facts::Key, index::Feed, placement::Placement, policy::Errors, rules::certain_placement,
     selector::is_subdomain,
 };
 
@@ -35,7 +35,7 @@ impl Entries for DaemonSets<'_> {
     fn list(&self, listing: &mut Listing<'_>) {
         let listed = self.0.iter().map(|entry| (Key::new(&entry.namespace, &entry.name), Some(entry)));
         for (key, entry) in listed.chain(listing.joined.iter().map(|key| (key.clone(), None))) {
-            let placement = listing.index.daemon_set(&key).map(|it| effective_placement(it, listing.index));
+            let placement = listing.index.daemon_set(&key).map(|it| certain_placement(it, listing.index));
             let (optional, everywhere) = entry.map_or((false, false), |entry| (entry.optional, entry.everywhere));
             if placement.is_some() || (everywhere && !optional) {
                 let (label, feed) = (format!("DaemonSet {key}"), Feed::daemon_set_pods(&key.namespace));

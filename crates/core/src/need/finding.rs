@@ -5,6 +5,7 @@ use crate::{
     decide::{Age, Freshness},
     facts::{Key, Node},
     index::{Feed, Index},
+    taint::TaintId,
 };
 
 pub(crate) struct Evidence<'a> {
@@ -56,6 +57,9 @@ pub enum Reason {
     PodMissing,
     PodNotReady(Key),
     PodStale,
+    /// This DaemonSet does not tolerate a taint that the node has, and is awaited all the same.
+    TaintNotTolerated(Key, TaintId),
+    NodeUnreachable,
     NotTargeted,
     DaemonSetNotFound,
     ConditionNotMet,
@@ -72,6 +76,8 @@ impl Reason {
             Self::DaemonSetPodMissing(_) | Self::PodMissing => "PodMissing",
             Self::PodNotReady(_) => "PodNotReady",
             Self::PodStale => "PodStale",
+            Self::TaintNotTolerated(..) => "TaintNotTolerated",
+            Self::NodeUnreachable => "NodeUnreachable",
             Self::NotTargeted => "NotTargeted",
             Self::DaemonSetNotFound => "DaemonSetNotFound",
             Self::ConditionNotMet => "ConditionNotMet",

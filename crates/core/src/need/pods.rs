@@ -69,15 +69,21 @@ pub(super) fn best(
     #[derive(PartialEq, Eq, PartialOrd, Ord)]
     enum Showing<'a> {
         Ready(Age, Time, &'a Text),
+        Marked(&'a Text, &'a Text),
         NotReady(&'a Text, &'a Text),
+    }
+    let Evidence { node, index, freshness } = evidence;
+    if node.is_unreachable() {
+        let message = "the node is unreachable, so its pods' statuses say nothing".to_owned();
+        return Some(Finding::Unknown(Reason::NodeUnreachable, message));
     }
     if let unknown @ Some(_) = evidence.unless_current(feed) {
         return unknown;
     }
-    let Evidence { node, index, freshness } = evidence;
     let pods = index.stamped_pods(feed, &node.name);
     let own = pods.filter(|(_, pod)| daemon_set.is_none() || pod.daemon_set.as_ref() == daemon_set);
     let showing = own.map(|(changed, Pod { name, state, .. })| match state {
+        PodState::NotReady(why) if state.is_marked() => Showing::Marked(name, why),
         PodState::NotReady(why) => Showing::NotReady(name, why),
         PodState::Ready { since, started } => Showing::Ready(
             freshness.map_or(Age::Fresh, |it| it.of_pod(*since.max(started), *changed, clock)),
@@ -86,6 +92,11 @@ pub(super) fn best(
         ),
     });
     Some(match showing.min()? {
+        Showing::Marked(name, why) => {
+            // After a reboot the mark is known to be the last word of the boot before.
+            let finding = if freshness.is_some_and(|it| it.rebooted) { Finding::Stale } else { Finding::Unknown };
+            finding(Reason::NodeUnreachable, format!("{namespace}/{name}: {why}"))
+        }
         Showing::NotReady(name, why) => {
             let pod = Key { namespace: namespace.clone(), name: name.clone() };
             Finding::Fails(Reason::PodNotReady(pod), format!("{namespace}/{name}: {why}"))

@@ -14,13 +14,13 @@ pub use self::{
 pub use crate::need::Need;
 use crate::{
     Text, Time,
-    facts::DaemonSet,
+    facts::{DaemonSet, Node},
     index::{Feed, Index},
     need::DaemonSetNeed,
     nidhogg,
     placement::Placement,
     policy::Policy,
-    taint::{Taint, is_transient},
+    taint::{Taint, TaintId, is_transient},
 };
 
 /// The most policies that are enforced. Younger ones are `Invalid`.
@@ -97,9 +97,23 @@ impl Gate {
         self.policy.dry_run || !other.policy.dry_run
     }
 
+    /// Orders gates from the oldest. Creation times are whole seconds, so the name breaks a tie.
+    pub(crate) fn seniority(&self) -> impl Ord {
+        (self.created.is_none(), self.created, &self.name)
+    }
+
     /// Those of its requirements that name a DaemonSet.
     pub fn daemon_sets(&self) -> impl Iterator<Item = DaemonSetNeed<'_>> {
         self.requirements.iter().filter_map(|requirement| requirement.need.daemon_set())
+    }
+
+    pub fn selects(&self, node: &Node) -> bool {
+        self.policy.claim.as_ref().is_some_and(|claim| claim.selector.matches(&node.labels))
+    }
+
+    /// Whether it is one of its taints.
+    pub fn has(&self, id: &TaintId) -> bool {
+        self.policy.claim.as_ref().is_some_and(|claim| claim.owns(id))
     }
 
     pub fn taints(&self) -> impl Iterator<Item = &Taint> {
@@ -232,10 +246,16 @@ fn conflict(gate: &Gate, older: &[Gate]) -> Option<Fault> {
 /// Where a DaemonSet's pods can really run. Its RuntimeClass and its namespace add selectors at admission, which
 /// the DaemonSet controller does not see.
 pub fn effective_placement(daemon_set: &DaemonSet, index: &Index) -> Placement {
-    let class = daemon_set.runtime_class.as_ref().and_then(|name| index.runtime_class(name));
+    let mut placement = certain_placement(daemon_set, index);
     let namespace = index.namespace(&daemon_set.key.namespace);
-    let extra = [class.map(|class| &class.node_selector), namespace.map(|namespace| &namespace.node_selector)];
+    placement.selector.0.extend(namespace.iter().flat_map(|it| it.node_selector.0.iter().cloned()));
+    placement
+}
+
+/// The same without the namespace's selector, which not every cluster enforces.
+pub(crate) fn certain_placement(daemon_set: &DaemonSet, index: &Index) -> Placement {
+    let class = daemon_set.runtime_class.as_ref().and_then(|name| index.runtime_class(name));
     let mut placement = daemon_set.placement.clone();
-    placement.selector.0.extend(extra.into_iter().flatten().flat_map(|selector| selector.0.iter().cloned()));
+    placement.selector.0.extend(class.iter().flat_map(|it| it.node_selector.0.iter().cloned()));
     placement
 }

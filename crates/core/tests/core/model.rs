@@ -109,7 +109,7 @@ impl Cluster {
     /// Lists every feed that the engine follows and that is not current.
     pub fn sync(&self, engine: &mut Engine, now: Time) {
         loop {
-            while !engine.settle(now) {}
+            while !engine.catch_up(now) {}
             let Some(feed) = engine.index().feeds().find(|feed| !engine.index().is_current(feed)).cloned() else {
                 return;
             };
@@ -131,7 +131,7 @@ impl Cluster {
 
         let mut made = Vec::new();
         for _ in 0..1000 {
-            while !engine.settle(now) {}
+            while !engine.catch_up(now) {}
             let Some(write) = engine.next_write(now) else { return made };
             let answer = match self.node(&write.node) {
                 Some(node) if node.version == write.version => {

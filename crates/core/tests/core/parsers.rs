@@ -1,6 +1,7 @@
 //! The parsers of users' text: known forms, and a fuzz of each.
 
 use proptest::prelude::*;
+use serde_json::json;
 use taintgate_core::{
     annotation,
     facts::DaemonSet,
@@ -8,7 +9,9 @@ use taintgate_core::{
     policy::Policy,
     record::Stored,
     selector::{Labels, Selector},
-    taint::{Taint, is_reserved},
+    taint::{Taint, is_reserved, is_transient},
+    text::one_line,
+    yaml::{self, Booleans},
 };
 
 use crate::{model, seeded};
@@ -61,6 +64,7 @@ fn every_form_of_nidhoggs_node_selector_is_read() {
     assert_eq!(selector("nodeSelector: [a, '!b', 'c in (x, y)', d=e]"), "a,!b,c in (x,y),d=e");
     assert_eq!(selector("nodeSelector: {a: b, c: '', d: null, e: true}"), "a=b,c=,d=,e=true");
     assert_eq!(selector("nodeSelector: a=b,!c"), "a=b,!c");
+    assert_eq!(selector("nodeSelector: {a: 007, b: 1_000, c: no}"), "a=007,b=1_000,c=no");
     assert_eq!(selector("nodeSelector:"), "");
 }
 
@@ -167,5 +171,34 @@ proptest! {
             prop_assert!(record.gates.iter().flat_map(|entry| &entry.taints).all(|id| !is_reserved(&id.key)));
             prop_assert_eq!(Stored::decode(&record.encode(), &"u".into()), Stored::Valid(record));
         }
+    }
+}
+
+#[test]
+fn in_a_manifest_only_a_bare_word_is_a_boolean() {
+    let text = "é: [yes, 'yes', \"no\", !!str on, yes sir, &a Off, *a] # no\nb: |-\n  yes\n---\nc: n\n";
+    let first = json!({"é": [true, "yes", "no", "on", "yes sir", false, false], "b": "yes"});
+    assert_eq!(yaml::documents(text, Booleans::Yaml11).unwrap(), [first, json!({"c": false})]);
+}
+
+#[test]
+fn someone_elses_text_cannot_break_or_reorder_a_line() {
+    assert_eq!(one_line("a\u{202e}b\u{2028}c\u{2029}d\u{2066}e\u{200f}f\u{1b}g\né", 99), "a b c d e f g é");
+}
+
+#[test]
+fn a_key_passes_if_its_name_says_so() {
+    for key in [
+        "agent.datadoghq.com/not-ready",
+        "a.io/NetworkNotReady",
+        "ovn.org/un_ready",
+        "smb.csi.k8s.io/not-ready",
+        "node-uninitialized",
+    ] {
+        assert!(is_transient(key), "{key}");
+    }
+    for key in ["example.com/ready", "not-ready.example.com/gpu", "dedicated", "node-role.kubernetes.io/control-plane"]
+    {
+        assert!(!is_transient(key), "{key}");
     }
 }

@@ -242,9 +242,9 @@ proptest! {
 
         let mut fresh = Engine::new(Default::default());
         fresh.lead(true);
-        while let Some(feed) = { fresh.settle(seconds(100)); fresh.index().feeds().find(|it| !fresh.index().is_current(it)).cloned() } {
+        while let Some(feed) = { fresh.catch_up(seconds(100)); fresh.index().feeds().find(|it| !fresh.index().is_current(it)).cloned() } {
             for event in cluster.list(&feed) {
-                fresh.settle(seconds(100));
+                fresh.catch_up(seconds(100));
                 prop_assert!(fresh.next_write(seconds(100)).is_none());
                 fresh.apply(&feed, event, seconds(100));
             }

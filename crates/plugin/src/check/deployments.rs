@@ -5,10 +5,11 @@ use std::fmt;
 use serde::Deserialize;
 use taintgate_cluster::{
     Client, Error,
-    slim::Meta,
     watch::{self, Event, Slim, Target},
 };
-use taintgate_core::{facts::Key, selector::Labels};
+use taintgate_core::facts::Key;
+
+use crate::workload::{Container, Workload};
 
 #[derive(Default)]
 pub(super) struct Autoscalers {
@@ -36,38 +37,8 @@ impl fmt::Display for Version {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Deployment {
-    metadata: Meta<Labels>,
-    spec: Spec,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Spec {
-    template: Template,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Template {
-    spec: PodSpec,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct PodSpec {
-    containers: Vec<Container>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Container {
-    image: String,
-    command: Vec<String>,
-    args: Vec<String>,
-}
+#[derive(Deserialize)]
+struct Deployment(Workload);
 
 enum Program {
     ClusterAutoscaler(Vec<String>),
@@ -94,11 +65,11 @@ impl Slim for Deployment {
     type Fact = Option<Program>;
 
     fn identity(&self) -> (Key, &str) {
-        self.metadata.identity()
+        self.0.metadata.identity()
     }
 
     fn shrink(self) -> Self::Fact {
-        let (containers, labels) = (&self.spec.template.spec.containers, &self.metadata.labels);
+        let (containers, labels) = (&self.0.pods().containers, &self.0.metadata.labels);
         let labelled = || {
             Version::read(labels.get("app.kubernetes.io/version")?)
                 .filter(|_| labels.has("app.kubernetes.io/name", "karpenter"))

@@ -1,31 +1,25 @@
-//! Findings in the policies, the DaemonSets and the nodes' taints.
+//! Findings in the policies and the DaemonSets.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use taintgate_api::keys;
+use taintgate_api::status::WATCH_FAILING;
 use taintgate_cluster::now;
 use taintgate_core::{
     Text,
     decide::{Cause, Outcome, Verdict},
-    facts::{Key, Node},
+    facts::Key,
     rules::Gate,
-    taint::{Taint, TaintId, is_startup},
+    taint::TaintId,
 };
 
 use super::{Cluster, Finding};
 use crate::{
     kept_out::{self, KeptOut, daemon_set_patch, joined},
-    output::{count, some_of},
+    output::some_of,
 };
 
-/// How long another agent may take to remove a startup taint of its own.
-const AGENT_PATIENCE: Duration = Duration::from_secs(15 * 60);
-
 pub(super) fn check(cluster: &Cluster<'_>) -> Vec<Finding> {
-    [policies, deadlocks, annotations, kept_out, leftovers].into_iter().flat_map(|part| part(cluster)).collect()
+    [policies, deadlocks, annotations, kept_out].into_iter().flat_map(|part| part(cluster)).collect()
 }
 
 fn policies(cluster: &Cluster<'_>) -> Vec<Finding> {
@@ -43,14 +37,16 @@ fn policies(cluster: &Cluster<'_>) -> Vec<Finding> {
             let (what, fix) = fault.message.rsplit_once("; ").unwrap_or((&fault.message, "correct the policy"));
             add(fault.kind.reason(), &format!("the policy is not enforced: {what}"), fix);
         }
-        // Only the operator learns of a denial.
-        let stored = cluster.engine.index().policy(&gate.name).into_iter().flat_map(|it| &it.status.conditions);
-        for denied in stored.filter(|condition| condition.reason == "WriteDenied") {
-            add(
-                "WriteDenied",
-                &denied.message,
-                "allow the operator's ServiceAccount that write, or use another taint key",
-            );
+        // Only the operator learns what the API server refuses it.
+        for stored in cluster.engine.index().policy(&gate.name).into_iter().flat_map(|it| &it.status.conditions) {
+            let (reason, fix) = match stored.reason.as_str() {
+                "WriteDenied" => {
+                    ("WriteDenied", "allow the operator's ServiceAccount that write, or use another taint key")
+                }
+                WATCH_FAILING => (WATCH_FAILING, "the operator's log has the error, and any RBAC rule to add"),
+                _ => continue,
+            };
+            add(reason, &stored.message, fix);
         }
         let example = |test: fn(&Verdict<'_>) -> bool| {
             let shows = |it: &Verdict<'_>| it.gate.name == gate.name && test(it);
@@ -152,43 +148,4 @@ fn hidden_cycle<'a>(cluster: &'a Cluster<'_>, kept_out: &KeptOut) -> Option<(&'a
         let check = unmet.find(|check| check.requirement.need.daemon_set().is_none())?;
         Some((&verdict.gate.name, &check.requirement.label))
     })
-}
-
-/// Whether the taint looks like a startup taint that only a policy would remove.
-pub(super) fn expects_a_policy(key: &str) -> bool {
-    let agent_removes_it = key.ends_with("not-ready");
-    (key.starts_with(keys::PREFIX) && key != keys::FENCING) || (is_startup(key) && !agent_removes_it)
-}
-
-fn leftovers(cluster: &Cluster<'_>) -> Vec<Finding> {
-    let mut found: BTreeMap<TaintId, Vec<&Text>> = BTreeMap::new();
-    for (node, decision) in &cluster.decisions {
-        let live = || decision.verdicts.iter().filter(|verdict| !verdict.gate.policy.dry_run);
-        let managed = |taint: &Taint| {
-            live()
-                .filter(|it| it.selected || it.entry.is_some())
-                .flat_map(|it| it.gate.taints())
-                .any(|own| own.is(&taint.id()))
-                || decision.patch.iter().flat_map(|patch| &patch.changes).any(|change| change.taint.is(&taint.id()))
-        };
-        let stranded = |taint: &Taint| live().any(|it| it.stranded.is_some_and(|own| own.is(&taint.id())));
-        for taint in node.taints.iter().filter(|taint| stranded(taint) || (is_overdue(taint, node) && !managed(taint)))
-        {
-            found.entry(taint.id()).or_default().push(&node.name);
-        }
-    }
-    let finding = |(id, nodes): (TaintId, Vec<&Text>)| Finding {
-        reason: "TaintStranded",
-        object: format!("Taint {id}"),
-        message: format!("no policy will remove it from {}: {}", count(nodes.len(), "node"), some_of(&nodes)),
-        fix: format!(
-            "select these nodes in a policy with this taint, or stop setting it and remove it:\nkubectl taint node {} {id}-",
-            nodes[0]
-        ),
-    };
-    found.into_iter().map(finding).collect()
-}
-
-fn is_overdue(taint: &Taint, node: &Node) -> bool {
-    expects_a_policy(&taint.key) || (is_startup(&taint.key) && now().since(node.created) > AGENT_PATIENCE)
 }

@@ -6,7 +6,7 @@ use taintgate_core::{
     taint::{Effect, Taint},
 };
 
-use super::{Check, Cluster, Finding, deployments::Version, gates::expects_a_policy, node_pool::NodePool};
+use super::{Check, Cluster, Finding, deployments::Version, node_pool::NodePool, taints::expects_a_policy};
 use crate::output::some_of;
 
 /// Karpenter waits for keys with this prefix to go, whatever its pools list, from [`KNOWS_READINESS`] on.

@@ -7,6 +7,7 @@ mod karpenter;
 mod node_pool;
 mod operator;
 mod pending;
+mod taints;
 
 use anyhow::Result;
 use clap::Args;
@@ -15,8 +16,10 @@ use taintgate_cluster::{Client, Error, settings::SettingsFlags};
 use taintgate_core::{decide::Decision, engine::Engine, facts::Node, rules::Gate, taint::Effect};
 
 use crate::{
-    Outcome, lease,
+    Outcome,
+    lease::{self, Lease},
     output::{self, BAD, Format, GOOD, Page, Report, WARN, count},
+    rights,
     snapshot::{self, Extent},
 };
 
@@ -59,13 +62,31 @@ impl Cluster<'_> {
 }
 
 pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Result<Outcome> {
-    let engine = snapshot::take(client, flags.settings.load().map_err(anyhow::Error::msg)?, Extent::Cluster).await?;
+    let engine = snapshot::take(client, snapshot::settings(&flags.settings)?, Extent::Cluster).await?;
     let cluster = Cluster { engine: &engine, decisions: snapshot::decisions(&engine) };
     let mut check = Check::default();
     let (pending, pools, deployed) =
         tokio::join!(pending::check(client, &cluster), node_pool::list(client), deployments::find(client));
-    check.findings.extend(operator::check(client, &cluster, &flags.lease).await?);
-    check.findings.extend(gates::check(&cluster));
+    let lease = lease::read(client, &flags.lease).await.unwrap_or_else(|error| {
+        check.skipped.push(format!("the operator's Lease: {error}"));
+        Lease::Absent
+    });
+    check.findings.extend(operator::check(client, &cluster, lease).await?);
+    check
+        .findings
+        .extend([gates::check, taints::stranded, taints::unknown].into_iter().flat_map(|part| part(&cluster)));
+    check.take("contested taints", taints::contested(client, &cluster).await.map(Check::from));
+    if let Some(config) = &engine.rules().settings.nidhogg {
+        let finding = |rights::Lack { account, rule }| Finding {
+            reason: "RightMissing",
+            object: format!("ServiceAccount {account}"),
+            message: "taintgate changes no node under it".to_owned(),
+            fix: format!("add this RBAC rule: {rule}"),
+        };
+        let findings =
+            rights::missing(client, config).await.map(|lacks| lacks.into_iter().map(finding).collect::<Vec<_>>());
+        check.take("Nidhogg's rights", findings.map(Check::from));
+    }
     check.take("Pending pods", pending.map(Check::from));
     let karpenter = deployed.as_ref().ok().and_then(|deployed| deployed.karpenter);
     check.take("Karpenter NodePools", pools.map(|pools| karpenter::check(&pools, karpenter, &cluster)));

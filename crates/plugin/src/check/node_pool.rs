@@ -112,8 +112,7 @@ impl NodePool {
         let may_run = |need: &Need| match need.daemon_set() {
             Some(DaemonSetNeed { everywhere: false, placement: Some(placement), .. }) => {
                 let fits = |selector| self.may_satisfy(selector, cluster);
-                let stops =
-                    |taint: &Taint| placement.is_kept_out_by(taint) && !gate.taints().any(|own| own.is(&taint.id()));
+                let stops = |taint: &Taint| placement.is_kept_out_by(taint) && !gate.has(&taint.id());
                 fits(&placement.selector)
                     && (placement.affinity.as_ref()).is_none_or(|all| all.iter().any(|it| fits(&it.match_expressions)))
                     && !self.taints.iter().any(stops)

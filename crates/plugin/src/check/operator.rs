@@ -8,7 +8,7 @@ use taintgate_core::{engine::Engine, rules::MirrorChange};
 
 use super::{Cluster, Finding};
 use crate::{
-    lease::{self, Lease},
+    lease::Lease,
     output::some_of,
     snapshot::{self, Extent},
 };
@@ -16,11 +16,11 @@ use crate::{
 /// Longer than a status may lag.
 const GRACE: Duration = Duration::from_secs(3);
 
-pub(super) async fn check(client: &Client, cluster: &Cluster<'_>, flags: &lease::Flags) -> Result<Option<Finding>> {
-    let message = match lease::read(client, flags).await {
+pub(super) async fn check(client: &Client, cluster: &Cluster<'_>, lease: Lease) -> Result<Option<Finding>> {
+    let message = match lease {
         Lease::Held(_) => return Ok(None),
         Lease::Lapsed(name) => format!("no replica renews the Lease {name}"),
-        Lease::Unknown => {
+        Lease::Absent => {
             let before = undone(cluster.engine);
             if before.is_empty() {
                 return Ok(None);

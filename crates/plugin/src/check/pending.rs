@@ -13,6 +13,7 @@ use super::{Cluster, Finding};
 use crate::{
     kept_out::{closed_gates, joined, patch_command},
     output::some_of,
+    workload::Workload,
 };
 
 #[derive(serde::Deserialize)]
@@ -91,20 +92,21 @@ pub(super) async fn check(client: &Client, cluster: &Cluster<'_>) -> Result<Vec<
     Ok(findings)
 }
 
-/// The Deployment or StatefulSet behind a controller, and whether its template has tolerations.
+/// The Deployment or StatefulSet behind a controller, and whether its template has tolerations. Whoever may not read
+/// those still gets the finding, with a plainer fix.
 async fn workload(client: &Client, kind: &str, key: &Key) -> Option<(&'static str, Key, bool)> {
-    let get = async |plural: &str, name: &str| {
-        let path = format!("/apis/apps/v1/namespaces/{}/{plural}/{name}", key.namespace);
-        client.get::<Value>(&crate::lease::name(name).map(|_| path).ok()?).await.ok()
+    let get = async |plural, name: &str| {
+        crate::lease::name(name).ok()?;
+        Target::all("apps", "v1", plural).within(&key.namespace).get::<Workload>(client, name).await.ok()
     };
-    let (kind, object) = match kind {
+    let (kind, workload) = match kind {
         "StatefulSet" => ("StatefulSet", get("statefulsets", &key.name).await?),
         "ReplicaSet" => {
             let set = get("replicasets", &key.name).await?;
-            ("Deployment", get("deployments", set["metadata"]["ownerReferences"][0]["name"].as_str()?).await?)
+            let owner = set.metadata.owner_references.iter().find(|owner| owner.kind == "Deployment")?;
+            ("Deployment", get("deployments", &owner.name).await?)
         }
         _ => return None,
     };
-    let has_list = object["spec"]["template"]["spec"]["tolerations"].is_array();
-    Some((kind, Key::new(&key.namespace, object["metadata"]["name"].as_str()?), has_list))
+    Some((kind, workload.metadata.identity().0, !workload.pods().tolerations.is_empty()))
 }

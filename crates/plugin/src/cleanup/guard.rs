@@ -1,30 +1,31 @@
-//! When a cleanup must not go ahead.
+//! When a cleanup must not go ahead. A guard whose read fails stops it too.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::Value;
-use taintgate_api::fence::FENCES;
-use taintgate_cluster::Client;
+use serde::Deserialize;
+use taintgate_cluster::{Client, slim::Meta, watch::Target};
+use taintgate_core::Text;
 use tokio::time::{Instant, sleep};
 
 use crate::{
     lease::{self, Lease},
     output::some_of,
+    snapshot::list_failure,
 };
 
 /// Only the fence controller removes a NodeFence's taints and finalizer, and an uninstall takes the controller away.
 pub async fn no_fences(client: &Client) -> Result<()> {
-    let list: Value = match client.get(FENCES).await {
+    #[derive(Deserialize)]
+    struct Fence {
+        metadata: Meta,
+    }
+    let target = Target::all("taintgate.dev", "v1alpha1", "nodefences");
+    let nodes: Vec<Text> = match target.items::<Fence>(client).await {
         Err(error) if error.code() == Some(404) => return Ok(()),
-        Err(error) if error.code() == Some(403) => {
-            eprintln!("warning: you may not list NodeFences; if fencing is on, make sure that none is left");
-            return Ok(());
-        }
-        other => other.context("cannot list NodeFences")?,
+        Err(error) => return Err(list_failure(&target, &error)),
+        Ok(fences) => fences.into_iter().map(|fence| fence.metadata.name).collect(),
     };
-    let fences = list["items"].as_array().into_iter().flatten();
-    let nodes: Vec<&str> = fences.filter_map(|fence| fence["metadata"]["name"].as_str()).collect();
     ensure!(
         nodes.is_empty(),
         "there are NodeFences for {}, and only the fence controller removes their taints and finalizers; while it \
@@ -37,7 +38,9 @@ pub async fn no_fences(client: &Client) -> Result<()> {
 /// Waits up to `patience` for the operator's Lease to be free.
 pub async fn no_leader(client: &Client, flags: &lease::Flags, patience: Duration) -> Result<()> {
     let deadline = Instant::now() + patience;
-    while let Lease::Held(lease) = lease::read(client, flags).await {
+    const UNREAD: &str = "cannot read the operator's Lease, and so cannot tell whether it runs; try again, or pass \
+                          --leader-namespace if you may read Leases only there";
+    while let Lease::Held(lease) = lease::read(client, flags).await.context(UNREAD)? {
         if Instant::now() >= deadline {
             bail!(
                 "an operator holds the Lease {lease} and would put it all back; stop it, or name its Deployment in \

@@ -74,7 +74,7 @@ struct Cleanup {
 }
 
 pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Result<Outcome> {
-    let settings = flags.settings.load().map_err(anyhow::Error::msg)?;
+    let settings = snapshot::settings(&flags.settings)?;
     let mut engine = snapshot::take(client, settings.clone(), Extent::RulesAndNodes).await?;
     if !flags.dry_run {
         make_way(client, &flags, engine.rules()).await?;

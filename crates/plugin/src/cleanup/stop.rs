@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
-use taintgate_cluster::{Client, client::Patch};
-use taintgate_core::facts::Key;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::json;
+use taintgate_api::selector::LabelSelector;
+use taintgate_cluster::{Client, client::Patch, watch::Target};
+use taintgate_core::{facts::Key, selector::Selector};
 use tokio::time::{Instant, sleep};
 
 use super::unless_gone;
@@ -16,15 +18,16 @@ const STOP_PATIENCE: Duration = Duration::from_secs(60);
 const ADMISSION_RELOAD: Duration = Duration::from_secs(3);
 
 pub async fn delete_admission(client: &Client, names: &[String]) -> Result<()> {
-    const KINDS: [&str; 3] = [
-        "v1/mutatingwebhookconfigurations",
-        "v1/mutatingadmissionpolicybindings",
-        "v1beta1/mutatingadmissionpolicybindings",
+    const KINDS: [(&str, &str); 3] = [
+        ("v1", "mutatingwebhookconfigurations"),
+        ("v1", "mutatingadmissionpolicybindings"),
+        ("v1beta1", "mutatingadmissionpolicybindings"),
     ];
     let mut any = false;
-    for object in names.iter().flat_map(|name| KINDS.map(|kind| format!("{kind}/{name}"))) {
-        let deleted = client.delete(&format!("/apis/admissionregistration.k8s.io/{object}"), &json!({})).await;
-        any |= unless_gone(deleted).with_context(|| format!("cannot delete {object}"))?.is_some();
+    for (name, (version, resource)) in names.iter().flat_map(|name| KINDS.map(|kind| (name, kind))) {
+        let path = Target::all("admissionregistration.k8s.io", version, resource).path_of(name)?;
+        let deleted = client.delete(&path, &json!({})).await;
+        any |= unless_gone(deleted).with_context(|| format!("cannot delete {version}/{resource}/{name}"))?.is_some();
     }
     if any {
         sleep(ADMISSION_RELOAD).await;
@@ -35,33 +38,43 @@ pub async fn delete_admission(client: &Client, names: &[String]) -> Result<()> {
 pub struct Deployment<'a> {
     key: &'a Key,
     path: String,
-    /// The label selector of its pods, ready for a query.
-    selector: String,
+    /// Those of its pods that have not ended.
+    pods: Target,
+}
+
+#[derive(Deserialize)]
+struct Stored {
+    spec: Spec,
+}
+
+#[derive(Deserialize)]
+struct Spec {
+    selector: LabelSelector,
 }
 
 impl<'a> Deployment<'a> {
     pub async fn find(client: &Client, key: &'a Key) -> Result<Option<Self>> {
-        let path = format!("/apis/apps/v1/namespaces/{}/deployments/{}", key.namespace, key.name);
-        let found = unless_gone(client.get::<Value>(&path).await);
-        let Some(deployment) = found.with_context(|| format!("cannot read the Deployment {key}"))? else {
+        let deployments = Target::all("apps", "v1", "deployments").within(&key.namespace);
+        let found = deployments.find(client, &key.name).await;
+        let Some(Stored { spec }) = found.with_context(|| format!("cannot read the Deployment {key}"))? else {
             eprintln!("warning: there is no Deployment {key} to stop; see `kubectl get deployments --all-namespaces`");
             return Ok(None);
         };
-        let labels = deployment["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
-        let selector: Vec<String> =
-            labels.map(|(key, value)| format!("{key}%3D{}", value.as_str().unwrap_or_default())).collect();
-        Ok(Some(Self { key, path, selector: selector.join(",") }))
+        let pods = Target {
+            label_selector: Selector::try_from(&spec.selector).map_err(anyhow::Error::msg)?.to_string(),
+            field_selector: "status.phase!=Succeeded,status.phase!=Failed".to_owned(),
+            ..Target::all("", "v1", "pods").within(&key.namespace)
+        };
+        Ok(Some(Self { key, path: deployments.path_of(&key.name)?, pods }))
     }
 
     pub async fn stop(&self, client: &Client) -> Result<()> {
-        let Self { key, path, selector } = self;
+        let Self { key, path, pods } = self;
         let failure = || format!("cannot stop the Deployment {key}");
         let none = json!({"spec": {"replicas": 0}});
-        client.patch::<Value>(&format!("{path}/scale"), Patch::Merge, &none).await.with_context(failure)?;
-        let live = "fieldSelector=status.phase!%3DSucceeded,status.phase!%3DFailed";
-        let pods = format!("/api/v1/namespaces/{}/pods?labelSelector={selector}&{live}", key.namespace);
+        client.patch::<IgnoredAny>(&format!("{path}/scale"), Patch::Merge, &none).await.with_context(failure)?;
         let deadline = Instant::now() + STOP_PATIENCE;
-        while client.get::<Value>(&pods).await.with_context(failure)?["items"].get(0).is_some() {
+        while !pods.items::<IgnoredAny>(client).await.with_context(failure)?.is_empty() {
             if Instant::now() >= deadline {
                 eprintln!("warning: pods of {key} have not ended; going on");
                 break;

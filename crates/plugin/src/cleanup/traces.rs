@@ -5,7 +5,7 @@ use taintgate_api::keys;
 use taintgate_cluster::{Client, Error, nodes, retry};
 use taintgate_core::{
     Text,
-    decide::{ConditionChange, is_published},
+    decide::{ConditionChange, is_published, own_taints},
     facts::Node,
     record::Stored,
     rules::Rules,
@@ -28,24 +28,15 @@ pub struct Traces {
 }
 
 impl Traces {
-    /// Taints count if they are recorded, or a live policy's on a node that it selects, as the webhook's are.
     pub fn on(node: &Node, rules: &Rules) -> Self {
-        let claims =
-            rules.gates.iter().filter(|gate| !gate.policy.dry_run).filter_map(|gate| gate.policy.claim.as_ref());
         let record_key = rules.settings.record_key();
         let record = node.record_at(&record_key);
-        let recorded = || record.valid().into_iter().flat_map(|record| &record.gates).flat_map(|entry| &entry.taints);
-        let ours = |id: &TaintId| {
-            recorded().any(|own| own == id)
-                || rules.settings.sweeps(&id.key)
-                || claims.clone().any(|claim| claim.owns(id) && claim.selector.matches(&node.labels))
-        };
         let stamps = node.stamps.iter().map(|(key, _)| key).filter(|key| {
             if rules.settings.nidhogg.is_some() { rules.settings.sweeps(key) } else { key.starts_with(keys::PREFIX) }
         });
         Self {
             node: node.name.clone(),
-            taints: node.taints.iter().map(Taint::id).filter(ours).collect(),
+            taints: own_taints(rules, node),
             annotations: stamps.map(Text::to_string).chain((*record != Stored::Absent).then_some(record_key)).collect(),
             conditions: node.conditions.iter().filter(|it| is_published(it)).map(|it| it.kind.clone()).collect(),
             error: None,

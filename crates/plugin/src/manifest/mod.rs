@@ -1,17 +1,17 @@
 //! Reads the files given to `plan`, as strictly as `kubectl apply` would.
 
 mod strict;
-mod yaml;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 use taintgate_api::NodeTaintPolicySpec;
 use taintgate_cluster::{file, slim};
 use taintgate_core::{
     facts::{DaemonSet, Namespace},
     text::nearest,
+    yaml::{self, Booleans},
 };
 
 const KINDS: [&str; 2] = ["NodeTaintPolicy", "DaemonSet"];
@@ -29,7 +29,9 @@ pub fn read(paths: &[PathBuf]) -> Result<Manifest> {
     let mut manifest = Manifest::default();
     for path in paths.iter().map(|path| files(path)).collect::<Result<Vec<_>>>()?.concat() {
         let text = file::read_text(&path).map_err(anyhow::Error::msg)?;
-        let taken = yaml::documents(&text).and_then(|all| all.into_iter().try_for_each(|object| manifest.take(object)));
+        let taken = yaml::documents(&text, Booleans::Yaml11)
+            .map_err(anyhow::Error::msg)
+            .and_then(|all| all.into_iter().try_for_each(|object| manifest.take(object)));
         taken.with_context(|| path.display().to_string())?;
     }
     let names = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
@@ -62,9 +64,16 @@ impl Manifest {
         match kind.as_str() {
             _ if object.is_null() => {}
             "" => bail!("a document has no kind; each needs apiVersion, kind and metadata"),
-            "List" | "NodeTaintPolicyList" => {
+            _ if kind == "List" || (kind.ends_with("List") && object.get("items").is_some()) => {
                 let items: Vec<Value> = serde_json::from_value(object["items"].take()).context("a List needs items")?;
-                items.into_iter().try_for_each(|item| self.take(item))?;
+                // As the API server writes a list, its items have no kind of their own.
+                let implied = [("kind", json!(kind.strip_suffix("List"))), ("apiVersion", object["apiVersion"].take())];
+                for mut item in items {
+                    if let Some(fields) = item.as_object_mut().filter(|fields| !fields.contains_key("kind")) {
+                        fields.extend(implied.clone().map(|(field, value)| (field.to_owned(), value)));
+                    }
+                    self.take(item)?;
+                }
             }
             "NodeTaintPolicy" => {
                 let (name, spec) = strict::policy(object)?;

@@ -5,7 +5,7 @@ use taintgate_api::{duration, keys, policy::TimeoutAction};
 use taintgate_cluster::now;
 use taintgate_core::{
     Text, Time,
-    decide::{Check, Hold, Opening, Past, State, Verdict, Waiting},
+    decide::{Check, Hold, Opening, Past, State, Stranding, Verdict, Waiting},
     engine::Engine,
     facts::{Key, Node},
     need::Reason,
@@ -44,15 +44,11 @@ pub fn explain(engine: &Engine, node: &Node, verdict: &Verdict<'_>) -> Gate {
     let mut notes: Vec<String> =
         gate.fault.iter().map(|fault| format!("{}: {}", fault.kind.reason(), fault.message)).collect();
     let state = if verdict.stranded.is_some() { "Stranded" } else { name(verdict) };
-    notes.extend(match verdict.stranded {
-        Some(taint) => Some(format!(
-            "the policy does not select this node, so nothing removes the taint; widen its nodeSelector, or run: \
-             kubectl taint node {} {}-",
-            node.name,
-            taint.id()
-        )),
-        None => note(verdict, &node.name),
-    });
+    notes.extend(verdict.strays().iter().map(|taint| {
+        let ((cause, fix), taint) = (Stranding::of(gate, taint).explain(gate), taint.id());
+        format!("{cause}, so nothing removes {taint}; {fix}, or run: kubectl taint node {} {taint}-", node.name)
+    }));
+    notes.extend(note(verdict, &node.name).filter(|_| verdict.stranded.is_none()));
     let recorded =
         node.record.valid().and_then(|record| record.entry(&gate.name)).filter(|it| Some(it.phase) == verdict.phase());
     let held = verdict.entry.iter().flat_map(|entry| &entry.taints).next();
@@ -138,15 +134,21 @@ fn requirement(engine: &Engine, node: &Node, check: &Check<'_>, reason: Option<&
         awaited: check.deadlock.is_none(),
         reason: wait.map(|wait| wait.reason),
         message: wait.map(|wait| wait.message.clone()),
-        fix: deadlock.or_else(|| reason.map(|reason| fix(reason, &node.name))),
+        fix: deadlock.or_else(|| reason.map(|reason| fix(engine, reason, &node.name))),
     }
 }
 
-fn fix(reason: &Reason, node: &Text) -> String {
+fn fix(engine: &Engine, reason: &Reason, node: &Text) -> String {
     let describe = |kind: &str, key: &Key| format!("see:\nkubectl -n {} describe {kind} {}", key.namespace, key.name);
     match reason {
         Reason::PodNotReady(pod) => format!("mend the pod; {}", describe("pod", pod)),
         Reason::DaemonSetPodMissing(key) => format!("find out why no pod is created; {}", describe("daemonset", key)),
+        Reason::TaintNotTolerated(key, taint) => format!(
+            "the hold outlasts that taint, so that nothing lands early when it goes; if it is there to stay, leave the \
+             node out of the policy's nodeSelector, or let the DaemonSet in:\n{}",
+            kept_out::daemon_set_patch(engine, key, &[taint.clone()].into())
+        ),
+        Reason::NodeUnreachable => format!("bring the node's kubelet back; see:\nkubectl describe node {node}"),
         Reason::PodMissing => "start such a pod on the node; it must tolerate the taint".to_owned(),
         Reason::PodStale => {
             "wait for the kubelet to report the pod anew, or until the node has been Ready for 2m".to_owned()

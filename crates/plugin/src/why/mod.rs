@@ -8,7 +8,12 @@ use clap::Args;
 use serde::Serialize;
 use taintgate_api::keys;
 use taintgate_cluster::{Client, now, settings::SettingsFlags};
-use taintgate_core::{Text, engine::Engine, selector::is_subdomain, taint::Taint};
+use taintgate_core::{
+    Text,
+    engine::Engine,
+    selector::is_subdomain,
+    taint::{Taint, TaintId},
+};
 
 use self::{gate::Gate, owners::Owners};
 use crate::{
@@ -40,6 +45,8 @@ struct Why {
     pending: Vec<String>,
     /// The taints of gates that no policy describes.
     unknown_gates: Vec<String>,
+    /// Taints under `taintgate.dev/` that no policy has.
+    orphans: Vec<TaintId>,
     other_taints: Vec<String>,
     /// Whether the bypass label would release the node. Fencing ignores it.
     #[serde(skip)]
@@ -49,7 +56,7 @@ struct Why {
 pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Result<Outcome> {
     let name = ["node/", "nodes/", "no/"].iter().find_map(|kind| flags.node.strip_prefix(kind)).unwrap_or(&flags.node);
     ensure!(is_subdomain(name), "{name:?} cannot be a node's name; see `kubectl get nodes`");
-    let settings = flags.settings.load().map_err(anyhow::Error::msg)?;
+    let settings = snapshot::settings(&flags.settings)?;
     let mut engine = snapshot::take(client, settings.clone(), Extent::Node(name)).await?;
     let name = Text::from(name);
     if turns_on_the_cap(&engine, &name) {
@@ -79,8 +86,12 @@ fn explain(engine: &Engine, name: &Text, fencing: Option<Fencing>, owners: &Owne
     let changes = decision.patch.iter().flat_map(|patch| &patch.changes);
     let unknown = |taint: &&Taint| owners.is_unknown_gate(taint, node, engine.rules());
     let unknown_gates: Vec<String> = node.taints.iter().filter(unknown).map(ToString::to_string).collect();
-    let explained =
-        |taint: &&Taint| ours(taint.id()) || unknown(taint) || (fencing.is_some() && owners.is_fencing(taint));
+    let orphans = decision.orphans(engine.rules(), node);
+    let is_stray =
+        |taint: &Taint| orphans.contains(&taint) || decision.verdicts.iter().any(|it| it.strays().contains(taint));
+    let explained = |taint: &&Taint| {
+        ours(taint.id()) || is_stray(taint) || unknown(taint) || (fencing.is_some() && owners.is_fencing(taint))
+    };
     let other_taints = node.taints.iter().filter(|taint| !explained(taint)).map(ToString::to_string).collect();
     let gates: Vec<Gate> = decision.verdicts.iter().map(|verdict| gate::explain(engine, node, verdict)).collect();
     let fenced = fencing.is_some() || node.taints.iter().any(|taint| owners.is_fencing(taint));
@@ -88,13 +99,15 @@ fn explain(engine: &Engine, name: &Text, fencing: Option<Fencing>, owners: &Owne
         node: node.name.clone(),
         held: fenced
             || !unknown_gates.is_empty()
-            || live_gates().any(|it| it.held_since.is_some() || it.tainted || it.stranded.is_some()),
+            || live_gates().any(|it| it.held_since.is_some() || it.tainted)
+            || node.taints.iter().any(is_stray),
         fencing,
         bypassable: !fenced && gates.iter().any(Gate::holds),
         gates,
         kept_out: kept_out::find(engine, &decisions),
         pending: changes.map(|it| format!("{} {}", if it.added { "add" } else { "remove" }, it.taint)).collect(),
         unknown_gates,
+        orphans: orphans.iter().filter(|taint| !unknown(taint)).map(|taint| taint.id()).collect(),
         other_taints,
     })
 }
@@ -118,6 +131,11 @@ impl Report for Why {
                     self.node
                 ),
             );
+        }
+        for taint in &self.orphans {
+            page.blank();
+            page.line(0, WARN, "No policy has the taint", &format!("{taint}, so nothing removes it"));
+            page.fix(2, &format!("create its policy, or run:\nkubectl taint node {} {taint}-", self.node));
         }
         kept_out::render(&self.kept_out, page);
         if !self.pending.is_empty() {

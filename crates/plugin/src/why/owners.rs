@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use serde_json::Value;
+use serde::{Deserialize, de::IgnoredAny};
 use taintgate_api::{
     fence::{OUT_OF_SERVICE, OUT_OF_SERVICE_RECORD},
     keys,
 };
-use taintgate_cluster::Client;
+use taintgate_cluster::{Client, slim::Meta, watch::Target};
 use taintgate_core::{facts::Node, rules::Rules, taint::Taint};
 
 const NIDHOGG_PREFIX: &str = "nidhogg.uswitch.com";
@@ -18,9 +18,12 @@ pub struct Owners(BTreeMap<String, String>);
 
 impl Owners {
     pub async fn read(client: &Client, name: &str) -> Result<Self> {
-        let node = client.get::<Value>(&format!("/api/v1/nodes/{name}")).await;
-        let mut node = node.with_context(|| format!("cannot read the node {name}"))?;
-        Ok(Self(serde_json::from_value(node["metadata"]["annotations"].take()).unwrap_or_default()))
+        #[derive(Deserialize)]
+        struct Annotated {
+            metadata: Meta<IgnoredAny, BTreeMap<String, String>>,
+        }
+        let node = Target::all("", "v1", "nodes").get::<Annotated>(client, name).await;
+        Ok(Self(node.with_context(|| format!("cannot read the node {name}"))?.metadata.annotations))
     }
 
     /// Anyone may set the out-of-service taint. Fencing keeps a record of its own.

@@ -52,6 +52,24 @@ async fn a_node_is_created_with_exactly_the_taints_it_needs_and_no_duplicate() {
 }
 
 #[tokio::test]
+async fn a_later_leader_removes_what_the_webhook_added_to_a_node_that_turned_out_not_to_be_selected() {
+    let mut world = World::idle(Options::api_only()).await;
+    world.apply([health_policy("gate", json!({"nodeSelector": {"matchLabels": {"pool": "a"}}}))]).await;
+    let _webhook = admit(&mut world, node("probe").labelled("pool", "a")).await;
+    world.proxy.inject(|call| if call.is_node_write() { Fault::Refuse(500) } else { Fault::None });
+    world.join(node("guessed").tainted(&["karpenter.sh/unregistered:NoExecute"])).await;
+    world.join(node("moved").labelled("pool", "a")).await;
+    assert_eq!(world.carrying(T).await, ["guessed", "moved"]);
+
+    world.kill_operator();
+    world.api.edit_taints("guessed", |taints| taints.retain(|it| it["key"] == T)).await.unwrap();
+    world.label("moved", "pool", Some("b")).await;
+    world.proxy.heal();
+    world.start_operator(&[]).await;
+    eventually("the held nodes", NONE, async || world.carrying(T).await).await;
+}
+
+#[tokio::test]
 async fn the_webhook_serves_on_a_standby_reloads_its_certificate_and_bounds_its_input() {
     let mut world = World::idle(Options::api_only()).await;
     world.apply([health_policy("gate", json!({}))]).await;

@@ -24,25 +24,21 @@ async fn a_daemon_set_that_does_not_tolerate_the_taint_is_not_awaited() {
 }
 
 #[tokio::test]
-async fn a_cycle_of_policies_adds_nothing_and_waiting_in_order_is_fine() {
+async fn the_youngest_policy_of_a_cycle_yields_and_waiting_in_order_is_fine() {
     let world = World::start().await;
     let (a, b) = ("taintgate.dev/a", "taintgate.dev/b");
-    world
-        .enforce([
-            daemon_set("a").tolerating(&[a]),
-            daemon_set("b").tolerating(&[b]),
-            policy("a", &["a"]),
-            policy("b", &["b"]),
-        ])
-        .await;
+    world.enforce([daemon_set("b").tolerating(&[b]), policy("b", &["b"])]).await;
     world.join(node("n1")).await;
+    world.expect_taints("n1", [b]).await;
+    next_second().await;
+    world.enforce([daemon_set("a").tolerating(&[a]), policy("a", &["a"])]).await;
     assert_says(&world.expect_condition("a", "Ready", "False", "TolerationMissing").await, &["kube-system/a", b]);
-    assert_says(&world.expect_condition("b", "Ready", "False", "TolerationMissing").await, &["kube-system/b", a]);
-    assert_eq!(world.proxy.node_writes(), 0);
+    world.expect_condition("b", "Ready", "True", "Enforced").await;
+    assert_eq!(world.taint_history("n1").await, ["", b]);
     world.api.delete(&format!("{NODES}/n1")).await;
 
     world.apply([daemon_set("a").tolerating(&[a, b])]).await;
-    world.expect_condition("b", "Ready", "True", "Enforced").await;
+    world.expect_condition("a", "Ready", "True", "Enforced").await;
     let second = world.join(node("n2").tainted(&[a, b])).await;
     second.start("a").await;
     world.expect_taints("n2", [b]).await;
@@ -63,6 +59,18 @@ async fn a_pre_tainted_pool_is_released_without_the_add_on_that_cannot_start_the
     world.expect_taints("n1", NONE).await;
     assert_says(&world.expect_condition("gate", "Ready", "False", "TolerationMissing").await, &["kube-system/add-on"]);
     kubelet.pod("add-on").await;
+}
+
+#[tokio::test]
+async fn a_driver_is_not_awaited_where_the_plugin_that_would_bring_it_is_not() {
+    let world = World::start().await;
+    world
+        .enforce([daemon_set("plugin"), policy("gate", &["plugin"]).spec(json!({"csiDrivers": ["a.example.com"]}))])
+        .await;
+    world.join(node("n1").tainted(&[T])).await;
+
+    world.expect_taints("n1", NONE).await;
+    world.expect_condition("gate", "Ready", "False", "TolerationMissing").await;
 }
 
 #[tokio::test]

@@ -78,6 +78,21 @@ async fn a_runtime_class_and_a_namespace_selector_narrow_the_nodes() {
 }
 
 #[tokio::test]
+async fn a_namespaces_selector_that_the_cluster_does_not_enforce_leaves_no_node_ungated() {
+    let world = World::start().await;
+    let agents = namespace("agents").annotated("openshift.io/node-selector", "tier=edge");
+    let policy = policy("gate", &[]).spec(json!({"daemonSets": [{"namespace": "agents", "name": "agent"}]}));
+    world.enforce([agents, daemon_set("agent").in_namespace("agents").tolerating_all(), policy]).await;
+    let kubelet = world.join(node("n1").tainted(&[T])).await;
+
+    world.expect_waiting("gate", "n1", "PodNotReady").await;
+    kubelet.stop("agent").await;
+    kubelet.start("agent").await;
+    world.expect_counts("gate", [1, 1, 0, 0]).await;
+    assert_eq!(world.taint_history("n1").await, [T, ""]);
+}
+
+#[tokio::test]
 async fn a_dedicated_pool_keeps_its_taint_and_is_not_held_for_an_agent_that_cannot_run_there() {
     let world = World::start().await;
     let pool = |name: &str| {

@@ -7,6 +7,7 @@ mod deadlock;
 mod eligibility;
 mod examples;
 mod faults;
+mod foreign;
 mod holding;
 mod lease;
 mod limits;
@@ -16,6 +17,7 @@ mod plugin_check;
 mod plugin_others;
 mod reboots;
 mod requirements;
+mod unknown;
 
 use taintgate_e2e::{assert_says, ntp, ntp_with_input, prelude::*};
 use taintgate_testbed::{kubelet::Kubelet, operator::binary, process::Output};
@@ -52,4 +54,20 @@ async fn released(world: &World, name: &str) -> Kubelet {
 async fn next_second() {
     let before = timestamp();
     eventually("the next second", true, async || timestamp() > before).await;
+}
+
+/// `check`'s findings, each as its reason and object, and the whole of them.
+async fn findings(cluster: &Cluster) -> (Vec<String>, Value) {
+    let output = ntp(cluster, &["check", "-o", "json"]).await;
+    let all = serde_json::from_str::<Value>(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))["findings"].take();
+    assert_eq!(output.code, Some(i32::from(!items(&all).is_empty())));
+    (items(&all).iter().map(|it| format!("{} {}", text(&it["reason"]), text(&it["object"]))).collect(), all)
+}
+
+/// Runs the kubectl command with which a finding's fix ends.
+async fn mend(cluster: &Cluster, finding: &Value) {
+    let folder = taintgate_testbed::tools::Kit::kubernetes().program("");
+    let mut shell = cluster.command("/bin/sh");
+    shell.env("PATH", folder).args(["-c", text(&finding["fix"]).lines().last().unwrap()]);
+    Output::of(shell, "").await.ok();
 }

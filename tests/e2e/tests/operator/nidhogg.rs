@@ -144,3 +144,35 @@ async fn under_the_originals_rights_it_prints_the_rules_to_add() {
     world.apply([role(&rules)]).await;
     world.expect_taints("n1", ["example.com/kube-system.agent:NoExecute"]).await;
 }
+
+#[tokio::test]
+async fn the_swap_takes_unknown_keys_leaves_a_pools_value_alone_and_is_previewed_under_nidhoggs_rights() {
+    let world = nidhogg_world(&original_rules()).await;
+    let config = r#"{"daemonsets": [{"apiVersion": "apps/v1", "name": "agent", "namespace": "kube-system"}]}"#;
+    let pods = json!({"serviceAccountName": "nidhogg", "containers": [{"name": "a", "image": "a", "args": ["--leader-election"]}]});
+    world
+        .apply([daemon_set("nidhogg").in_namespace("default").pod_spec(pods).merged(json!({"kind": "Deployment"}))])
+        .await;
+    let preview = async |command| ntp_with_input(&world, &[command, "--config-file", "-"], config).await;
+    for command in ["plan", "check"] {
+        let output = preview(command).await;
+        assert_eq!(output.code, Some(1));
+        assert_says(
+            &output.stdout,
+            &["ServiceAccount default/nidhogg", r#"resources: ["daemonsets"]"#, r#"resources: ["leases"]"#],
+        );
+        assert_says(&output.stderr, &["warning:", "unknown key \"apiVersion\""]);
+    }
+    world.apply([role(&fork_rules())]).await;
+    eventually("the preview", Some(0), async || preview("plan").await.code).await;
+
+    let valued = format!("{KEY}=true");
+    let kubelet = world.join(node("n1").tainted(&[&valued])).await;
+    let operator = swap_in(&world, &world.url, config).await.ready().await;
+    operator.logs("unknown key").await;
+    let record = async || world.node("n1").await["metadata"]["annotations"].to_string().contains("Held");
+    eventually("the adoption", true, record).await;
+    kubelet.start("agent").await;
+    world.expect_taints("n1", NONE).await;
+    assert_eq!(world.taint_history("n1").await, [&valued, ""]);
+}

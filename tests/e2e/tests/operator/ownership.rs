@@ -99,7 +99,7 @@ async fn a_dry_run_touches_no_node_and_turning_it_on_cleans_up() {
     world.join(node("bare")).await;
     let dry = health_policy("gate", json!({"dryRun": true, "publishCondition": true}));
     world.enforce([dry.clone()]).await;
-    world.expect_counts("gate", [3, 1, 2, 0]).await;
+    world.expect_counts("gate", [3, 1, 2, 2]).await;
     assert_eq!(world.policy("gate").await["status"]["summary"], "DryRun");
     world.delete_policy("gate").await;
     world.expect_no_node_writes(QUIET).await;

@@ -2,22 +2,6 @@
 
 use crate::*;
 
-/// The findings, each as its reason and object, and the whole of them.
-async fn findings(cluster: &Cluster) -> (Vec<String>, Value) {
-    let output = ntp(cluster, &["check", "-o", "json"]).await;
-    let all = serde_json::from_str::<Value>(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))["findings"].take();
-    assert_eq!(output.code, Some(i32::from(!items(&all).is_empty())));
-    (items(&all).iter().map(|it| format!("{} {}", text(&it["reason"]), text(&it["object"]))).collect(), all)
-}
-
-/// Runs the kubectl command with which a finding's fix ends.
-async fn mend(cluster: &Cluster, finding: &Value) {
-    let folder = taintgate_testbed::tools::Kit::kubernetes().program("");
-    let mut shell = cluster.command("/bin/sh");
-    shell.env("PATH", folder).args(["-c", text(&finding["fix"]).lines().last().unwrap()]);
-    Output::of(shell, "").await.ok();
-}
-
 #[tokio::test]
 async fn it_finds_deadlocks_ignored_annotations_and_stranded_taints_and_its_commands_mend_them() {
     let world = World::start().await;

@@ -131,7 +131,7 @@ async fn plan_shows_what_its_input_changes_and_why_points_at_a_nidhogg_config() 
     let unrelated = health_policy("new", json!({})).to_string();
     assert_eq!(plan(&["-f", "-"], &unrelated).await, ["new", "fresh taintgate.dev/new", ""]);
     world.apply([daemon_set("second").tolerating(&["taintgate.dev/new"])]).await;
-    assert_eq!(plan(&["-f", "-"], &policy("new", &["second"]).to_string()).await[0], "gate, new");
+    assert_eq!(plan(&["-f", "-"], &policy("new", &["second"]).to_string()).await[0], "new");
 
     world.delete_policy("gate").await;
     world.join(pooled("dropped").tainted(&[KEY, "nidhogg.uswitch.com/old.entry"])).await;

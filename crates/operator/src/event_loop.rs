@@ -8,10 +8,11 @@ use taintgate_cluster::{
     lease::Leadership,
     now,
     retry::Retry,
+    rival,
     watches::{Numbered, Watches},
 };
 use taintgate_core::{
-    engine::{Answer, Engine},
+    engine::{Answer, Contested, Engine},
     facts::Key,
     index::{Event, Feed, Object},
     rules::Rules,
@@ -23,16 +24,17 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Shared, chores,
+    Shared,
     dating::{self, Dating},
     metrics::{Failure, Metrics},
+    policy_writes,
     report::Reporter,
     writer,
 };
 
 const CHANNEL: usize = 256;
 /// The least time between two batches of status writes.
-const CHORE_SPACING: Duration = Duration::from_secs(1);
+const POLICY_SPACING: Duration = Duration::from_secs(1);
 /// The longest sleep. It bounds the harm of a step in the wall clock, which the engine's deadlines follow.
 const TICK: Duration = Duration::from_secs(1);
 /// How long a stop waits for the writes under way.
@@ -41,8 +43,10 @@ const DRAIN: Duration = Duration::from_secs(11);
 pub enum Message {
     Event(Numbered),
     Written(Box<writer::Done>),
-    Chores(chores::Done),
+    PoliciesWritten(policy_writes::Done),
     Dated(dating::Done),
+    /// A contested taint, and who contests it.
+    Rival(Contested, String),
 }
 
 impl From<Numbered> for Message {
@@ -51,7 +55,7 @@ impl From<Numbered> for Message {
     }
 }
 
-pub struct Owner<'a> {
+pub struct EventLoop<'a> {
     engine: Shared,
     client: Client,
     leadership: Leadership,
@@ -69,13 +73,13 @@ pub struct Owner<'a> {
     writing: usize,
     writes_paused_until: Instant,
     write_retry: Retry,
-    /// When the next batch of chores may start. Absent while one runs.
-    chores_at: Option<Instant>,
-    chore_retry: Retry,
+    /// When the next batch of policy writes may start. Absent while one runs.
+    policies_at: Option<Instant>,
+    policy_retry: Retry,
     dating: Dating,
 }
 
-impl<'a> Owner<'a> {
+impl<'a> EventLoop<'a> {
     pub fn new(
         engine: Shared,
         client: Client,
@@ -102,8 +106,8 @@ impl<'a> Owner<'a> {
             writing: 0,
             writes_paused_until: Instant::now(),
             write_retry: Retry::new("write nodes"),
-            chores_at: Some(Instant::now()),
-            chore_retry: Retry::new("write NodeTaintPolicies"),
+            policies_at: Some(Instant::now()),
+            policy_retry: Retry::new("write NodeTaintPolicies"),
             dating: Dating::new(),
         }
     }
@@ -137,16 +141,17 @@ impl<'a> Owner<'a> {
     fn step(&mut self, engine: &mut Engine, inbox: &mut Vec<Message>) -> Instant {
         self.track_lease(engine);
         inbox.drain(..).for_each(|message| self.take(engine, message));
-        let settled = engine.settle(now());
+        let settled = engine.catch_up(now());
         self.track_rules(engine);
         self.start_writes(engine);
-        self.start_chores(engine);
+        self.start_policy_writes(engine);
         self.start_dating(engine);
+        self.name_rivals(engine);
         self.reporter.report(engine);
 
         let moment = Instant::now();
         let sleep = engine.next_deadline().map_or(TICK, |deadline| deadline.since(now()).min(TICK));
-        let waits = [Some(self.writes_paused_until), self.chores_at].into_iter().flatten().filter(|at| *at > moment);
+        let waits = [Some(self.writes_paused_until), self.policies_at].into_iter().flatten().filter(|at| *at > moment);
         waits.fold(if settled { moment + sleep } else { moment }, Instant::min)
     }
 
@@ -201,8 +206,9 @@ impl<'a> Owner<'a> {
                 }
                 engine.finish(done.write, done.answer, now());
             }
-            Message::Chores(done) => self.finish_chores(engine, done),
+            Message::PoliciesWritten(done) => self.finish_policy_writes(engine, done),
             Message::Dated(done) => self.dating.finish(engine, done),
+            Message::Rival(contested, rival) => self.reporter.contested(&contested, &rival),
         }
     }
 
@@ -219,17 +225,17 @@ impl<'a> Owner<'a> {
         }
     }
 
-    fn start_chores(&mut self, engine: &mut Engine) {
-        if self.chores_at.is_none_or(|at| at > Instant::now()) {
+    fn start_policy_writes(&mut self, engine: &mut Engine) {
+        if self.policies_at.is_none_or(|at| at > Instant::now()) {
             return;
         }
         let (mirrors, statuses) = (engine.mirror_changes().to_vec(), engine.status_writes(now()));
         if !mirrors.is_empty() || !statuses.is_empty() {
-            self.chores_at = None;
+            self.policies_at = None;
             let (client, sender) = (self.client.in_lane(Lane::Background), self.sender.clone());
-            tokio::spawn(
-                async move { sender.send(Message::Chores(chores::run(&client, mirrors, statuses).await)).await },
-            );
+            tokio::spawn(async move {
+                sender.send(Message::PoliciesWritten(policy_writes::run(&client, mirrors, statuses).await)).await
+            });
         }
     }
 
@@ -240,7 +246,18 @@ impl<'a> Owner<'a> {
         }
     }
 
-    fn finish_chores(&mut self, engine: &mut Engine, done: chores::Done) {
+    fn name_rivals(&self, engine: &mut Engine) {
+        for contested in engine.take_contested() {
+            let (client, sender) = (self.client.in_lane(Lane::Background), self.sender.clone());
+            tokio::spawn(async move {
+                let rival = rival::of(&client, &contested.node).await;
+                let rival = rival.unwrap_or_else(|error| format!("a controller whose name cannot be read ({error})"));
+                sender.send(Message::Rival(contested, rival)).await
+            });
+        }
+    }
+
+    fn finish_policy_writes(&mut self, engine: &mut Engine, done: policy_writes::Done) {
         for policy in done.written {
             // Only the watch may bring a policy into the index: this answer can be older than its deletion.
             if engine.index().policy(&policy.name).is_some_and(|known| known.uid == policy.uid) {
@@ -253,10 +270,10 @@ impl<'a> Owner<'a> {
         }
         done.unwritten.into_iter().for_each(|policy| engine.status_failed(policy));
         done.errors.iter().for_each(|(kind, _)| _ = self.metrics.failures(*kind).inc());
-        let backoff = done.errors.last().map(|(_, error)| self.chore_retry.failed(error, ""));
+        let backoff = done.errors.last().map(|(_, error)| self.policy_retry.failed(error, ""));
         if backoff.is_none() {
-            self.chore_retry.succeeded();
+            self.policy_retry.succeeded();
         }
-        self.chores_at = Some(Instant::now() + backoff.unwrap_or_default().max(CHORE_SPACING));
+        self.policies_at = Some(Instant::now() + backoff.unwrap_or_default().max(POLICY_SPACING));
     }
 }

@@ -2,6 +2,9 @@
 //!
 //! What calls it only gathers facts. The diagram is in `docs/architecture.md`.
 
+#[cfg(test)]
+mod tests;
+
 use taintgate_api::policy::{Mode, TimeoutAction};
 
 use super::{
@@ -11,7 +14,7 @@ use super::{
 };
 use crate::{Time, policy::Policy, record::Phase};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Situation<'a> {
     pub policy: &'a Policy,
     pub demand: Demand,

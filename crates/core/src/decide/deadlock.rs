@@ -1,0 +1,62 @@
+//! The requirements that cannot be awaited, because the gates' own taints would keep their pods out.
+
+use std::cmp::Reverse;
+
+use super::scope::{Applying, Scope};
+use crate::{facts::Node, rules::Gate};
+
+/// Marks the requirements whose pods their gate's taint keeps out, directly or through other gates.
+///
+/// Direct cases go first, since a requirement that is not awaited closes no cycle. Then the youngest gate of each cycle
+/// yields, so that a gate that worked goes on working. Guesses stay out of cycles: two policies that never share a
+/// node must not cancel each other, and a guess expires by itself.
+pub(super) fn mark(gates: &[Gate], scopes: &mut [Scope<'_>], node: &Node) {
+    for (at, scope) in scopes.iter_mut().enumerate() {
+        for applying in &mut scope.applying {
+            applying.deadlock = applying.requirement.blockers_on(node).find(|blocker| blocker.gate == at);
+        }
+        drop_dependents(&gates[at], scope);
+    }
+    let waits_on = |scope: &Scope<'_>| -> Vec<usize> {
+        let awaited = scope.applying.iter().filter(|it| is_firm(it));
+        awaited.flat_map(|it| it.requirement.blockers_on(node)).map(|blocker| blocker.gate).collect()
+    };
+    let mut edges: Vec<Vec<usize>> = scopes.iter().map(waits_on).collect();
+    let mut waiting: Vec<usize> = (0..gates.len()).filter(|at| !edges[*at].is_empty()).collect();
+    waiting.sort_by_key(|at| Reverse(gates[*at].seniority()));
+    for at in waiting {
+        for applying in scopes[at].applying.iter_mut().filter(|it| is_firm(it)) {
+            applying.deadlock =
+                applying.requirement.blockers_on(node).find(|blocker| reaches(&edges, blocker.gate, at));
+        }
+        drop_dependents(&gates[at], &mut scopes[at]);
+        edges[at] = waits_on(&scopes[at]);
+    }
+}
+
+fn is_firm(applying: &Applying<'_>) -> bool {
+    applying.guess.is_none() && applying.deadlock.is_none()
+}
+
+/// A policy that lists DaemonSets waits for the rest only where it waits for one of them, which may be what brings it.
+fn drop_dependents(gate: &Gate, scope: &mut Scope<'_>) {
+    let is_awaited =
+        |it: &Applying<'_>| it.deadlock.is_none() && it.requirement.need.daemon_set().is_some_and(|it| it.listed);
+    if gate.scoped && !scope.applying.iter().any(is_awaited) {
+        scope.applying.retain(|it| it.requirement.need.daemon_set().is_some());
+    }
+}
+
+fn reaches(edges: &[Vec<usize>], from: usize, to: usize) -> bool {
+    let mut visited = vec![false; edges.len()];
+    let mut stack = vec![from];
+    while let Some(at) = stack.pop() {
+        if at == to {
+            return true;
+        }
+        if !std::mem::replace(&mut visited[at], true) {
+            stack.extend(&edges[at]);
+        }
+    }
+    false
+}

@@ -1,0 +1,208 @@
+//! Every input of the transition, against a table that says in one step where each ends.
+
+use std::time::Duration;
+
+use super::*;
+
+/// Each line is `conditions => outcome`, and the first whose conditions all hold decides. A condition is words joined by
+/// `|`, or `!` and a word. `was:` is the phase once a reboot is taken into account, as [`after_reboot`] gives it.
+const TABLE: &str = "
+    unselected => Outside
+    dedicate => Dedicated
+
+    solid => Frozen, open
+    faulty|emptied !was:Dedicated was:Held|was:Evicting|was:Retainted|carried bypassed => lifted by Bypassed
+    faulty|emptied was:TimedOut carried => TimedOut by TimedOut
+    faulty|emptied !was:Dedicated was:Held|was:Evicting|was:Retainted|carried releases overdue => TimedOut by TimedOut
+    emptied placed => lifted by NothingAwaited
+    faulty|emptied !was:Dedicated was:Held|was:Evicting|was:Retainted|carried => Frozen, closed
+    faulty|emptied => Frozen, open
+
+    nothing was:Retainted must-ask => Unrecorded by NothingAwaited
+    nothing => lifted by NothingAwaited
+
+    met was:Released|was:TimedOut => Ready
+    met was:none|was:Dedicated !carried => Ready
+    met was:Pending !carried !reboot-seen => Ready
+    met was:Pending !carried would-evict => Ready
+    met bypassed => Released by Bypassed
+    bypassed was:Retainted !must-ask => Released by Bypassed
+    bypassed was:Released|was:TimedOut => lifted by Bypassed
+    bypassed => Pending by Bypassed
+
+    startup was:Released => Released by Startup
+    startup was:Retainted !must-ask => Released by Startup
+    was:TimedOut => TimedOut by TimedOut
+    was:Released failing !lasted => Released by Brief
+    was:Released failing !room => Released by Capped
+    was:Released failing => Again
+    was:Released => Released by Doubt
+
+    unclosed would-evict failing !lasted => Pending by Brief
+    unclosed would-evict failing !room => Pending by Capped
+    unclosed would-evict failing => Evicting
+    unclosed would-evict was:Pending => Pending by Doubt
+    unclosed would-evict => Unrecorded by Doubt
+    unclosed was:Pending unsure => Pending by Doubt
+    unclosed !was:Pending !joined unknown|unsure => Unrecorded by Doubt
+
+    met lasted => Ready
+    met releases overdue => Released by TimedOut
+    releases overdue => TimedOut by TimedOut
+    must-ask => Milder { capped: false }
+    was:Evicting => Evicting
+    was:Retainted => Again
+    would-evict failing lasted room => Evicting
+    would-evict failing lasted => Milder { capped: true }
+    would-evict => Milder { capped: false }
+    => First
+";
+
+const NOW: Time = Time(1_000_000);
+const DELAY: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(100);
+
+fn ago(seconds: i64) -> Time {
+    Time(NOW.0 - seconds * 1000)
+}
+
+fn after_reboot(it: &Situation<'_>) -> Option<Phase> {
+    Some(match (it.recorded?, it.reboot, it.placed) {
+        (phase, None, _) | (phase @ Phase::Dedicated, ..) => phase,
+        (Phase::Evicting | Phase::Retainted, _, Placed::Evicting) => Phase::Evicting,
+        (phase, ..) if phase.is_held() => Phase::Held,
+        _ => Phase::Pending,
+    })
+}
+
+fn holds(word: &str, it: &Situation<'_>, was: Option<Phase>) -> bool {
+    let awaited = if let Demand::Await(awaited) = it.demand { Some(awaited) } else { None };
+    match word {
+        "unselected" => it.demand == Demand::Unselected,
+        "dedicate" => it.demand == Demand::Dedicate,
+        "solid" => it.demand == Demand::Freeze(Freeze::Solid),
+        "faulty" => it.demand == Demand::Freeze(Freeze::Faulty),
+        "emptied" => it.demand == Demand::Freeze(Freeze::Emptied),
+        "nothing" => awaited == Some(Awaited::Nothing),
+        "met" => matches!(awaited, Some(Awaited::MetSince(_))),
+        "failing" => matches!(awaited, Some(Awaited::UnmetSince(_))),
+        "unknown" => awaited == Some(Awaited::Unknown),
+        "unsure" => awaited == Some(Awaited::Unsure),
+        "lasted" => matches!(awaited, Some(Awaited::MetSince(at) | Awaited::UnmetSince(at)) if at + DELAY <= NOW),
+        "overdue" => it.since + TIMEOUT <= NOW,
+        "releases" => it.policy.timeout_action == TimeoutAction::Release,
+        "startup" => it.policy.mode == Mode::Startup,
+        "reboot-seen" => it.reboot == Some(Reboot::Seen),
+        "placed" => it.placed != Placed::Nothing,
+        "carried" => it.carried,
+        "would-evict" => it.would_evict,
+        "joined" => it.joined,
+        "bypassed" => it.bypassed,
+        "room" => it.has_room,
+        "must-ask" => it.would_evict && it.placed != Placed::Evicting && it.recorded.is_some_and(Phase::uses_budget),
+        "unclosed" => {
+            let closed_by_reboot = was == Some(Phase::Pending) && holds("met", it, was);
+            !was.is_some_and(Phase::is_held) && !it.carried && !closed_by_reboot
+        }
+        "was:none" => was.is_none(),
+        "was:Pending" => was == Some(Phase::Pending),
+        "was:Held" => was == Some(Phase::Held),
+        "was:Evicting" => was == Some(Phase::Evicting),
+        "was:Released" => was == Some(Phase::Released),
+        "was:Retainted" => was == Some(Phase::Retainted),
+        "was:TimedOut" => was == Some(Phase::TimedOut),
+        "was:Dedicated" => was == Some(Phase::Dedicated),
+        _ => panic!("the table has the unknown word {word:?}"),
+    }
+}
+
+fn describe(state: State, was: Option<Phase>, expected: &str) -> String {
+    let lifted = match was {
+        Some(Phase::Released | Phase::Retainted) => Past::Released,
+        Some(Phase::TimedOut) => Past::TimedOut,
+        _ => Past::Unrecorded,
+    };
+    match state {
+        State::Held(hold, _) => format!("{hold:?}"),
+        State::Open(past, why) if past == lifted && expected.starts_with("lifted") => format!("lifted by {why:?}"),
+        State::Open(past, why) => format!("{past:?} by {why:?}"),
+        State::Frozen(phase, waiting) if phase == was => format!("Frozen, {}", waiting.map_or("open", |_| "closed")),
+        other => format!("{other:?}"),
+    }
+}
+
+/// Each delay is tried a second before its end, and at its end.
+fn situations(policy: &Policy) -> Vec<Situation<'_>> {
+    use {Awaited::*, Phase::*};
+
+    let awaited = [Nothing, Unknown, Unsure, StaleSince(ago(10))].into_iter();
+    let awaited = awaited.chain([9, 10].into_iter().flat_map(|it| [MetSince(ago(it)), UnmetSince(ago(it))]));
+    let frozen = [Freeze::Faulty, Freeze::Emptied, Freeze::Solid].map(Demand::Freeze);
+    let phases = [Pending, Held, Evicting, Released, Retainted, TimedOut, Dedicated];
+    let mut all = Vec::new();
+    for demand in awaited.map(Demand::Await).chain(frozen).chain([Demand::Unselected, Demand::Dedicate]) {
+        for recorded in phases.map(Some).into_iter().chain([None]) {
+            for placed in [Placed::Nothing, Placed::Mild, Placed::Evicting] {
+                for reboot in [None, Some(Reboot::Seen), Some(Reboot::Missed)] {
+                    all.extend((0..64).map(|bits| {
+                        let [carried, would_evict, joined, bypassed, has_room, overdue] =
+                            std::array::from_fn(|at| bits >> at & 1 == 1);
+                        let since = ago(if overdue { 100 } else { 99 });
+                        Situation {
+                            policy,
+                            demand,
+                            recorded,
+                            placed,
+                            reboot,
+                            since,
+                            carried,
+                            would_evict,
+                            joined,
+                            bypassed,
+                            has_room,
+                        }
+                    }));
+                }
+            }
+        }
+    }
+    all
+}
+
+fn policy(mode: Mode, timeout_action: TimeoutAction) -> Policy {
+    Policy { mode, timeout_action, timeout: TIMEOUT, release_delay: DELAY, retaint_after: DELAY, ..Policy::default() }
+}
+
+#[test]
+fn every_input_ends_where_the_table_says_and_every_line_of_it_is_needed() {
+    let lines = TABLE.lines().filter_map(|line| line.split_once("=>"));
+    let table: Vec<(Vec<Vec<&str>>, &str)> = lines
+        .map(|(all, outcome)| (all.split_whitespace().map(|any| any.split('|').collect()).collect(), outcome.trim()))
+        .collect();
+    let mut used = vec![false; table.len()];
+    for mode in [Mode::Continuous, Mode::Startup] {
+        for action in [TimeoutAction::Hold, TimeoutAction::Release] {
+            for it in situations(&policy(mode, action)) {
+                let was = after_reboot(&it);
+                let fits = |word: &&str| {
+                    word.strip_prefix('!').map_or_else(|| holds(word, &it, was), |not| !holds(not, &it, was))
+                };
+                let line = table.iter().position(|(all, _)| all.iter().all(|any| any.iter().any(fits))).unwrap();
+                used[line] = true;
+                let state = step(&it, &mut Clock::at(NOW));
+                assert_eq!(describe(state, was, table[line].1), table[line].1, "{:?} for {it:#?}", table[line].0);
+            }
+        }
+    }
+    assert_eq!(table.iter().zip(used).find(|(_, used)| !used), None);
+}
+
+#[test]
+fn no_state_changes_before_its_deadline() {
+    for it in situations(&policy(Mode::Continuous, TimeoutAction::Release)) {
+        let mut clock = Clock::at(NOW);
+        let state = step(&it, &mut clock);
+        let last = clock.deadline.map_or(NOW + TIMEOUT * 9, |deadline| Time(deadline.0 - 1));
+        assert_eq!(step(&it, &mut Clock::at(last)), state, "{it:#?}");
+    }
+}

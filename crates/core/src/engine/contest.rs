@@ -1,0 +1,88 @@
+//! Another controller that undoes the operator's changes to a taint as fast as they are made.
+//!
+//! A write that changes a taint and leaves the record as it is only repeats an earlier one. After a few of those in a
+//! row, each waits longer.
+
+use std::time::Duration;
+
+use super::attempt::backoff;
+use crate::{
+    Text, Time,
+    decide::{Patch, TaintChange},
+    taint::TaintId,
+};
+
+/// The repeats that are made at once.
+const FREE_ROUNDS: u32 = 3;
+/// How long a contest is remembered after its last round could have been made.
+const QUIET: Duration = Duration::from_secs(30);
+
+/// A taint that someone else keeps putting back, or keeps removing.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Contested {
+    pub node: Text,
+    pub uid: Text,
+    pub taint: TaintId,
+    /// Whether the operator wants it on the node.
+    pub wanted: bool,
+}
+
+#[derive(Debug)]
+struct Contest {
+    taint: TaintId,
+    wanted: bool,
+    rounds: u32,
+    retry_at: Time,
+    /// Whether the last round has been undone.
+    undone: bool,
+    told: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Contests(Vec<Contest>);
+
+impl Contests {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn blocks(&self, taint: &TaintId, now: Time) -> bool {
+        self.0.iter().any(|contest| contest.taint == *taint && now < contest.retry_at)
+    }
+
+    /// Whether the taint is not as the operator wants it, because of a rival that has not stopped.
+    pub fn is_losing(&self, taint: &TaintId) -> bool {
+        self.0.iter().any(|contest| contest.taint == *taint && contest.told && contest.undone)
+    }
+
+    pub fn deadlines(&self) -> impl Iterator<Item = Time> {
+        self.0.iter().flat_map(|contest| [contest.retry_at, contest.retry_at + QUIET])
+    }
+
+    pub fn written(&mut self, patch: &Patch, node: &Text, now: Time) {
+        for TaintChange { taint, added, .. } in patch.changes.iter().filter(|_| patch.annotations.is_empty()) {
+            let earlier = self.0.extract_if(.., |contest| taint.is(&contest.taint)).last();
+            let (rounds, told) = earlier.map_or((1, false), |contest| (contest.rounds + 1, contest.told));
+            // A taint that is missing is an open window, so it is put back sooner.
+            let cap = Duration::from_secs(if *added { 2 } else { 15 });
+            let pause = rounds.checked_sub(FREE_ROUNDS).map(|it| backoff(node, it + 1, Duration::from_secs(1), cap));
+            let retry_at = now + pause.unwrap_or_default();
+            self.0.push(Contest { taint: taint.id(), wanted: *added, rounds, retry_at, undone: false, told });
+        }
+    }
+
+    /// Takes the write that the node needs now. Returns each taint that has just proved contested, and if it is wanted.
+    pub fn review(&mut self, patch: Option<&Patch>, now: Time) -> Vec<(TaintId, bool)> {
+        let mut proved = Vec::new();
+        self.0.retain_mut(|contest| {
+            let change = patch.iter().flat_map(|patch| &patch.changes).find(|it| it.taint.is(&contest.taint));
+            contest.undone = change.is_some_and(|change| change.added == contest.wanted);
+            if contest.undone && contest.rounds >= FREE_ROUNDS && !std::mem::replace(&mut contest.told, true) {
+                proved.push((contest.taint.clone(), contest.wanted));
+            }
+            contest.undone || (change.is_none() && now < contest.retry_at + QUIET)
+        });
+        proved
+    }
+}

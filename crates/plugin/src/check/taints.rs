@@ -1,0 +1,148 @@
+//! Findings in the nodes' taints: those that nothing removes, that hide a node from a gate, or that keep coming back.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use serde::Deserialize;
+use taintgate_api::{keys, status::TAINT_CONTESTED};
+use taintgate_cluster::{Client, Error, now, rival, watch::Target};
+use taintgate_core::{
+    Text,
+    decide::{Obstacles, Stranding},
+    facts::{Key, Node},
+    taint::{Taint, TaintId, is_reserved, is_startup, says_it_passes},
+};
+
+use super::{Cluster, Finding};
+use crate::{
+    kept_out::daemon_set_patch,
+    output::{count, some_of},
+};
+
+/// How long another agent may take to remove a startup taint of its own.
+const AGENT_PATIENCE: Duration = Duration::from_secs(15 * 60);
+
+fn is_young(node: &Node) -> bool {
+    now().since(node.created) <= AGENT_PATIENCE
+}
+
+/// Whether the taint looks like a startup taint that only a policy would remove.
+pub(super) fn expects_a_policy(key: &str) -> bool {
+    (key.starts_with(keys::PREFIX) && key != keys::FENCING) || (is_startup(key) && !says_it_passes(key))
+}
+
+pub(super) fn stranded(cluster: &Cluster<'_>) -> Vec<Finding> {
+    /// The cause and the fix, if a policy has the key.
+    type Why = Option<(String, String)>;
+    let mut found: BTreeMap<(TaintId, Why), Vec<&Text>> = BTreeMap::new();
+    for (node, decision) in &cluster.decisions {
+        let live = || decision.verdicts.iter().filter(|verdict| !verdict.gate.policy.dry_run);
+        let is_managed = |taint: &Taint| {
+            let mut own = live().filter(|it| it.selected || it.entry.is_some()).flat_map(|it| it.gate.taints());
+            own.any(|own| own.is(&taint.id()))
+                || decision.patch.iter().flat_map(|patch| &patch.changes).any(|change| change.taint.is(&taint.id()))
+        };
+        for taint in &node.taints {
+            let gate = decision.verdicts.iter().find(|it| it.strays().contains(taint)).map(|it| it.gate);
+            let is_overdue = expects_a_policy(&taint.key) || (is_startup(&taint.key) && !is_young(node));
+            if gate.is_some() || (is_overdue && !is_managed(taint)) {
+                let why = gate.map(|gate| Stranding::of(gate, taint).explain(gate));
+                found.entry((taint.id(), why)).or_default().push(&node.name);
+            }
+        }
+    }
+    let finding = |((id, why), nodes): ((TaintId, Why), Vec<&Text>)| {
+        let (cause, fix) = why.map(|(cause, fix)| (format!(", because {cause}"), fix)).unzip();
+        let (many, fix) =
+            (count(nodes.len(), "node"), fix.unwrap_or("select these nodes in a policy with this taint".into()));
+        Finding {
+            reason: "TaintStranded",
+            object: format!("Taint {id}"),
+            message: format!("no policy will remove it from {many}: {}{}", some_of(&nodes), cause.unwrap_or_default()),
+            fix: format!("{fix}, or stop setting it and remove it:\nkubectl taint node {} {id}-", nodes[0]),
+        }
+    };
+    found.into_iter().map(finding).collect()
+}
+
+/// A taint that only young nodes carry may be someone's startup taint. If so, the gate is open when it goes.
+pub(super) fn unknown(cluster: &Cluster<'_>) -> Vec<Finding> {
+    let old = cluster.decisions.iter().filter(|(node, _)| !is_young(node));
+    let lasting: BTreeSet<&Text> = old.flat_map(|(node, _)| &node.taints).map(|taint| &taint.key).collect();
+    let mut found: BTreeMap<(TaintId, &Key), BTreeSet<&Text>> = BTreeMap::new();
+    for (node, decision) in cluster.decisions.iter().filter(|(node, _)| is_young(node) && node.runs_daemon_sets()) {
+        let obstacles = Obstacles::of(cluster.engine.rules(), node);
+        let suspects = || {
+            obstacles
+                .foreign()
+                .iter()
+                .filter(|it| !lasting.contains(&it.key) && !is_reserved(&it.key) && !expects_a_policy(&it.key))
+        };
+        for verdict in decision.verdicts.iter().filter(|it| it.selected && !it.gate.policy.dry_run) {
+            let applies =
+                |key| verdict.checks.iter().filter_map(|it| it.requirement.need.daemon_set()).any(|it| it.key == key);
+            for need in verdict.gate.daemon_sets().filter(|need| !applies(need.key)) {
+                let Some(placement) = need.placement.filter(|placement| placement.targets(node)) else { continue };
+                for taint in suspects().filter(|taint| placement.is_kept_out_by(taint)) {
+                    found.entry((taint.id(), need.key)).or_default().insert(&node.name);
+                }
+            }
+        }
+    }
+    let finding = |((id, key), nodes): ((TaintId, &Key), BTreeSet<&Text>)| Finding {
+        reason: "TaintMayPass",
+        object: format!("Taint {id}"),
+        message: format!(
+            "only new nodes carry it, and it rules out DaemonSet {key}, so they do not wait for that: {}",
+            some_of(nodes)
+        ),
+        fix: format!(
+            "if it goes by itself, start the operator with --transient-taint={}, or tolerate it:\n{}",
+            id.key,
+            daemon_set_patch(cluster.engine, key, &[id.clone()].into())
+        ),
+    };
+    found.into_iter().map(finding).collect()
+}
+
+/// Only the operator sees a taint come back, and it says so in an Event.
+pub(super) async fn contested(client: &Client, cluster: &Cluster<'_>) -> Result<Vec<Finding>, Error> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Event {
+        involved_object: Subject,
+    }
+    #[derive(Deserialize)]
+    struct Subject {
+        name: Text,
+    }
+    let changes = cluster.decisions.iter().filter_map(|(node, it)| Some((node, it.patch.as_ref()?)));
+    let repeats = changes.filter(|(_, patch)| patch.annotations.is_empty());
+    let undone: Vec<_> =
+        repeats.flat_map(|(node, patch)| patch.changes.iter().map(move |it| (&node.name, it))).collect();
+    if undone.is_empty() {
+        return Ok(Vec::new());
+    }
+    let events = Target { field_selector: format!("reason={TAINT_CONTESTED}"), ..Target::all("", "v1", "events") };
+    let events: Vec<Event> = events.within("default").items(client).await?;
+    let mut found: BTreeMap<(TaintId, bool), Vec<&Text>> = BTreeMap::new();
+    for (node, change) in
+        undone.into_iter().filter(|(node, _)| events.iter().any(|it| it.involved_object.name == **node))
+    {
+        found.entry((change.taint.id(), change.added)).or_default().push(node);
+    }
+    let mut findings = Vec::new();
+    for ((id, wanted), nodes) in found {
+        let (rival, act) =
+            (rival::of(client, nodes[0]).await?, if wanted { "removing it from" } else { "putting it back on" });
+        findings.push(Finding {
+            reason: TAINT_CONTESTED,
+            object: format!("Taint {id}"),
+            message: format!("{rival} keeps {act} {}", some_of(nodes)),
+            fix: "have it set the taint only when a node is created, or give the policy another key".to_owned(),
+        });
+    }
+    Ok(findings)
+}
