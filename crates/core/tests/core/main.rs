@@ -6,6 +6,7 @@ mod model;
 mod parsers;
 mod properties;
 mod reboots;
+mod reference;
 mod timing;
 
 use proptest::test_runner::{Config, RngSeed};
