@@ -9,7 +9,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use taintgate_testbed::{
     Cluster,
-    api::{NODES, PODS, POLICIES, text},
+    api::{NODES, POLICIES, text},
     eventually,
     fixtures::{Fixture, condition, node, timestamp},
     history::{Task, version},
@@ -17,7 +17,10 @@ use taintgate_testbed::{
 };
 use tokio::{task::JoinSet, time::sleep};
 
-use super::scenario::{AGENTS, BYPASS, RIVAL, ready_since};
+use super::{
+    Flags, Plant,
+    scenario::{AGENTS, BYPASS, MACHINE, PRE_SET, RIVAL, ready_since, workload},
+};
 
 const FLEET: usize = 16;
 
@@ -32,14 +35,18 @@ pub struct Actors<'a> {
 
 impl<'a> Actors<'a> {
     /// Starts with a running fleet, and an agent that then fails on most of it.
-    pub async fn start(cluster: &'a Cluster, seed: u64) -> Self {
+    pub async fn start(cluster: &'a Cluster, flags: &Flags) -> Self {
+        // A planted window must stay open until the scheduler has used it.
+        let least = if flags.plant == Some(Plant::Window) { 4000 } else { 0 };
         // The pod's name is random, and so then is its time to start.
-        let kubelets = cluster.run_kubelets(|pod| {
-            Some(Duration::from_millis(text(&pod["metadata"]["name"]).bytes().map(u64::from).sum::<u64>() * 97 % 1500))
+        let kubelets = cluster.run_kubelets(move |pod| {
+            Some(Duration::from_millis(
+                least + text(&pod["metadata"]["name"]).bytes().map(u64::from).sum::<u64>() * 97 % 1500,
+            ))
         });
         let mut actors = Self {
             cluster,
-            rng: Rng::with_seed(seed),
+            rng: Rng::with_seed(flags.seed),
             rival_writes: HashSet::new(),
             booting: JoinSet::new(),
             _kubelets: kubelets,
@@ -49,7 +56,9 @@ impl<'a> Actors<'a> {
             actors.join(&name).await;
             actors.rival(&name).await;
         }
-        let ready = async || cluster.api.list(PODS).await.iter().filter_map(ready_since).count();
+        let ready = async || {
+            cluster.api.list("/api/v1/namespaces/kube-system/pods").await.iter().filter_map(ready_since).count()
+        };
         eventually("the agents to start", (FLEET - 4) * AGENTS.len(), ready).await;
         actors.booting.shutdown().await;
         actors.fail_widely().await;
@@ -132,7 +141,12 @@ impl<'a> Actors<'a> {
         let joining = node(name)
             .labelled("pool", "a")
             .merged(json!({"status": {"conditions": conditions, "nodeInfo": {"bootID": boot}}}));
-        let joining = if self.rng.bool() { joining.tainted(&["chaos.test/cni"]) } else { joining };
+        // Nothing but a pre-set taint covers the moment of joining, since no webhook runs here.
+        let (machine, is_covered) = (self.rng.u32(..).to_string(), self.rng.bool());
+        let joining = if is_covered { joining.tainted(&[PRE_SET]).labelled(MACHINE, &machine) } else { joining };
+        if is_covered && self.cluster.node(name).await.is_null() {
+            self.cluster.api.create(&workload(&machine)).await;
+        }
         let kubelet = self.cluster.kubelet(name);
         if kubelet.try_register(joining).await.is_ok() {
             self.boot(kubelet);

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    ops::Range,
     path::PathBuf,
     time::{Duration, Instant},
 };
@@ -10,7 +11,7 @@ use fastrand::Rng;
 use taintgate_testbed::{Cluster, Fault, Operator, Proxy, cluster::ApiServer, process::Signal, proxy::Call};
 use tokio::time::{sleep, sleep_until};
 
-use super::{Flags, Plant};
+use super::{Flags, Plant, knowledge::Knowledge};
 
 const ARGS: [&str; 1] = ["--leader-election"];
 
@@ -20,6 +21,8 @@ struct Replica {
     kubeconfig: PathBuf,
     /// When it is to be woken from SIGSTOP.
     stopped_until: Option<Instant>,
+    /// When it was stopped and woken.
+    stops: Vec<Range<Instant>>,
 }
 
 pub struct Replicas<'a> {
@@ -40,7 +43,7 @@ impl<'a> Replicas<'a> {
             flags.plant.into_iter().for_each(|plant| proxy.inject(move |call| falsify(plant, call)));
             let kubeconfig = cluster.operator_kubeconfig(&proxy.url).await;
             let operator = Operator::spawn(cluster, &kubeconfig, &ARGS).ready().await;
-            replicas.push(Replica { operator, proxy, kubeconfig, stopped_until: None });
+            replicas.push(Replica { operator, proxy, kubeconfig, stopped_until: None, stops: Vec::new() });
         }
         Self { cluster, flags, server, replicas, rng: Rng::with_seed(!flags.seed), injected: BTreeMap::new() }
     }
@@ -77,6 +80,7 @@ impl<'a> Replicas<'a> {
             replica.proxy.heal();
             if replica.stopped_until.take_if(|until| *until <= now).is_some() {
                 replica.operator.signal(Signal::CONT);
+                replica.stops.last_mut().into_iter().for_each(|stop| stop.end = Instant::now());
             }
         }
     }
@@ -154,6 +158,7 @@ impl<'a> Replicas<'a> {
                 "SIGTERM"
             }
             _ => {
+                replica.stops.extend(replica.stopped_until.is_none().then(|| Instant::now()..Instant::now()));
                 replica.operator.signal(Signal::STOP);
                 replica.stopped_until.get_or_insert(Instant::now() + Duration::from_secs([2, 6, 18][rng.usize(..3)]));
                 "SIGSTOP"
@@ -171,8 +176,11 @@ impl<'a> Replicas<'a> {
         let mut longest = Duration::ZERO;
         for replica in &self.replicas {
             let mut last: HashMap<String, Instant> = HashMap::new();
-            for call in
-                replica.proxy.calls().into_iter().filter(|call| call.is_watch() || call.query.contains("limit="))
+            for call in replica
+                .proxy
+                .calls()
+                .into_iter()
+                .filter(|call| call.is_watch() || (call.is_list() && call.query.contains("limit=")))
             {
                 longest =
                     longest.max(last.insert(call.path, call.at).map(|before| call.at - before).unwrap_or_default());
@@ -180,6 +188,10 @@ impl<'a> Replicas<'a> {
             longest = last.values().map(Instant::elapsed).fold(longest, Duration::max);
         }
         longest
+    }
+
+    pub fn knowledge(&self) -> Vec<Knowledge> {
+        self.replicas.iter().map(|replica| Knowledge::of(&replica.proxy, replica.stops.clone())).collect()
     }
 
     pub fn summary(&self) -> String {
@@ -197,6 +209,9 @@ fn falsify(plant: Plant, call: &Call) -> Fault {
     match plant {
         Plant::EarlyRelease if call.path.ends_with("/pods") => {
             Fault::Replace(r#""type":"PodScheduled""#, r#""type":"Ready""#)
+        }
+        Plant::Window if call.path.ends_with("/daemonsets") => {
+            Fault::Replace(r#"{"operator":"Exists"}"#, r#"{"key":"none","operator":"Exists"}"#)
         }
         Plant::LostTaint if call.path.contains("/nodes") => Fault::Replace(r#""key":"rival-a""#, r#""key":"rival-z""#),
         Plant::Overrun if call.path.contains("/nodetaintpolicies") => Fault::Replace(r#""max":3"#, r#""max":99"#),

@@ -6,6 +6,7 @@
 mod actors;
 mod checker;
 mod faults;
+mod knowledge;
 mod rest;
 mod scenario;
 
@@ -50,6 +51,8 @@ pub struct Flags {
 pub enum Plant {
     /// It takes scheduled pods for Ready
     EarlyRelease,
+    /// It takes the agents not to tolerate its taints, and so lets workloads onto new nodes
+    Window,
     /// It garbles a rival's taint
     LostTaint,
     /// It ignores retaint.max
@@ -71,7 +74,7 @@ async fn play(flags: &Flags, recovery: Duration) -> Vec<Violation> {
     scenario::install(&cluster).await;
     let (nodes, pods) = (History::record(&cluster.api, NODES).await, History::record(&cluster.api, PODS).await);
     let mut replicas = Replicas::start(&cluster, flags).await;
-    let mut actors = Actors::start(&cluster, flags.seed).await;
+    let mut actors = Actors::start(&cluster, flags).await;
 
     let end = Instant::now() + flags.duration;
     tokio::join!(actors.act_until(end), replicas.disturb_until(end));
@@ -82,7 +85,7 @@ async fn play(flags: &Flags, recovery: Duration) -> Vec<Violation> {
     let recovered = calm.elapsed();
 
     let history = checker::merge(nodes.all().await, pods.all().await);
-    let tally = checker::check(&history, actors.rival_writes(), &mut violations);
+    let tally = checker::check(&history, actors.rival_writes(), &replicas.knowledge(), &mut violations);
     let silence = replicas.longest_silence();
     if silence > DEAD_WATCH {
         violations.push(Violation { kind: Kind::DeadWatch, detail: format!("a watch went unrenewed for {silence:?}") });
@@ -125,6 +128,7 @@ mod tests {
     async fn the_checker_catches_a_planted_bug_of_each_kind() {
         let plants = [
             (Plant::EarlyRelease, Kind::EarlyRelease),
+            (Plant::Window, Kind::Window),
             (Plant::LostTaint, Kind::RivalTaint),
             (Plant::Overrun, Kind::Overrun),
             (Plant::Wedge, Kind::NotAtRest),

@@ -6,9 +6,13 @@ use serde_json::{Value, json};
 use taintgate_testbed::{
     Cluster,
     api::{items, text},
-    fixtures::{Fixture, condition_of, daemon_set, policy},
+    fixtures::{Fixture, condition_of, daemon_set, pod, policy},
 };
 
+/// The taint that half of the nodes join with, and that workloads wait behind.
+pub const PRE_SET: &str = "chaos.test/cni";
+/// The label that tells a Node from earlier ones of its name.
+pub const MACHINE: &str = "chaos.test/machine";
 pub const RETAINT: &str = "chaos.test/cni-again";
 pub const RETAINT_MAX: usize = 3;
 pub const RIVAL: &str = "rival-";
@@ -45,6 +49,14 @@ pub async fn install(cluster: &Cluster) {
         let key = json!({"taint": {"key": format!("chaos.test/{}", gate.name)}});
         cluster.api.create(&policy(gate.name, gate.agent.as_slice()).spec(key).spec(spec)).await;
     }
+}
+
+/// A pod for one machine, which only the gate `cni` can keep off it.
+pub fn workload(machine: &str) -> Value {
+    let gates = ["health", "logs", "logs-0", "logs-1", "logs-2"].map(|name| format!("chaos.test/{name}"));
+    let keys = gates.into_iter().chain(["a", "b"].map(|name| format!("{RIVAL}{name}")));
+    let tolerations: Value = keys.map(|key| json!({"key": key, "operator": "Exists"})).collect();
+    pod(&format!("work-{machine}")).spec(json!({"nodeSelector": {MACHINE: machine}, "tolerations": tolerations}))
 }
 
 /// A node's taints whose keys start so.
