@@ -39,3 +39,22 @@ webhooks:
         namespace: "taintgate"
         port: 9443
         path: /mutate-node
+  - name: replicas.taintgate.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: "taintgate"}
+    objectSelector:
+      matchLabels:
+        app.kubernetes.io/name: taintgate
+        app.kubernetes.io/component: operator
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+    clientConfig:
+      service:
+        name: taintgate-webhook
+        namespace: "taintgate"
+        port: 9443
+        path: /mutate-replica

@@ -46,6 +46,12 @@ impl Placement {
             && self.affinity.as_ref().is_none_or(|terms| terms.iter().any(|term| term.matches(node)))
     }
 
+    /// The same for a node of which only this is known: whether a selector may match its labels.
+    pub(crate) fn may_target(&self, may_match: &dyn Fn(&Selector) -> bool) -> bool {
+        may_match(&self.selector)
+            && self.affinity.as_ref().is_none_or(|terms| terms.iter().any(|term| may_match(&term.match_expressions)))
+    }
+
     /// Why [`Self::targets`] is false, naming the label that is missing.
     pub fn mismatch(&self, node: &Node) -> Option<String> {
         if self.targets(node) {

@@ -97,7 +97,7 @@ pub async fn run(flags: Flags, stop: CancellationToken) -> Result<(), Error> {
     let (rules, synced_rules) = watch::channel(None);
     let (metrics, registry) = Metrics::new(engine.clone());
     if let (Some(listen), Some(folder)) = (flags.webhook_addr, &flags.webhook_cert_dir) {
-        webhook::start(listen, folder, synced_rules, metrics.clone()).await?;
+        webhook::start(listen, folder, synced_rules, engine.clone(), metrics.clone()).await?;
     }
     let probed = engine.clone();
     serve::observability(flags.process.metrics_addr, registry, move || readiness(&probed.lock())).await?;

@@ -1,9 +1,11 @@
-//! The mutating admission webhook, which taints a Node as it is created.
+//! The mutating admission webhook, which taints a Node as it is created, and steers the operator's own pods.
 //!
 //! It never denies. What it cannot decide it answers with an HTTP error, and the webhook configuration's
 //! `failurePolicy` says what happens then.
 
 mod certificate;
+mod node;
+mod replica;
 mod review;
 
 use std::{path::Path, sync::Arc, time::Duration};
@@ -21,7 +23,7 @@ use tokio::{sync::watch, time::timeout};
 use tokio_rustls::TlsAcceptor;
 
 use crate::{
-    Error,
+    Error, Shared,
     metrics::{Failure, Metrics},
 };
 
@@ -33,15 +35,22 @@ const DEADLINE: Duration = Duration::from_secs(5);
 type SyncedRules = watch::Receiver<Option<Arc<Rules>>>;
 
 /// Serves the webhook in the background.
-pub async fn start(listen: Listen, folder: &Path, rules: SyncedRules, metrics: Metrics) -> Result<(), Error> {
+pub async fn start(
+    listen: Listen,
+    folder: &Path,
+    rules: SyncedRules,
+    engine: Shared,
+    metrics: Metrics,
+) -> Result<(), Error> {
     let tls = TlsAcceptor::from(Arc::new(certificate::reloading(folder).map_err(Error::Input)?));
     let Some(listener) = serve::bind(listen, "--webhook-addr").await? else { return Ok(()) };
     tokio::spawn(serve::accept(listener, move |stream| {
-        let (handshake, rules, failures) = (tls.accept(stream), rules.clone(), metrics.failures(Failure::Webhook));
+        let (handshake, failures) = (tls.accept(stream), metrics.failures(Failure::Webhook));
+        let (rules, engine) = (rules.clone(), engine.clone());
         async move {
             let Ok(Ok(stream)) = timeout(DEADLINE, handshake).await else { return };
             let handle = |request| async {
-                answer(request, &rules).await.unwrap_or_else(|(status, why)| {
+                answer(request, &rules, &engine).await.unwrap_or_else(|(status, why)| {
                     failures.inc();
                     plain(status, why + "\n")
                 })
@@ -52,10 +61,21 @@ pub async fn start(listen: Listen, folder: &Path, rules: SyncedRules, metrics: M
     Ok(())
 }
 
-async fn answer(request: Request<Incoming>, rules: &SyncedRules) -> Result<Response, (StatusCode, String)> {
-    if request.uri().path() != "/mutate-node" || request.method() != Method::POST {
-        return Err((StatusCode::NOT_FOUND, "the only endpoint is POST /mutate-node".to_owned()));
-    }
+enum Endpoint {
+    Node,
+    Replica,
+}
+
+async fn answer(
+    request: Request<Incoming>,
+    rules: &SyncedRules,
+    engine: &Shared,
+) -> Result<Response, (StatusCode, String)> {
+    let endpoint = match (request.method(), request.uri().path()) {
+        (&Method::POST, "/mutate-node") => Endpoint::Node,
+        (&Method::POST, "/mutate-replica") => Endpoint::Replica,
+        _ => return Err((StatusCode::NOT_FOUND, "the endpoints are POST /mutate-node and /mutate-replica".to_owned())),
+    };
     let body = timeout(DEADLINE, Limited::new(request.into_body(), MAX_BODY).collect())
         .await
         .map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time".to_owned()))?
@@ -64,7 +84,11 @@ async fn answer(request: Request<Incoming>, rules: &SyncedRules) -> Result<Respo
         })?;
     let rules =
         rules.borrow().clone().ok_or((StatusCode::SERVICE_UNAVAILABLE, "taintgate has not synced yet".to_owned()))?;
-    let review = review::answer(&body.to_bytes(), &rules, now())
-        .map_err(|error| (StatusCode::BAD_REQUEST, format!("the body is no AdmissionReview: {error}")))?;
+    let review = match endpoint {
+        Endpoint::Node => review::answer(&body.to_bytes(), "Node", |object| node::patch(object, &rules, now())),
+        Endpoint::Replica => review::answer(&body.to_bytes(), "Pod", |object| replica::patch(object, &engine.lock())),
+    };
+    let review =
+        review.map_err(|error| (StatusCode::BAD_REQUEST, format!("the body is no AdmissionReview: {error}")))?;
     Ok(respond(StatusCode::OK, "application/json", review.to_string()))
 }

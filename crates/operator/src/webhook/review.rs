@@ -3,8 +3,6 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
-use taintgate_cluster::{slim, watch::Slim};
-use taintgate_core::{Time, decide::admit, rules::Rules};
 
 #[derive(Deserialize)]
 struct Review<'a> {
@@ -26,28 +24,25 @@ struct Kind {
     kind: String,
 }
 
-pub fn answer(body: &[u8], rules: &Rules, now: Time) -> Result<Value, serde_json::Error> {
+/// Admits the object. One of this kind that is being created gets the JSON patch that `patch` gives for it.
+pub fn answer(
+    body: &[u8],
+    kind: &str,
+    patch: impl FnOnce(&RawValue) -> Result<Vec<Value>, serde_json::Error>,
+) -> Result<Value, serde_json::Error> {
     let Review { request } = serde_json::from_slice(body)?;
     let mut response = json!({"uid": request.uid, "allowed": true});
     // A taint added on UPDATE would make the kubelet's own writes forbidden.
-    let created = request.object.filter(|_| request.operation == "CREATE" && request.kind.kind == "Node");
-    match created.map(|object| patch(object, rules, now)) {
+    let created = request.object.filter(|_| request.operation == "CREATE" && request.kind.kind == kind);
+    match created.map(patch) {
         Some(Ok(operations)) if !operations.is_empty() => {
             response["patchType"] = json!("JSONPatch");
             response["patch"] = json!(BASE64_STANDARD.encode(json!(operations).to_string()));
         }
-        Some(Err(_)) => response["warnings"] = json!(["taintgate cannot read this Node, and admits it without taints"]),
+        Some(Err(_)) => {
+            response["warnings"] = json!([format!("taintgate cannot read this {kind}, and admits it as it is")])
+        }
         _ => {}
     }
     Ok(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
-}
-
-fn patch(object: &RawValue, rules: &Rules, now: Time) -> Result<Vec<Value>, serde_json::Error> {
-    let node = serde_json::from_str::<slim::Node>(object.get())?.shrink();
-    let has_list = !node.taints.is_empty();
-    let taints = admit(rules, node, now);
-    Ok(match has_list || taints.is_empty() {
-        true => taints.iter().map(|taint| json!({"op": "add", "path": "/spec/taints/-", "value": taint})).collect(),
-        false => vec![json!({"op": "add", "path": "/spec/taints", "value": taints})],
-    })
 }

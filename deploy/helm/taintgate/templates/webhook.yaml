@@ -69,4 +69,28 @@ webhooks:
       {{- with $authority }}
       caBundle: {{ quote . }}
       {{- end }}
+  {{- if not .Values.tolerations }}
+  - name: replicas.taintgate.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    {{- /* With no replica to answer, the next one must start wherever it can. */}}
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: {{ .Release.Namespace | quote }}}
+    objectSelector:
+      matchLabels:
+        {{- include "taintgate.selectorLabels" (list . "operator") | nindent 8 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+    clientConfig:
+      service:
+        name: taintgate-webhook
+        namespace: {{ .Release.Namespace | quote }}
+        port: {{ int .Values.webhook.port }}
+        path: /mutate-replica
+      {{- with $authority }}
+      caBundle: {{ quote . }}
+      {{- end }}
+  {{- end }}
 {{- end }}

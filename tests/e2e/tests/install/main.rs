@@ -4,6 +4,7 @@ mod admission;
 mod kustomize;
 mod lifecycle;
 mod monitoring;
+mod placement;
 mod pods;
 mod site;
 mod uninstall;
