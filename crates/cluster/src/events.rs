@@ -15,6 +15,7 @@ use crate::{
     Client, Error,
     client::Lane,
     retry::{Retry, missing_rule},
+    watch::Target,
 };
 
 /// Enough for one Event on every node of a large cluster.
@@ -89,17 +90,18 @@ async fn send_all(client: Client, component: &'static str, mut queued: mpsc::Rec
     let mut retry = Retry::new("record Events");
     while let Some(event) = queued.recv().await {
         pace.acquire_one().await;
-        if send(&client, &body(&event, component), &mut retry).await.is_err() {
+        if send(&client, &event, component, &mut retry).await.is_err() {
             lost.inc();
         }
     }
 }
 
-async fn send(client: &Client, event: &Value, retry: &mut Retry) -> Result<(), Error> {
-    let path = format!("/api/v1/namespaces/{}/events", event["metadata"]["namespace"].as_str().unwrap_or_default());
+async fn send(client: &Client, event: &Queued, component: &str, retry: &mut Retry) -> Result<(), Error> {
+    let namespace = Some(&*event.subject.key.namespace).filter(|it| !it.is_empty()).unwrap_or("default");
+    let (path, event) = (Target::all("", "v1", "events").within(namespace).path(), body(event, component));
     let mut tries = 0;
     loop {
-        match client.create::<IgnoredAny>(&path, event).await {
+        match client.create::<IgnoredAny>(&path, &event).await {
             // A conflict means that an earlier try landed.
             Err(error) if error.code() != Some(409) => {
                 let delay = retry.failed(&error, &missing_rule(&error, "", "events", &["create"]));
@@ -123,7 +125,6 @@ fn body(event: &Queued, component: &str) -> Value {
     json!({
         "metadata": {
             "name": format!("{}.{:011x}{:05x}", stem.trim_end_matches(['.', '-']), event.at.0, fastrand::u32(..1 << 20)),
-            "namespace": if key.namespace.is_empty() { "default" } else { &key.namespace },
         },
         "involvedObject": {"apiVersion": api_version, "kind": kind, "namespace": key.namespace, "name": key.name, "uid": uid},
         "type": format!("{:?}", event.severity),

@@ -6,7 +6,12 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use k8s_openapi::{
+    api::coordination::v1::{Lease, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+};
+use serde::de::IgnoredAny;
+use serde_json::json;
 use tokio::{
     sync::watch,
     task::JoinHandle,
@@ -19,6 +24,7 @@ use crate::{
     client::Lane,
     flags::LeaderFlags,
     retry::{Retry, missing_rule},
+    watch::Target,
 };
 
 const LEASE: Duration = Duration::from_secs(15);
@@ -92,7 +98,7 @@ impl Election {
         let (sender, state) = watch::channel(State::Standby);
         let candidate = Candidate {
             client: client.in_lane(Lane::Unlimited).with_deadline(REQUEST_DEADLINE),
-            collection: format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"),
+            leases: Target::all("coordination.k8s.io", "v1", "leases").within(&namespace),
             name: given(&flags.leader_lease).unwrap_or_else(|| default_name.to_owned()),
             identity: format!("{}_{:08x}", crate::process::hostname(), fastrand::u32(..)),
             state: sender,
@@ -117,13 +123,13 @@ impl Election {
 
 /// Another holder's record, and when it runs out unless it changes.
 struct Observed {
-    spec: Value,
+    spec: LeaseSpec,
     expires: Instant,
 }
 
 struct Candidate {
     client: Client,
-    collection: String,
+    leases: Target,
     name: String,
     identity: String,
     state: watch::Sender<State>,
@@ -159,22 +165,16 @@ impl Candidate {
         }
     }
 
-    fn path(&self) -> String {
-        format!("{}/{}", self.collection, self.name)
-    }
-
     /// Reads the Lease, and takes or renews it if it may. Returns when to look again.
     async fn round(&mut self) -> Result<Instant, Error> {
-        let lease: Option<Value> = match self.client.get(&self.path()).await {
-            Err(error) if error.code() == Some(404) => None,
-            other => Some(other?),
-        };
+        let lease: Option<Lease> = self.leases.find(&self.client, &self.name).await?;
         let now = Instant::now();
-        match lease.as_ref().map(|lease| &lease["spec"]) {
-            Some(spec) if holder(spec).is_none_or(|holder| holder == self.identity) => self.observed = None,
-            Some(spec) if self.observed.as_ref().is_none_or(|observed| observed.spec != *spec) => {
-                let lasts = spec["leaseDurationSeconds"].as_u64().map_or(LEASE, Duration::from_secs);
-                self.observed = Some(Observed { spec: spec.clone(), expires: now + lasts });
+        match lease.as_ref().map(|lease| lease.spec.clone().unwrap_or_default()) {
+            Some(spec) if holder(&spec).is_none_or(|holder| holder == self.identity) => self.observed = None,
+            Some(spec) if self.observed.as_ref().is_none_or(|observed| observed.spec != spec) => {
+                let lasts =
+                    spec.lease_duration_seconds.and_then(|it| it.try_into().ok()).map_or(LEASE, Duration::from_secs);
+                self.observed = Some(Observed { spec, expires: now + lasts });
                 self.step_down("another replica holds the lease");
             }
             // Deleting the Lease does not stop its holder, so its time still has to run out.
@@ -194,31 +194,31 @@ impl Candidate {
         Ok(now + RENEW_EVERY)
     }
 
-    async fn claim(&self, lease: Option<Value>) -> Result<Value, Error> {
+    async fn claim(&self, lease: Option<Lease>) -> Result<IgnoredAny, Error> {
         let exists = lease.is_some();
-        let mut lease = lease.unwrap_or_else(|| json!({"metadata": {"name": self.name}, "spec": {}}));
-        let now = format!("{:.6}", jiff::Timestamp::now());
-        let spec = &mut lease["spec"];
+        let mut lease = lease.unwrap_or_default();
+        lease.metadata.name = Some(self.name.clone());
+        let now = MicroTime(jiff::Timestamp::now());
+        let spec = lease.spec.get_or_insert_default();
         if holder(spec) != Some(&self.identity) {
-            spec["acquireTime"] = json!(now);
-            spec["leaseTransitions"] = json!(spec["leaseTransitions"].as_i64().map_or(0, |count| count + 1));
+            spec.acquire_time = Some(now.clone());
+            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
-        spec["holderIdentity"] = json!(self.identity);
-        spec["leaseDurationSeconds"] = json!(LEASE.as_secs());
-        spec["renewTime"] = json!(now);
+        spec.holder_identity = Some(self.identity.clone());
+        spec.lease_duration_seconds = LEASE.as_secs().try_into().ok();
+        spec.renew_time = Some(now);
         if exists {
-            self.client.replace(&self.path(), &lease).await
+            self.client.replace(&self.leases.path_of(&self.name)?, &json!(lease)).await
         } else {
-            self.client.create(&self.collection, &lease).await
+            self.client.create(&self.leases.path(), &json!(lease)).await
         }
     }
 
     async fn release(&self) -> Result<(), Error> {
-        let mut lease: Value = self.client.get(&self.path()).await?;
-        if holder(&lease["spec"]) == Some(&self.identity) {
-            lease["spec"]["holderIdentity"] = json!("");
-            lease["spec"]["leaseDurationSeconds"] = json!(1);
-            self.client.replace::<Value>(&self.path(), &lease).await?;
+        let mut lease: Lease = self.leases.get(&self.client, &self.name).await?;
+        if let Some(spec) = lease.spec.as_mut().filter(|spec| holder(spec) == Some(&self.identity)) {
+            (spec.holder_identity, spec.lease_duration_seconds) = (Some(String::new()), Some(1));
+            self.client.replace::<IgnoredAny>(&self.leases.path_of(&self.name)?, &json!(lease)).await?;
         }
         Ok(())
     }
@@ -230,6 +230,6 @@ impl Candidate {
     }
 }
 
-fn holder(spec: &Value) -> Option<&str> {
-    spec["holderIdentity"].as_str().filter(|holder| !holder.is_empty())
+fn holder(spec: &LeaseSpec) -> Option<&str> {
+    spec.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }

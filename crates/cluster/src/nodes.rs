@@ -1,17 +1,22 @@
 //! Writes to Nodes. `spec.taints` is one atomic list, so every write to it is conditional on the resourceVersion.
 
 use serde_json::{Map, Value, json};
-use taintgate_core::{decide::ConditionChange, facts::Node, taint::Taint};
+use taintgate_core::{decide::ConditionChange, facts::Node, index::Feed, taint::Taint};
 
-use crate::{Client, Error, client::Patch, slim, watch::Slim};
+use crate::{
+    Client, Error,
+    client::Patch,
+    feeds, slim,
+    watch::{Slim, Target},
+};
 
-fn path(name: &str) -> String {
-    format!("/api/v1/nodes/{name}")
+fn all() -> Target {
+    feeds::target(&Feed::Nodes)
 }
 
 /// Reads a node with a consistent read.
 pub async fn get(client: &Client, name: &str) -> Result<Node, Error> {
-    client.get(&path(name)).await.map(slim::Node::shrink)
+    all().get(client, name).await.map(slim::Node::shrink)
 }
 
 /// Replaces the taints, if given, and sets or removes annotations, all or nothing. A node that is no longer at
@@ -28,7 +33,7 @@ pub async fn write(
     if let Some(taints) = taints {
         patch["spec"] = json!({"taints": taints});
     }
-    client.patch(&path(name), Patch::Merge, &patch).await.map(slim::Node::shrink)
+    client.patch(&all().path_of(name)?, Patch::Merge, &patch).await.map(slim::Node::shrink)
 }
 
 /// Sets or removes conditions by type, and leaves the others. It too is conditional on `version`.
@@ -51,5 +56,5 @@ pub async fn write_conditions(
     });
     let patch =
         json!({"metadata": {"resourceVersion": version}, "status": {"conditions": conditions.collect::<Value>()}});
-    client.patch(&format!("{}/status", path(name)), Patch::Strategic, &patch).await.map(slim::Node::shrink)
+    client.patch(&all().status_of(name)?, Patch::Strategic, &patch).await.map(slim::Node::shrink)
 }

@@ -43,6 +43,11 @@ impl Target {
         uri(Request::new(self.path()).get(name, &GetParams::default()))
     }
 
+    /// The path of one object's status.
+    pub fn status_of(&self, name: &str) -> Result<String, Error> {
+        uri(Request::new(self.path()).get_subresource("status", name))
+    }
+
     pub async fn get<T: DeserializeOwned>(&self, client: &Client, name: &str) -> Result<T, Error> {
         client.get(&self.path_of(name)?).await
     }

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 use taintgate_api::{NodeTaintPolicy, keys};
-use taintgate_cluster::{Client, Error, client::Patch, feeds::POLICIES, slim, watch::Slim};
-use taintgate_core::{Text, engine::StatusWrite, facts::StoredPolicy, rules::MirrorChange};
+use taintgate_cluster::{Client, Error, client::Patch, feeds, slim, watch::Slim};
+use taintgate_core::{Text, engine::StatusWrite, facts::StoredPolicy, index::Feed, rules::MirrorChange};
 
 use crate::metrics::Failure;
 
@@ -29,7 +29,7 @@ impl Done {
 }
 
 pub async fn run(client: &Client, mirrors: Vec<MirrorChange>, statuses: Vec<StatusWrite>) -> Done {
-    let mut done = Done::default();
+    let (policies, mut done) = (feeds::target(&Feed::Policies), Done::default());
     for change in mirrors {
         if !done.throttled()
             && let Err(error) = mirror(client, change).await
@@ -46,7 +46,8 @@ pub async fn run(client: &Client, mirrors: Vec<MirrorChange>, statuses: Vec<Stat
             {"op": "test", "path": "/metadata/uid", "value": uid},
             {"op": "add", "path": "/status", "value": status},
         ]);
-        match client.patch::<slim::Policy>(&format!("{POLICIES}/{policy}/status"), Patch::Json, &patch).await {
+        let write = async { client.patch::<slim::Policy>(&policies.status_of(&policy)?, Patch::Json, &patch).await };
+        match write.await {
             Ok(stored) => done.written.push(stored.shrink()),
             Err(error) => {
                 done.unwritten.push(policy);
@@ -58,21 +59,22 @@ pub async fn run(client: &Client, mirrors: Vec<MirrorChange>, statuses: Vec<Stat
 }
 
 async fn mirror(client: &Client, change: MirrorChange) -> Result<(), Error> {
+    let policies = feeds::target(&Feed::Policies);
     match change {
         MirrorChange::Create { name, spec } => {
             let mut policy = json!(NodeTaintPolicy::new(&name, spec));
             policy["metadata"]["labels"] = json!({keys::SOURCE: keys::SOURCE_ANNOTATION});
-            client.create::<slim::Policy>(POLICIES, &policy).await.map(drop)
+            client.create::<slim::Policy>(&policies.path(), &policy).await.map(drop)
         }
         MirrorChange::Update { name, version, spec } => {
             let patch = json!([
                 {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
                 {"op": "add", "path": "/spec", "value": spec},
             ]);
-            client.patch::<slim::Policy>(&format!("{POLICIES}/{name}"), Patch::Json, &patch).await.map(drop)
+            client.patch::<slim::Policy>(&policies.path_of(&name)?, Patch::Json, &patch).await.map(drop)
         }
         MirrorChange::Delete { name, version } => {
-            client.delete(&format!("{POLICIES}/{name}"), &json!({"preconditions": {"resourceVersion": version}})).await
+            client.delete(&policies.path_of(&name)?, &json!({"preconditions": {"resourceVersion": version}})).await
         }
     }
 }

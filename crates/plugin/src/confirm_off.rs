@@ -6,19 +6,20 @@ use std::{io::Write, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
-use serde_json::{Value, json};
+use serde_json::json;
 use taintgate_api::{
     fence::{
-        FENCES, SOURCE_CONFIRM_OFF,
+        NodeFence, SOURCE_CONFIRM_OFF,
         episode::{Confirmation, NodeFenceStatus, Phase},
-        pulse::{Heartbeats, KUBELET_LEASES, Lease, Pulse},
+        pulse::{Heartbeats, Lease, Pulse},
     },
     keys,
     policy::ConditionStatus,
 };
-use taintgate_cluster::{Client, client::Patch, nodes, now};
-use taintgate_core::{facts::Node, selector::is_subdomain, text::one_line};
+use taintgate_cluster::{Client, client::Patch, feeds, nodes, now, watch::Target};
+use taintgate_core::{facts::Node, index::Feed, selector::is_subdomain, text::one_line};
 use taintgate_fence_core::controller::refusal;
 
 use crate::{
@@ -73,7 +74,7 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
         }
         (Err(error), None) => Err(error),
         (Err(error), Some(uid)) => {
-            match client.delete(&format!("{FENCES}/{name}"), &json!({"preconditions": {"uid": uid}})).await {
+            match client.delete(&fence::all().path_of(name)?, &json!({"preconditions": {"uid": uid}})).await {
                 Err(left) if !matches!(left.code(), Some(404 | 409)) => bail!(
                     "{error:#}; the NodeFence that was created for it is left ({left}), so run: \
                      kubectl delete nodefence {name}"
@@ -101,7 +102,7 @@ async fn confirm(client: &Client, node: &Node, last: Pulse, pinned: Option<Strin
         bail!("nothing was confirmed: {why}; check the machine again");
     }
     let patch = json!({"spec": {"confirmation": confirmation}});
-    let written = client.patch::<IgnoredAny>(&format!("{FENCES}/{name}"), Patch::Merge, &patch).await;
+    let written = client.patch::<IgnoredAny>(&fence::all().path_of(name)?, Patch::Merge, &patch).await;
     written.with_context(|| format!("cannot write the confirmation to the NodeFence {name}"))?;
     if let Some(halt) = status.blocker.filter(|it| matches!(&*it.reason, "Paused" | "PolicyInvalid")) {
         let (why, policy) = (one_line(&halt.message, 1000), one_line(&status.policy, 253));
@@ -116,12 +117,11 @@ async fn pulse(client: &Client, name: &str) -> Result<Pulse> {
         #[serde(default)]
         status: Heartbeats,
     }
-    let lease: Lease = match client.get(&format!("{KUBELET_LEASES}/{name}")).await {
-        Err(error) if error.code() == Some(404) => Lease::default(),
-        other => other.with_context(|| format!("cannot read the Lease {name} in kube-node-lease"))?,
-    };
-    let node: Reported =
-        client.get(&format!("/api/v1/nodes/{name}")).await.with_context(|| format!("cannot read the node {name}"))?;
+    let leases = Target::all("coordination.k8s.io", "v1", "leases").within("kube-node-lease");
+    let lease = leases.find::<Lease>(client, name).await;
+    let lease = lease.with_context(|| format!("cannot read the Lease {name} in kube-node-lease"))?.unwrap_or_default();
+    let node = feeds::target(&Feed::Nodes).get::<Reported>(client, name).await;
+    let node = node.with_context(|| format!("cannot read the node {name}"))?;
     Ok(Pulse {
         lease_renew_time: lease.spec.renew_time.unwrap_or_default(),
         ready_heartbeat_time: node.status.of_ready(),
@@ -166,13 +166,13 @@ fn ask(node: &Node) -> Result<()> {
 
 /// Creates the NodeFence and returns its UID, unless there is one. The label keeps the controller from acting on it
 /// before it is confirmed.
-async fn create(client: &Client, name: &str) -> Result<Option<Value>> {
+async fn create(client: &Client, name: &str) -> Result<Option<String>> {
     let fence = json!({
         "apiVersion": "taintgate.dev/v1alpha1", "kind": "NodeFence", "spec": {},
         "metadata": {"name": name, "labels": {keys::SOURCE: SOURCE_CONFIRM_OFF}},
     });
-    match client.create::<Value>(FENCES, &fence).await {
-        Ok(created) => Ok(Some(created["metadata"]["uid"].clone())),
+    match client.create::<NodeFence>(&fence::all().path(), &fence).await {
+        Ok(created) => Ok(created.metadata.uid),
         Err(error) if error.code() == Some(409) => Ok(None),
         Err(error) if error.code() == Some(404) => {
             bail!("fencing is not installed; run: taintgate crds | kubectl apply --server-side -f -")
@@ -200,10 +200,9 @@ async fn episode(client: &Client, name: &str) -> Result<NodeFenceStatus> {
 
 /// Who the API server takes us for, if it says.
 async fn user(client: &Client) -> String {
-    let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-    let review: Value =
-        client.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", &review).await.unwrap_or_default();
-    one_line(review["status"]["userInfo"]["username"].as_str().unwrap_or_default(), 250)
+    let reviews = Target::all("authentication.k8s.io", "v1", "selfsubjectreviews");
+    let review = client.create::<SelfSubjectReview>(&reviews.path(), &json!(SelfSubjectReview::default())).await;
+    review.ok().and_then(|it| it.status?.user_info?.username).map(|name| one_line(&name, 250)).unwrap_or_default()
 }
 
 impl Report for Confirmed<'_> {

@@ -3,19 +3,20 @@
 use anyhow::{Context, Result};
 use serde::Serialize;
 use taintgate_api::fence::{
-    FENCES, NodeFence,
+    NodeFence,
     episode::{NodeFenceStatus, Phase},
 };
-use taintgate_cluster::{Client, Error};
+use taintgate_cluster::{Client, Error, watch::Target};
 
 use crate::output::{BAD, BOLD, Page};
 
+pub fn all() -> Target {
+    Target::all("taintgate.dev", "v1alpha1", "nodefences")
+}
+
 /// The node's NodeFence, if it has one.
 pub async fn read(client: &Client, node: &str) -> Result<Option<NodeFence>> {
-    match client.get(&format!("{FENCES}/{node}")).await {
-        Err(error) if error.code() == Some(404) => Ok(None),
-        other => other.map(Some).with_context(|| format!("cannot read the NodeFence {node}")),
-    }
+    all().find(client, node).await.with_context(|| format!("cannot read the NodeFence {node}"))
 }
 
 #[derive(Serialize)]

@@ -14,8 +14,8 @@ use clap::Args;
 use futures::{StreamExt, stream};
 use serde::Serialize;
 use serde_json::json;
-use taintgate_cluster::{Client, Error, feeds::POLICIES, settings::SettingsFlags};
-use taintgate_core::{Text, facts::Key, rules::Rules};
+use taintgate_cluster::{Client, Error, feeds, settings::SettingsFlags};
+use taintgate_core::{Text, facts::Key, index::Feed, rules::Rules};
 
 use self::{
     stop::Deployment,
@@ -104,7 +104,7 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
     // The policies are needed to try again, so they stay after a failure.
     for policy in engine.index().policies().filter(|_| flags.delete_policies && clean) {
         if !flags.dry_run {
-            let deleted = client.delete(&format!("{POLICIES}/{}", policy.name), &json!({})).await;
+            let deleted = client.delete(&feeds::target(&Feed::Policies).path_of(&policy.name)?, &json!({})).await;
             unless_gone(deleted).with_context(|| format!("cannot delete the policy {}", policy.name))?;
         }
         cleanup.deleted_policies.push(policy.name.clone());
