@@ -5,12 +5,11 @@ use taintgate_core::{
     decide::admit,
     facts::{Key, Namespace, Node, Pod, PodState},
     index::{Event, Feed, Object},
-    taint::Taint,
 };
 
 use crate::{
     model::{self, seconds},
-    timing::{Scene, T},
+    scene::{Scene, T, taint},
 };
 
 const LASTING: &str = "example.com/gpu";
@@ -22,16 +21,7 @@ fn scene() -> Scene {
     scene
 }
 
-fn taint(key: &str) -> Taint {
-    Taint { key: key.into(), value: "".into(), effect: Default::default(), time_added: None }
-}
-
 impl Scene {
-    fn join(&mut self, keys: &[&str]) {
-        let node = Node { taints: keys.iter().map(|key| taint(key)).collect(), ..model::node("n1", seconds(0)) };
-        self.put(Object::Node(node.into()), seconds(0));
-    }
-
     fn agent(&mut self, state: Option<PodState>, second: i64) {
         match state {
             Some(state) => self.put(Object::Pod(Pod { state, ..model::pod("agent", "n1", None) }), seconds(second)),

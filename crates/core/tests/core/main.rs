@@ -3,11 +3,16 @@
 mod compiling;
 mod edges;
 mod model;
+mod owning;
 mod parsers;
 mod properties;
 mod reboots;
 mod reference;
+mod scene;
+mod scoping;
+mod telling;
 mod timing;
+mod writing;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -9,7 +9,7 @@ use taintgate_core::{
 
 use crate::{
     model::{self, seconds},
-    timing::{Scene, T},
+    scene::{Scene, T},
 };
 
 /// The kubelet's write of a boot ID, at this second of the node's clock.

@@ -1,61 +1,18 @@
 //! Rules about minutes, and about answers that never come, under virtual time.
 
-use serde_json::{Value, json};
+use serde_json::json;
 use taintgate_core::{
-    Time,
     decide::admit,
-    engine::{Answer, Change, Engine},
+    engine::{Answer, Change},
     facts::{Condition, Node},
     index::{Event, Object},
     taint::Taint,
 };
 
-use crate::model::{self, Cluster, seconds};
-
-pub const T: &str = "taintgate.dev/gate";
-
-pub struct Scene {
-    pub cluster: Cluster,
-    pub engine: Engine,
-}
-
-impl Scene {
-    /// The policy `gate` over the DaemonSet `agent`, and nodes that it has released long ago.
-    pub fn new(mut spec: Value, nodes: &[&str]) -> Self {
-        spec["daemonSets"] = json!([{"namespace": "ns", "name": "agent"}]);
-        let mut cluster = Cluster::default();
-        cluster.put(Object::DaemonSet(model::daemon_set("agent", &[""]).into()));
-        cluster.put(Object::Policy(model::policy("gate", spec).into()));
-        for name in nodes {
-            cluster.put(Object::Node(model::node(name, seconds(-900)).into()));
-            cluster.put(Object::Pod(model::pod("agent", name, Some(seconds(-800)))));
-        }
-        let mut scene = Self { engine: cluster.fresh_engine(seconds(-1)), cluster };
-        scene.cluster.run(&mut scene.engine, seconds(-1));
-        scene
-    }
-
-    pub fn put(&mut self, object: Object, now: Time) {
-        let (feed, event) = self.cluster.put(object);
-        self.engine.apply(&feed, event, now);
-        self.cluster.sync(&mut self.engine, now);
-    }
-
-    pub fn edit(&mut self, name: &str, now: Time, change: impl Fn(&mut Node)) {
-        let mut node = self.cluster.node(name).unwrap();
-        change(&mut node);
-        self.put(Object::Node(node.into()), now);
-    }
-
-    pub fn pod(&mut self, node: &str, ready: bool, second: i64) {
-        self.put(Object::Pod(model::pod("agent", node, ready.then_some(seconds(second)))), seconds(second));
-    }
-
-    pub fn taints(&mut self, name: &str, second: i64) -> Vec<String> {
-        self.cluster.run(&mut self.engine, seconds(second));
-        self.cluster.node(name).unwrap().taints.iter().map(|taint| taint.key.to_string()).collect()
-    }
-}
+use crate::{
+    model::{self, seconds},
+    scene::{Scene, T},
+};
 
 #[test]
 fn a_stale_ready_counts_two_minutes_after_the_later_of_the_reboot_and_the_nodes_turning_ready() {

@@ -1,0 +1,116 @@
+//! Where a requirement applies: taints in a DaemonSet's way, deadlocks, and nodes that do not exist yet.
+
+use serde_json::json;
+use taintgate_core::{
+    decide::{Obstacles, may_await},
+    facts::DaemonSet,
+    index::Object,
+    placement::{Placement, Term},
+    selector::Selector,
+};
+
+use crate::{
+    model::{self, seconds},
+    scene::{IN_POOL, Scene, T, any_node, for_pool, shown, taint},
+};
+
+const OTHER: &str = "taintgate.dev/other";
+const UNREGISTERED: &str = "karpenter.sh/unregistered:NoExecute";
+
+#[test]
+fn a_hold_names_the_late_taint_in_its_agents_way_and_a_guess_names_the_labels() {
+    let mut scene = Scene::new(for_pool(json!({})), &[]);
+    scene.daemon_set("agent", &[T]);
+    scene.join(&[UNREGISTERED]);
+    let verdict = scene.verdict("gate", 0);
+    assert!(!verdict.selected && verdict.matched && verdict.waits_for().reason == "LabelsPending");
+
+    scene.label(IN_POOL, 1);
+    scene.edit("n1", seconds(1), |node| drop(node.taints.remove(0)));
+    assert_eq!(scene.verdict("gate", 1).waits_for().reason, "PodMissing");
+    scene.edit("n1", seconds(2), |node| node.taints.push(taint("parked")));
+    let wait = scene.verdict("gate", 2).waits_for();
+    assert!(wait.reason == "TaintNotTolerated" && wait.message.ends_with("does not tolerate parked:NoSchedule"));
+}
+
+#[test]
+fn a_dedication_rules_out_an_agent_even_where_its_pod_is_and_while_it_is_frozen() {
+    let dedication = json!({"mode": "Always", "nodeSelector": any_node(), "taint": {"key": "team"}});
+    let mut scene = Scene::new(json!({}), &["n1"]);
+    scene.daemon_set("agent", &[T]);
+    scene.pod("n1", false, 0);
+    scene.policy("pool", &[], dedication.clone(), 0);
+    assert_eq!(scene.taints("n1", 0), ["team"]);
+    scene.policy("pool", &["absent"], dedication, 1);
+    assert_eq!(scene.taints("n1", 1), ["team"]);
+
+    scene.edit("n1", seconds(2), |node| node.taints.extend(["soft:PreferNoSchedule", "hard"].map(taint)));
+    let node = scene.n1();
+    let obstacles = Obstacles::of(scene.engine.rules(), &node);
+    assert_eq!(obstacles.foreign(), [&taint("hard")]);
+    assert_eq!(obstacles.against(&model::daemon_set("it", &["hard"]).placement), Some(&taint("team")));
+}
+
+#[test]
+fn a_dry_run_of_a_dedication_counts_for_other_dry_runs_alone() {
+    let mut scene = Scene::new(json!({}), &[]);
+    scene.daemon_set("agent", &[T, OTHER]);
+    scene.policy("other", &["agent"], json!({"dryRun": true}), 0);
+    scene.policy("pool", &[], json!({"mode": "Always", "nodeSelector": any_node(), "dryRun": true}), 0);
+    scene.join(&[]);
+    assert!(scene.verdict("gate", 0).matched);
+    assert!(!scene.verdict("other", 0).matched);
+}
+
+#[test]
+fn the_youngest_gate_of_a_cycle_yields_and_names_every_toleration_that_it_lacks() {
+    let mut scene = Scene::new(json!({}), &[]);
+    scene.policy("gate", &["agent"], json!({"retaint": {"key": "again"}}), 0);
+    scene.daemon_set("agent", &[T, "again"]);
+    scene.daemon_set("second", &[OTHER]);
+    scene.policy("other", &["second"], json!({}), 0);
+    scene.join(&[]);
+    assert_eq!(scene.taints("n1", 0), [T]);
+    let lacking = |scene: &mut Scene, policy| {
+        shown(scene.verdict(policy, 0).checks[0].missing_tolerations().map(|blocker| &blocker.taint.key))
+    };
+    assert_eq!(lacking(&mut scene, "other"), [T, "again"]);
+    assert!(lacking(&mut scene, "gate").is_empty());
+}
+
+#[test]
+fn a_chain_of_gates_is_no_cycle() {
+    let mut scene = Scene::new(json!({}), &[]);
+    scene.daemon_set("second", &[OTHER]);
+    scene.policy("other", &["second"], json!({}), 0);
+    scene.join(&[]);
+    assert_eq!(scene.taints("n1", 0), [T, OTHER]);
+}
+
+#[test]
+fn the_other_requirements_apply_only_where_a_listed_daemon_set_is_awaited() {
+    for (tolerated, joined_with, held) in [(&[T][..], &[][..], true), (&[], &[], false), (&[T], &["gpu"], false)] {
+        let mut scene = Scene::new(json!({"resources": ["disk"]}), &[]);
+        scene.daemon_set("agent", tolerated);
+        scene.join(joined_with);
+        assert_eq!(scene.taints("n1", 0).contains(&T.to_owned()), held, "{tolerated:?} {joined_with:?}");
+    }
+}
+
+#[test]
+fn a_pools_future_node_is_awaited_by_the_same_rules_as_a_real_one() {
+    let awaits = |placement: Placement, taints: &[&str], labels_fit: bool| {
+        let mut scene = Scene::new(json!({"resources": ["disk"]}), &[]);
+        scene.policy("pool", &[], json!({"mode": "Always", "nodeSelector": any_node()}), 0);
+        scene.put(Object::DaemonSet(DaemonSet { placement, ..model::daemon_set("agent", &[]) }.into()), seconds(0));
+        let (rules, taints) = (scene.engine.rules(), Vec::from_iter(taints.iter().copied().map(taint)));
+        may_await(rules, &rules.gates[0], &taints, &|selector| selector.0.is_empty() || labels_fit)
+    };
+    let (anywhere, some) = (|| model::daemon_set("agent", &[T]).placement, || "pool=a".parse::<Selector>().unwrap());
+    assert!(awaits(anywhere(), &[T, "example.com/agent-not-ready"], false));
+    assert!(!awaits(anywhere(), &["gpu"], false));
+    let affinity = Some(vec![Term { match_expressions: some(), ..Term::default() }]);
+    for narrow in [Placement { selector: some(), ..anywhere() }, Placement { affinity, ..anywhere() }] {
+        assert_eq!([true, false].map(|labels_fit| awaits(narrow.clone(), &[], labels_fit)), [true, false]);
+    }
+}
