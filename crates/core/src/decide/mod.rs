@@ -32,6 +32,7 @@ pub use self::{
     ownership::own_taints,
     patch::{Patch, TaintChange},
     publish::{ConditionChange, is_published},
+    scope::may_await,
     state::{Cause, Hold, Opening, Past, State, Waiting},
     stray::Stranding,
     verdict::Verdict,

@@ -22,7 +22,8 @@ pub(super) fn is_claimed<'a>(
     mut live: impl Iterator<Item = (&'a Gate, bool)>,
 ) -> bool {
     let id = taint.id();
-    records(record, &id) || live.any(|(gate, owns)| (owns && gate.has(&id)) || is_admitted(gate, taint))
+    records(record, &id)
+        || live.any(|(gate, owns)| (owns && gate.has(&id)) || (gate.fault.is_none() && is_admitted(gate, taint)))
 }
 
 /// Whether the record names the taint as the operator's.
@@ -31,7 +32,7 @@ pub(super) fn records(record: Option<&Record>, id: &TaintId) -> bool {
 }
 
 /// Whether the webhook has set the taint for this gate. Other controllers date their `NoExecute` taints, and no others.
-fn is_admitted(gate: &Gate, taint: &Taint) -> bool {
+pub(super) fn is_admitted(gate: &Gate, taint: &Taint) -> bool {
     let is_own = || gate.taints().any(|own| own.is(&taint.id()) && own.value == taint.value);
-    taint.time_added.is_some() && taint.effect != Effect::NoExecute && gate.fault.is_none() && is_own()
+    taint.time_added.is_some() && taint.effect != Effect::NoExecute && is_own()
 }

@@ -10,7 +10,9 @@ use super::{
     Cause, Facts, Memory,
     gate::{Ruling, stuck},
     history::History,
-    is_claimed, records, stamps,
+    is_claimed,
+    ownership::is_admitted,
+    records, stamps,
     verdict::waits_for,
 };
 use crate::{
@@ -54,9 +56,12 @@ impl Fates {
     pub fn of(rules: &Rules, live: &[&Ruling<'_>], facts: Facts<'_>, history: &History<'_>) -> Self {
         let entries = live.iter().filter_map(|ruling| ruling.entry.as_ref());
         let needed: Vec<TaintId> = entries.flat_map(|entry| entry.taints.iter().cloned()).collect();
+        let bypassed = facts.seen.node.labels.has(keys::BYPASS, "true");
         let is_ours = |taint: &&Taint| {
+            let is_lifted = || bypassed && live.iter().any(|it| !it.gate.dedicates() && is_admitted(it.gate, taint));
             let is_frozen = || live.iter().any(|ruling| ruling.gate.fault.is_some() && ruling.gate.has(&taint.id()));
             is_claimed(taint, history.record, live.iter().map(|ruling| (ruling.gate, ruling.owns())))
+                || is_lifted()
                 || facts.memory.unrecorded.contains(&taint.id())
                 || (rules.settings.sweeps(&taint.key) && !is_frozen())
         };

@@ -10,7 +10,9 @@ use crate::{
     facts::{Node, Presence},
     index::Index,
     need::DaemonSetNeed,
+    placement::Placement,
     rules::{Blocker, Gate, Requirement, Rules},
+    selector::Selector,
     taint::{Effect, Taint, awaits_labels},
 };
 
@@ -99,6 +101,19 @@ pub(super) fn scopes<'r>(
     let mut scopes: Vec<Scope<'r>> = rules.gates.iter().map(scope).collect();
     deadlock::mark(&rules.gates, &mut scopes, node);
     scopes
+}
+
+/// Whether the gate may wait for something on a node that it selects, and that does not exist yet. The node will have
+/// these taints, and labels that a selector may match.
+pub fn may_await(rules: &Rules, gate: &Gate, taints: &[Taint], may_match: &dyn Fn(&Selector) -> bool) -> bool {
+    let node = Node { taints: taints.to_vec(), ..Node::default() };
+    let obstacles = Obstacles::of(rules, &node);
+    // Which dedications select the node is not known, so only its own taints count.
+    let fits = |it: &Placement| it.may_target(may_match) && !obstacles.all_against(it).any(|it| node.carries(&it.id()));
+    let fit = |need: DaemonSetNeed<'_>| {
+        if need.everywhere || need.placement.is_none_or(fits) { Fit::Runs } else { Fit::Never }
+    };
+    !applicable(gate, true, false, fit, || false).is_empty()
 }
 
 /// As the record names a foreign taint.

@@ -1,17 +1,26 @@
 //! cluster-autoscaler keeps adding nodes unless it knows that a taint means "still starting".
 
+use std::time::Duration;
+
 use serde::de::IgnoredAny;
 use taintgate_api::policy::Mode;
-use taintgate_cluster::{Client, Error};
-use taintgate_core::facts::Key;
+use taintgate_cluster::{Client, Error, now, watch::Target};
+use taintgate_core::{
+    Text,
+    facts::{Key, Node},
+    taint::Taint,
+};
 
 use super::{Cluster, Finding};
+use crate::output::{count, some_of};
 
 const STARTUP: &str = "startup-taint.cluster-autoscaler.kubernetes.io/";
 const IGNORE: &str = "ignore-taint.cluster-autoscaler.kubernetes.io/";
 const STATUS: &str = "status-taint.cluster-autoscaler.kubernetes.io/";
 /// Managed autoscalers run out of sight, and leave only this.
-const STATUS_MAP: &str = "/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status";
+const STATUS_MAP: &str = "cluster-autoscaler-status";
+/// A node with a startup taint is starting for this long after its creation, and unready from then on.
+const STARTING: Duration = Duration::from_secs(15 * 60);
 
 struct Autoscaler {
     object: String,
@@ -52,12 +61,9 @@ pub(super) async fn check(
 ) -> Result<Vec<Finding>, Error> {
     let own = |(key, words)| Autoscaler { object: format!("Deployment {key}"), words: Some(words) };
     let mut autoscalers: Vec<Autoscaler> = deployed.into_iter().map(own).collect();
-    if autoscalers.is_empty() {
-        match client.get::<IgnoredAny>(STATUS_MAP).await {
-            Ok(_) => autoscalers.push(Autoscaler { object: "cluster-autoscaler (managed)".to_owned(), words: None }),
-            Err(error) if error.code() == Some(404) => {}
-            Err(error) => return Err(error),
-        }
+    let maps = Target::all("", "v1", "configmaps").within("kube-system");
+    if autoscalers.is_empty() && maps.find::<IgnoredAny>(client, STATUS_MAP).await?.is_some() {
+        autoscalers.push(Autoscaler { object: "cluster-autoscaler (managed)".to_owned(), words: None });
     }
     Ok(autoscalers.iter().flat_map(|autoscaler| findings(autoscaler, cluster)).collect())
 }
@@ -97,5 +103,30 @@ fn findings(autoscaler: &Autoscaler, cluster: &Cluster<'_>) -> Vec<Finding> {
             );
         }
     }
+    findings.extend(unready(autoscaler, cluster));
     findings
+}
+
+/// Nodes that are held long after their creation, as after a reboot.
+fn unready(autoscaler: &Autoscaler, cluster: &Cluster<'_>) -> Option<Finding> {
+    let holds =
+        |taint: &Taint| autoscaler.is_startup(&taint.key) && cluster.startup_gates().any(|it| it.has(&taint.id()));
+    let is_unready = |node: &&Node| now().since(node.created) > STARTING && node.taints.iter().any(holds);
+    let names: Vec<&Text> =
+        cluster.decisions.iter().map(|(node, _)| *node).filter(is_unready).map(|it| &it.name).collect();
+    let first = names.first()?;
+    Some(Finding {
+        reason: "HeldAsUnready",
+        object: autoscaler.object.clone(),
+        message: format!(
+            "it counts {} of {} as unready, for a startup taint at over 15 minutes old: {}. By default it removes \
+             such a node after 20 minutes, and halts above 45%",
+            names.len(),
+            count(cluster.decisions.len(), "node"),
+            some_of(&names)
+        ),
+        fix: format!(
+            "reboot no more nodes until these are released; to see what one waits for:\nkubectl ntp why {first}"
+        ),
+    })
 }

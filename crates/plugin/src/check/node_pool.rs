@@ -8,10 +8,9 @@ use taintgate_cluster::{
 };
 use taintgate_core::{
     Text,
-    decide::{Decision, Verdict},
+    decide::{Decision, Verdict, may_await},
     facts::{Key, Node},
-    need::DaemonSetNeed,
-    rules::{Gate, Need},
+    rules::Gate,
     selector::{Expression, Labels, Operator, Selector},
     taint::Taint,
 };
@@ -109,19 +108,10 @@ impl NodePool {
     }
 
     pub fn may_be_held_by(&self, gate: &Gate, cluster: &Cluster<'_>) -> bool {
-        let may_run = |need: &Need| match need.daemon_set() {
-            Some(DaemonSetNeed { everywhere: false, placement: Some(placement), .. }) => {
-                let fits = |selector| self.may_satisfy(selector, cluster);
-                let stops = |taint: &Taint| placement.is_kept_out_by(taint) && !gate.has(&taint.id());
-                fits(&placement.selector)
-                    && (placement.affinity.as_ref()).is_none_or(|all| all.iter().any(|it| fits(&it.match_expressions)))
-                    && !self.taints.iter().any(stops)
-            }
-            Some(_) => true,
-            None => !gate.scoped,
-        };
+        let may_match = |selector: &Selector| self.may_satisfy(selector, cluster);
         self.shows(gate, cluster, |verdict| verdict.matched)
-            || (self.may_be_selected_by(gate, cluster) && gate.requirements.iter().any(|it| may_run(&it.need)))
+            || (self.may_be_selected_by(gate, cluster)
+                && may_await(cluster.engine.rules(), gate, &self.taints, &may_match))
     }
 
     fn nodes<'c>(&self, cluster: &'c Cluster<'c>) -> impl Iterator<Item = &'c (&'c Node, Decision<'c>)> {

@@ -160,6 +160,17 @@ async fn it_names_the_node_pool_and_the_autoscaler_that_do_not_know_the_key() {
     assert_eq!(findings(&world).await.0, ["StatusTaintUnknown Deployment kube-system/scaler"]);
     world.edit_policy("gate", json!({"retaint": {"key": "status-taint.cluster-autoscaler.kubernetes.io/gate"}})).await;
     assert_eq!(findings(&world).await.0, NONE);
+
+    // A held node is starting while it is new. No client can set its age, so the proxy does.
+    world.join(node("held").labelled("team", "a")).await;
+    world.expect_taints("held", [T]).await;
+    assert_eq!(findings(&world).await.0, NONE);
+    let created = text(&world.node("held").await["metadata"]["creationTimestamp"]).to_owned().leak();
+    let aged = Fault::Replace(created, "2020-01-01T00:00:00Z");
+    let proxy = Proxy::before(world.api.clone()).await;
+    proxy.inject(move |call| if call.is_list_of("nodes") { aged.clone() } else { Fault::None });
+    let said = ntp(&world, &["check", "--server", &proxy.url]).await.stdout;
+    assert_says(&said, &["HeldAsUnready Deployment kube-system/scaler", "1 of 1 node", "kubectl ntp why held"]);
 }
 
 #[tokio::test]
