@@ -52,11 +52,10 @@ impl Config {
 
     fn decode(text: &str, unknown: &mut Vec<String>) -> Result<Self, String> {
         let documents = yaml::documents(text, Booleans::TrueAndFalse)?;
-        let document = match &documents[..] {
-            [] => &Value::Null,
-            [document] => document,
-            _ => return Err("it holds several documents; keep one".to_owned()),
-        };
+        let document = documents.first().unwrap_or(&Value::Null);
+        if documents.len() > 1 {
+            unknown.push("it holds several documents, and only the first is read; keep one".to_owned());
+        }
         let top = fields(document, &FIELDS, "the config", unknown)?;
         let entries = match top.get("daemonsets") {
             Some(Value::Array(entries)) => entries.as_slice(),

@@ -29,6 +29,9 @@ pub struct Record {
     /// replica that wrote the record knew none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub booted: Option<Time>,
+    /// Whether the reboot set the node's clock back, so that old reports can look new. Kept while a gate has yet to open.
+    #[serde(default, rename = "setBack", skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) set_back: bool,
     /// For each closed gate, the foreign taints that the node has carried since it closed, as `KEY:EFFECT`. Absent if
     /// no gate is closed, or if the replica that wrote the record did not keep them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -93,7 +96,7 @@ impl Phase {
 
 impl Record {
     pub fn new(uid: Text, boot: Text, rebooted: Option<Time>, gates: Vec<Entry>) -> Self {
-        Self { v: VERSION, uid, boot, rebooted, booted: None, found: None, gates }
+        Self { v: VERSION, uid, boot, rebooted, booted: None, set_back: false, found: None, gates }
     }
 
     pub fn entry(&self, policy: &Text) -> Option<&Entry> {

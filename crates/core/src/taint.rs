@@ -136,6 +136,11 @@ pub fn is_reserved(key: &str) -> bool {
     key == keys::FENCING || ((under("kubernetes.io") || under("k8s.io")) && !open)
 }
 
+/// Whether the key is under `taintgate.dev/`, where only a policy gives it a meaning. Fencing's is not one of those.
+pub fn is_prefixed(key: &str) -> bool {
+    key.starts_with(keys::PREFIX) && key != keys::FENCING
+}
+
 /// Whether the key marks a new node whose labels may still arrive.
 pub fn awaits_labels(key: &str) -> bool {
     matches!(key, "karpenter.sh/unregistered" | "node.cloudprovider.kubernetes.io/uninitialized")
@@ -157,8 +162,10 @@ pub fn is_startup(key: &str) -> bool {
 /// Whether the key's name ends in words that say that something has yet to start: `example.com/agent-not-ready`.
 pub fn says_it_passes(key: &str) -> bool {
     const ENDINGS: [&str; 6] = ["notready", "unready", "uninitialized", "notinitialized", "initializing", "starting"];
-    let letters = || key.bytes().rev().filter(u8::is_ascii_alphanumeric).map(|it| it.to_ascii_lowercase());
-    ENDINGS.iter().any(|ending| letters().take(ending.len()).eq(ending.bytes().rev()))
+    let key = key.to_ascii_lowercase();
+    let mut words = key.rsplit(|it: char| !it.is_ascii_alphanumeric());
+    let (last, before) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+    ENDINGS.iter().any(|ending| last.ends_with(ending) || ending.strip_suffix(last) == Some(before))
 }
 
 /// Whether the key is known to pass, so that a DaemonSet that does not tolerate it will still run on the node.

@@ -147,7 +147,14 @@ fn plan_reads_joined_files_and_the_items_of_any_list() {
 fn yaml_that_expands_or_nests_without_measure_is_refused() {
     let aliases = format!("a: &a [{}]\nb: [{}]", "x,".repeat(10_000), "*a,".repeat(10_000));
     let long = format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a,".repeat(10_000));
-    for input in [aliases, long, "a: {".repeat(100_000), "[".repeat(100_000), "- ".repeat(100_000)] {
+    let anchors = format!(
+        "{}{}{}",
+        (0..90).map(|it| format!("&a{it} [")).collect::<String>(),
+        "x,".repeat(200_000),
+        "]".repeat(90)
+    );
+    let json = format!("[{}0]", r#"{"":0},"#.repeat(140_000));
+    for input in [aliases, long, anchors, json, "a: {".repeat(100_000), "[".repeat(100_000), "- ".repeat(100_000)] {
         for args in [&["plan", "-f", "-"][..], &["import", "-"]] {
             let (code, _, error) = run(NTP, args, input.as_bytes());
             assert!(code == Some(2) && error.contains("simplify it"), "{args:?} on {}: {error}", &input[..9]);

@@ -8,6 +8,8 @@
 //!
 //! Where a condition has to be judged by its dates, its reporter is taken to run on the node.
 
+use std::time::Duration;
+
 use taintgate_api::policy::ConditionStatus;
 
 use super::{Clock, GRACE, history::History};
@@ -16,6 +18,9 @@ use crate::{
     facts::{Condition, Node},
     index::{Era, Origin, Sighting},
 };
+
+/// Twice the longest that a kubelet, by default, leaves its heartbeat in the Node unchanged.
+const SILENCE: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Age {
@@ -34,6 +39,7 @@ pub(crate) struct Freshness<'a> {
     pub rebooted: bool,
     /// The earliest time that is known to lie in this boot, on the node's clock.
     began: Option<Time>,
+    set_back: bool,
     /// Whether a report that is [`Age::Unsure`] counts. It does for a gate that meets a running node for the first time.
     trusting: bool,
 }
@@ -46,16 +52,20 @@ impl<'a> Freshness<'a> {
             let own = node.conditions.iter().filter(|it| it.is_kubelets() && it.status != ConditionStatus::Unknown);
             own.map(|it| it.since).chain(sighting.heartbeat).min()
         };
-        Self { node, sighting, rebooted, began: if rebooted { history.booted } else { registered() }, trusting }
+        let began = if rebooted { history.booted } else { registered() };
+        Self { node, sighting, rebooted, began, set_back: history.set_back, trusting }
     }
 
     /// For a pod that turned Ready or started a container at this time, and was seen to change in this era.
     pub fn of_pod(&self, dated: Time, changed: Era, clock: &mut Clock) -> Age {
         let renewed = changed >= self.sighting.era;
+        let is_from_the_future = || self.node.heartbeat().is_some_and(|beat| dated >= beat + SILENCE);
         let age = match (self.sighting.origin, self.began) {
             (Origin::Joined { first: true }, _) if !self.rebooted => Age::Fresh,
             (Origin::Listed, None) if !self.rebooted => Age::Fresh,
-            (Origin::Rebooted { set_back: true }, _) if !renewed => Age::Stale,
+            (Origin::Rebooted { .. }, _) if self.set_back && !renewed => Age::Stale,
+            (Origin::Listed, _) if self.set_back && !renewed => Age::Unsure,
+            (Origin::Listed, _) if self.rebooted && !renewed && is_from_the_future() => Age::Stale,
             (_, Some(began)) if dated >= began => Age::Fresh,
             // A change proves nothing against a date: the watch of pods may be catching up with the boot before.
             (_, None) if renewed => Age::Fresh,

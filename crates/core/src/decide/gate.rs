@@ -195,7 +195,7 @@ fn phase_start(phase: Phase, recorded: Option<&Entry>, history: &History<'_>, no
 
 /// Whether the node is new and came after the policy. Creation times are whole seconds, so within one second the
 /// order of arrival decides.
-fn has_joined(seen: &Seen, gate: &Gate, clock: &mut Clock) -> bool {
+pub(super) fn has_joined(seen: &Seen, gate: &Gate, clock: &mut Clock) -> bool {
     let after_policy = gate.created.is_some_and(|created| seen.node.created > created)
         || seen.arrived.is_some_and(|arrived| arrived >= gate.seen);
     after_policy && !clock.reached(seen.node.created + GRACE)

@@ -1,8 +1,10 @@
 //! A node's past: its record, its boots, and what only this process remembers.
 
+use super::{Clock, GRACE, outsider::Outsider};
 use crate::{
     Text, Time,
-    index::{Seen, Sighting},
+    facts::Node,
+    index::{Origin, Seen, Sighting},
     record::{Entry, Found, Record},
     rules::Gate,
     taint::TaintId,
@@ -19,16 +21,8 @@ pub struct Memory {
     pub(super) unrecorded: Vec<TaintId>,
     /// For each hold that the record does not have yet, the foreign taints that were there before it.
     pub(super) found: Vec<UnrecordedHold>,
-    pub(super) outsider: Outsider,
-}
-
-/// An awaited pod on a node that its namespace's selector leaves out. It shows that the selector is not enforced.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) enum Outsider {
-    #[default]
-    Unseen,
-    Present,
-    LeftAt(Time),
+    /// By policy.
+    pub(super) outsiders: Vec<(Text, Outsider)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -65,6 +59,8 @@ pub(super) struct History<'a> {
     pub just_rebooted: bool,
     /// After a reboot, the earliest time that is known to lie in the present boot, on the node's clock.
     pub booted: Option<Time>,
+    /// Whether the reboot is known to have set the node's clock back.
+    pub set_back: bool,
     /// When this process first saw the present boot ID.
     pub boot_seen: Time,
     pub sighting: &'a Sighting,
@@ -82,7 +78,14 @@ impl<'a> History<'a> {
         let rebooted = if unrecorded { Some(seen.boot_seen) } else { recorded.and_then(|record| record.rebooted) };
         let dates = [recorded.and_then(|record| record.booted), sighting.heartbeat, sighting.announced];
         let booted = rebooted.and(dates.into_iter().flatten().min());
-        Self { record, boot, rebooted, just_rebooted, booted, boot_seen: seen.boot_seen, sighting }
+        let set_back =
+            sighting.origin == Origin::Rebooted { set_back: true } || recorded.is_some_and(|record| record.set_back);
+        Self { record, boot, rebooted, just_rebooted, booted, set_back, boot_seen: seen.boot_seen, sighting }
+    }
+
+    /// Whether the node is in its first boot, and within [`GRACE`] of its creation.
+    pub fn is_new(&self, node: &Node, clock: &mut Clock) -> bool {
+        self.rebooted.is_none() && !clock.reached(node.created + GRACE)
     }
 
     /// The record with these entries. A reboot that was recorded without a date gets none later, which spares an
@@ -91,6 +94,7 @@ impl<'a> History<'a> {
         let undated = self.record.is_some_and(|old| old.boot == self.boot && old.booted.is_none());
         let mut record = Record::new(uid.clone(), self.boot.clone(), self.rebooted, entries);
         record.booted = self.booted.filter(|_| !undated);
+        record.set_back = self.set_back && record.gates.iter().any(|entry| entry.phase.is_unproven());
         record.found = found.filter(|_| record.gates.iter().any(|entry| entry.phase.is_held()));
         record
     }

@@ -1,6 +1,6 @@
 //! What one node should look like, given the rules, the facts and the time.
 //!
-//! 1. `scope`, `obstacles` and `deadlock`: which requirements are awaited on the node.
+//! 1. `scope`, `obstacles`, `outsider` and `deadlock`: which requirements are awaited on the node.
 //! 2. [`crate::need`] and `freshness`: whether each requirement holds, by reports from this boot.
 //! 3. `gate` and `awaited` gather the facts, and `transition` gives each gate's next [`State`].
 //! 4. `patch`, `stamps` and `publish`: the taints, annotations and conditions that follow from all the states.
@@ -12,6 +12,7 @@ mod freshness;
 mod gate;
 mod history;
 mod obstacles;
+mod outsider;
 mod ownership;
 mod patch;
 mod publish;

@@ -1,8 +1,9 @@
 //! Which of a gate's requirements apply to a node.
 
 use super::{
-    Clock, Facts, GRACE, Memory, Obstacles, deadlock,
-    history::{History, Outsider},
+    Clock, Facts, Memory, Obstacles, deadlock,
+    history::History,
+    outsider::{self, is_outside, presence},
     records,
 };
 use crate::{
@@ -35,7 +36,7 @@ pub(super) struct Applying<'r> {
     pub deadlock: Option<&'r Blocker>,
 }
 
-/// What is assumed of a node, for [`GRACE`] at most.
+/// What is assumed of a node, until [`GRACE`](super::GRACE) ends.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Guess {
     /// Its labels are still to come.
@@ -63,22 +64,9 @@ pub(super) fn scopes<'r>(
     clock: &mut Clock,
 ) -> Vec<Scope<'r>> {
     let node = &facts.seen.node;
-    let is_new = |clock: &mut Clock| history.rebooted.is_none() && !clock.reached(node.created + GRACE);
-    let unlabelled = node.taints.iter().any(|taint| awaits_labels(&taint.key)) && is_new(clock);
+    let unlabelled = node.taints.iter().any(|taint| awaits_labels(&taint.key)) && history.is_new(node, clock);
     let live = Obstacles::among(rules, node, false);
     let dry = rules.gates.iter().any(|gate| gate.policy.dry_run).then(|| Obstacles::among(rules, node, true));
-    let is_outside = |need: &DaemonSetNeed<'_>| !is_in_namespace_selector(*need, node, facts.index);
-    let mut outside = rules.gates.iter().flat_map(Gate::daemon_sets).filter(is_outside);
-    memory.outsider = match facts.memory.outsider {
-        _ if outside.any(|need| presence(need, node, facts.index) >= Some(Presence::Terminating)) => Outsider::Present,
-        Outsider::Present => Outsider::LeftAt(clock.now),
-        other => other,
-    };
-    let expects_pods = |clock: &mut Clock| match memory.outsider {
-        Outsider::Unseen => is_new(clock),
-        Outsider::Present => true,
-        Outsider::LeftAt(left) => !clock.reached(left + GRACE),
-    };
     let scope = |gate: &'r Gate| {
         let obstacles = dry.as_ref().filter(|_| gate.policy.dry_run).unwrap_or(&live);
         let at_start = history.found(gate, facts.memory);
@@ -94,7 +82,9 @@ pub(super) fn scopes<'r>(
         let mut applying = Vec::new();
         if node.runs_daemon_sets() && (selected || labels_pending) {
             let fit = |need| if selected { fit(need, node, facts.index, obstacles, &late) } else { Fit::Never };
-            applying = applicable(gate, selected, labels_pending, fit, || may_guess && expects_pods(clock));
+            let doubtful = |need| matches!(fit(need), Fit::Doubtful);
+            let expects_pods = outsider::is_expected((rules, gate), doubtful, facts, history, memory, clock);
+            applying = applicable(gate, selected, labels_pending, fit, expects_pods);
         }
         Scope { selected, unlabelled, applying, found: early.into_iter().map(name).collect() }
     };
@@ -113,7 +103,7 @@ pub fn may_await(rules: &Rules, gate: &Gate, taints: &[Taint], may_match: &dyn F
     let fit = |need: DaemonSetNeed<'_>| {
         if need.everywhere || need.placement.is_none_or(fits) { Fit::Runs } else { Fit::Never }
     };
-    !applicable(gate, true, false, fit, || false).is_empty()
+    !applicable(gate, true, false, fit, false).is_empty()
 }
 
 /// As the record names a foreign taint.
@@ -126,7 +116,7 @@ fn applicable<'r, 'a>(
     selected: bool,
     labels_pending: bool,
     fit: impl Fn(DaemonSetNeed<'r>) -> Fit<'a>,
-    mut expects_pods: impl FnMut() -> bool,
+    expects_pods: bool,
 ) -> Vec<Applying<'r>> {
     let runs = |need: DaemonSetNeed<'r>| need.listed && matches!(fit(need), Fit::Runs | Fit::Hindered(_));
     let applying = gate.requirements.iter().filter_map(|requirement| {
@@ -135,7 +125,7 @@ fn applicable<'r, 'a>(
             Fit::Runs => (None, None),
             Fit::Hindered(taint) => (None, Some(taint.clone())),
             Fit::Doubtful | Fit::Never if labels_pending => (Some(Guess::Labels), None),
-            Fit::Doubtful if expects_pods() => (Some(Guess::Namespace), None),
+            Fit::Doubtful if expects_pods => (Some(Guess::Namespace), None),
             Fit::Doubtful | Fit::Never => return None,
         };
         Some(Applying { requirement, guess, obstacle, deadlock: None })
@@ -150,7 +140,7 @@ fn fit<'a>(need: DaemonSetNeed<'_>, node: &Node, index: &Index, obstacles: &Obst
     let hindered = || obstacles.against(placement).map_or(Fit::Runs, Fit::Hindered);
     let is_clear = obstacles.all_against(placement).all(|taint| late.contains(&taint));
     let fits = is_clear && placement.targets(node);
-    if need.everywhere || (fits && is_in_namespace_selector(need, node, index)) {
+    if need.everywhere || (fits && !is_outside(need, node, index)) {
         return hindered();
     }
     let is_kept =
@@ -161,15 +151,6 @@ fn fit<'a>(need: DaemonSetNeed<'_>, node: &Node, index: &Index, obstacles: &Obst
         Some(Presence::Terminating | Presence::Unbound) | None if fits => Fit::Doubtful,
         _ => Fit::Never,
     }
-}
-
-fn is_in_namespace_selector(need: DaemonSetNeed<'_>, node: &Node, index: &Index) -> bool {
-    index.namespace(&need.key.namespace).is_none_or(|namespace| namespace.node_selector.matches(&node.labels))
-}
-
-fn presence(need: DaemonSetNeed<'_>, node: &Node, index: &Index) -> Option<Presence> {
-    let pods = index.pods(need.feed, &node.name).filter(|pod| pod.daemon_set.as_ref() == Some(&need.key.name));
-    pods.map(|pod| pod.state.presence()).max()
 }
 
 /// Whether someone else has put the gate's taint on a node that no policy of that taint selects. A guess would adopt

@@ -6,7 +6,7 @@ use super::{Decision, patch::Fates};
 use crate::{
     facts::Node,
     rules::{Gate, Rules},
-    taint::Taint,
+    taint::{Taint, is_prefixed},
 };
 
 /// Why a policy leaves a taint with its key on a node.
@@ -69,7 +69,7 @@ impl Decision<'_> {
         let recorded = |taint: &Taint| super::records(node.record.valid(), &taint.id());
         let is_known = |taint: &Taint| rules.gates.iter().flat_map(Gate::taints).any(|own| own.key == taint.key);
         let changes = |taint: &Taint| self.patch.iter().flat_map(|it| &it.changes).any(|it| it.taint.is(&taint.id()));
-        let ours = node.taints.iter().filter(|taint| taint.key.starts_with(keys::PREFIX) && taint.key != keys::FENCING);
+        let ours = node.taints.iter().filter(|taint| is_prefixed(&taint.key));
         ours.filter(|taint| !is_known(taint) && !recorded(taint) && !changes(taint)).collect()
     }
 }

@@ -167,9 +167,6 @@ impl Attempts {
         }
         match (answer, parts.as_slice()) {
             (Answer::Written(_), _) => {
-                if let Change::Node(patch) = &write.change {
-                    self.contests.written(patch, &write.node, now);
-                }
                 self.failures = 0;
                 self.denials.retain(|denial| !parts.contains(&denial.part));
             }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use taintgate_api::keys;
+use taintgate_api::{NodeTaintPolicySpec, keys, policy::TaintSpec};
 
 use super::{Change, Engine, Write};
 use crate::{
@@ -11,6 +11,7 @@ use crate::{
     index::Feed,
     policy::Policy,
     rules::{Fault, FaultKind, Gate, Rules},
+    taint::{TaintId, is_prefixed},
 };
 
 /// How long a watch must have failed before it counts as lost. The API server's own restarts are mostly shorter.
@@ -65,11 +66,19 @@ impl Engine {
         self.index.policies().filter_map(read).chain(compiled).collect()
     }
 
-    /// The known policies, and those that only the node's record tells of, all frozen.
+    /// The known policies, and those that only the node's record or its taints tell of, all frozen.
     fn frozen(&self, known: &BTreeMap<Text, Policy>, node: &Node, now: Time) -> Rules {
         let recorded = node.record.valid().into_iter().flat_map(|record| &record.gates);
-        let all: BTreeMap<Text, Policy> =
+        let mut all: BTreeMap<Text, Policy> =
             recorded.map(|it| (it.policy.clone(), Policy::default())).chain(known.clone()).collect();
+        if self.index.failing().any(|(feed, _)| *feed == Feed::Policies) {
+            let is_known = |id: &TaintId| known.values().any(|it| it.claim.as_ref().is_some_and(|it| it.owns(id)));
+            for taint in node.taints.iter().filter(|taint| is_prefixed(&taint.key) && !is_known(&taint.id())) {
+                let name = &taint.key[keys::PREFIX.len()..];
+                let taint = TaintSpec { effect: taint.effect, ..TaintSpec::default() };
+                all.insert(name.into(), Policy::read(name, &NodeTaintPolicySpec { taint, ..Default::default() }).0);
+            }
+        }
         let fault = Fault { kind: FaultKind::Invalid, message: "the operator cannot read its rules".to_owned() };
         let gate = |(name, policy)| Gate {
             name,

@@ -1,9 +1,12 @@
 //! Another controller that undoes the operator's changes to a taint as fast as they are made.
 //!
-//! A write that changes a taint and leaves the record as it is only repeats an earlier one. After a few of those in a
-//! row, each waits longer.
+//! A write repeats an earlier one if it leaves the record as it is, or if its changes to taints are those of the last.
+//! After a few of those in a row, each waits longer.
 
-use std::time::Duration;
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    time::Duration,
+};
 
 use super::attempt::backoff;
 use crate::{
@@ -39,6 +42,19 @@ struct Contest {
     told: bool,
 }
 
+/// A node's last changes to taints. Every node has one, so it is a hash.
+#[derive(Debug, Default)]
+pub(super) struct LastChanges(u64);
+
+impl LastChanges {
+    fn are_repeated_by(&mut self, patch: &Patch) -> bool {
+        let mut hasher = DefaultHasher::new();
+        patch.changes.iter().for_each(|it| (it.taint.id().to_string(), it.added).hash(&mut hasher));
+        let changes = hasher.finish();
+        !patch.changes.is_empty() && std::mem::replace(&mut self.0, changes) == changes
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Contests(Vec<Contest>);
 
@@ -60,8 +76,9 @@ impl Contests {
         self.0.iter().flat_map(|contest| [contest.retry_at, contest.retry_at + QUIET])
     }
 
-    pub fn written(&mut self, patch: &Patch, node: &Text, now: Time) {
-        for TaintChange { taint, added, .. } in patch.changes.iter().filter(|_| patch.annotations.is_empty()) {
+    pub fn written(&mut self, patch: &Patch, last: &mut LastChanges, node: &Text, now: Time) {
+        let repeats = last.are_repeated_by(patch) || patch.annotations.is_empty();
+        for TaintChange { taint, added, .. } in patch.changes.iter().filter(|_| repeats) {
             let earlier = self.0.extract_if(.., |contest| taint.is(&contest.taint)).last();
             let (rounds, told) = earlier.map_or((1, false), |contest| (contest.rounds + 1, contest.told));
             // A taint that is missing is an open window, so it is put back sooner.

@@ -20,6 +20,7 @@ use std::{
 
 use self::{
     attempt::Attempts,
+    contest::LastChanges,
     queue::Queue,
     tally::{Contribution, Tally},
 };
@@ -65,6 +66,7 @@ struct Slot {
     wake: Option<Time>,
     /// Absent for a node whose writes have all succeeded.
     attempts: Option<Box<Attempts>>,
+    last_changes: LastChanges,
     /// The standing problems that users have been told of.
     reported: Vec<News>,
 }

@@ -109,8 +109,13 @@ impl Engine {
             answer => answer,
         };
         let slot = self.slots.get_mut(&write.node).filter(|slot| slot.uid == write.uid);
-        let attempts = slot.and_then(|slot| slot.attempts.as_mut());
-        let denied = attempts.and_then(|attempts| attempts.finish(&write, &answer, now)).map(News::Denied);
+        let denied = slot.and_then(|slot| {
+            let attempts = slot.attempts.as_mut()?;
+            if let (Change::Node(patch), Answer::Written(_)) = (&write.change, &answer) {
+                attempts.contests.written(patch, &mut slot.last_changes, &write.node, now);
+            }
+            attempts.finish(&write, &answer, now).map(News::Denied)
+        });
         let written = match (write.change, &answer) {
             (Change::Node(patch), Answer::Written(_)) => Some(News::Written(patch)),
             _ => None,

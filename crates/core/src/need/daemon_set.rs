@@ -5,7 +5,7 @@ use taintgate_api::policy::DaemonSetRef;
 use super::{Entries, Evidence, Finding, Listing, Need, Reason, pods};
 use crate::{
     Text, decide::Clock, facts::Key, index::Feed, placement::Placement, policy::Errors, rules::certain_placement,
-    selector::is_subdomain,
+    selector::is_subdomain, taint::is_startup,
 };
 
 /// The fields of [`Need::DaemonSet`].
@@ -63,6 +63,11 @@ pub(super) fn check(
     let shown = pods::best(feed, &key.namespace, Some(&key.name), evidence, clock);
     shown.unwrap_or_else(|| match placement.mismatch(evidence.node) {
         Some(why) => Finding::Fails(Reason::NotTargeted, format!("{label} does not run here yet: {why}")),
-        None => Finding::Fails(Reason::DaemonSetPodMissing(key.clone()), format!("{label} has no pod on the node")),
+        None => {
+            let mut startup = evidence.node.taints.iter().filter(|taint| is_startup(&taint.key));
+            let ahead = startup.find(|taint| placement.is_kept_out_by(taint));
+            let until = ahead.map(|taint| format!(" until {} goes", taint.id())).unwrap_or_default();
+            Finding::Fails(Reason::DaemonSetPodMissing(key.clone()), format!("{label} has no pod on the node{until}"))
+        }
     })
 }

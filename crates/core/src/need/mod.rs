@@ -116,6 +116,15 @@ impl Need {
         }
     }
 
+    /// Whether the spec names pods by it. They may be what brings the spec's other needs.
+    pub(crate) fn lists_pods(&self) -> bool {
+        match self {
+            Self::DaemonSet { listed, .. } => *listed,
+            Self::Pods { .. } => true,
+            Self::Conditions(_) | Self::CsiDriver(_) | Self::Resource(_) => false,
+        }
+    }
+
     /// The DaemonSets known to make the pods that it waits for.
     pub(crate) fn providers<'a>(&self, index: &'a Index) -> Vec<&'a DaemonSet> {
         match self {
@@ -127,7 +136,7 @@ impl Need {
 
     /// Whether it holds. `label` is how messages name it.
     pub(crate) fn check(&self, label: &Text, evidence: &Evidence<'_>, clock: &mut Clock) -> Finding {
-        match self {
+        let finding = match self {
             Self::DaemonSet { key, feed, placement, .. } => {
                 daemon_set::check(key, feed, placement.as_ref(), label, evidence, clock)
             }
@@ -135,6 +144,20 @@ impl Need {
             Self::Conditions(tests) => conditions::check(tests, evidence, clock),
             Self::CsiDriver(driver) => csi_driver::check(driver, evidence),
             Self::Resource(resource) => resource::check(resource, evidence),
+        };
+        match finding {
+            Finding::Fails(_, message) if evidence.node.is_unreachable() && !self.asks_if_reachable() => {
+                Finding::Unknown(Reason::NodeUnreachable, format!("the node is unreachable, and {message}"))
+            }
+            finding => finding,
+        }
+    }
+
+    /// Whether a node that stops reporting fails it by that very fact.
+    fn asks_if_reachable(&self) -> bool {
+        match self {
+            Self::Conditions(tests) => tests.iter().any(|test| test.kind == "Ready"),
+            Self::DaemonSet { .. } | Self::Pods { .. } | Self::CsiDriver(_) | Self::Resource(_) => false,
         }
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 use taintgate_core::{
     decide::admit,
-    facts::{Key, Namespace, Node, Pod, PodState},
+    facts::{Condition, DaemonSet, Key, Namespace, Node, Pod, PodState},
     index::{Event, Feed, Object},
 };
 
@@ -142,5 +142,99 @@ fn a_contest_over_removing_a_taint_does_not_delay_a_hold() {
             scene.pod("n1", false, second);
             return assert_eq!(scene.taints("n1", second), [T]);
         }
+    }
+}
+
+#[test]
+fn a_rival_that_wipes_the_record_too_is_a_contest() {
+    let mut scene = Scene::new(json!({}), &["n1"]);
+    let rounds = (0..60).filter(|second| {
+        scene.edit("n1", seconds(*second), |node| (node.taints, node.record) = (vec![taint(T)], Default::default()));
+        scene.taints("n1", *second).is_empty()
+    });
+    assert!((4..20).contains(&rounds.count()));
+    assert_eq!(scene.engine.take_contested().len(), 1);
+}
+
+#[test]
+fn outside_its_namespaces_selector_the_two_minutes_begin_when_the_pod_can_come() {
+    for passing in ["node.kubernetes.io/not-ready", "taintgate.dev/first"] {
+        let mut scene = scene();
+        scene.narrow_namespace();
+        scene.policy("first", &[], json!({"resources": ["disk"]}), 0);
+        let disk = |node: &mut Node| node.resources = vec!["disk".into()];
+        scene.join(&[passing, T]);
+        if !passing.starts_with("taintgate") {
+            scene.edit("n1", seconds(0), disk);
+        }
+        assert_eq!(scene.taints("n1", 500), [passing, T]);
+        scene.edit("n1", seconds(500), disk);
+        scene.edit("n1", seconds(500), |node| node.taints = vec![taint(T)]);
+        assert_eq!(scene.taints("n1", 619), [T]);
+        assert!(scene.taints("n1", 620).is_empty());
+
+        scene.edit("n1", seconds(700), |node| node.taints = vec![taint("node.kubernetes.io/not-ready")]);
+        assert_eq!(scene.taints("n1", 700).len(), 1, "an open gate does not close on a guess");
+    }
+}
+
+#[test]
+fn a_guess_about_a_namespace_does_not_wait_for_a_gate_that_waits_for_it() {
+    let other = "taintgate.dev/other";
+    for (namespace, tolerated) in [("ns", &[T, other][..]), ("elsewhere", &[other])] {
+        let mut scene = scene();
+        scene.narrow_namespace();
+        let second = DaemonSet { key: Key::new(namespace, "second"), ..model::daemon_set("second", tolerated) };
+        scene.put(Object::DaemonSet(second.into()), seconds(0));
+        let spec = json!({"daemonSets": [{"namespace": namespace, "name": "second"}]});
+        scene.put(Object::Policy(model::policy("other", spec).into()), seconds(0));
+        scene.join(&[]);
+        assert_eq!(scene.taints("n1", 119), [T, other]);
+        assert!(!scene.taints("n1", 120).contains(&T.to_owned()));
+    }
+}
+
+#[test]
+fn a_guess_about_a_namespace_holds_a_new_node_with_no_execute_and_evicts_from_no_other() {
+    let spec = json!({"taint": {"effect": "NoExecute"}, "retaint": {"after": "0s", "max": 1}});
+    let mut scene = Scene::new(spec, &[]);
+    scene.narrow_namespace();
+    assert_eq!(admit(scene.engine.rules(), model::node("n2", seconds(0)), seconds(0)).len(), 1);
+    scene.join(&[]);
+    scene.agent(Some(PodState::default()), 1);
+    assert_eq!(scene.taints("n1", 1), [T]);
+    scene.agent(None, 300);
+    assert_eq!(scene.taints("n1", 300), [T], "a closed gate stays so while the pod is replaced");
+
+    scene.pod("n1", true, 310);
+    assert!(scene.taints("n1", 310).is_empty());
+    scene.agent(None, 320);
+    assert!(scene.taints("n1", 320).is_empty());
+}
+
+#[test]
+fn a_hold_names_another_agents_startup_taint_that_keeps_the_pod_out() {
+    let mut scene = scene();
+    scene.join(&["agent.example.com/not-ready"]);
+    let wait = scene.verdict("gate", 0).waits_for();
+    assert_eq!(
+        wait.message,
+        "DaemonSet ns/agent has no pod on the node until agent.example.com/not-ready:NoSchedule goes"
+    );
+}
+
+#[test]
+fn nothing_fails_on_an_unreachable_node_but_a_test_of_ready() {
+    for (kind, expected) in [("Healthy", vec![]), ("Ready", vec![T])] {
+        let mut scene = Scene::new(json!({}), &["n1"]);
+        scene.policy("gate", &[], json!({"conditions": [{"type": kind, "status": "True"}]}), 0);
+        scene.edit("n1", seconds(0), |node| {
+            node.conditions.push(Condition { kind: "Healthy".into(), ..node.conditions[0].clone() })
+        });
+        assert!(scene.taints("n1", 0).is_empty());
+        scene.edit("n1", seconds(1), |node| {
+            node.conditions.iter_mut().for_each(|it| it.status = "Unknown".parse().unwrap())
+        });
+        assert_eq!(scene.taints("n1", 1), expected);
     }
 }

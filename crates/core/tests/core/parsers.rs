@@ -74,6 +74,14 @@ fn a_nidhogg_config_may_name_no_daemon_set() {
 }
 
 #[test]
+fn as_in_nidhogg_the_last_of_a_repeated_key_and_the_first_document_count() {
+    let text = "taintEffect: NoExecute\ndaemonsets: [{name: a, namespace: b}]\ntaintEffect: NoSchedule\n---\nother: 1";
+    let (config, warnings) = Config::read(text).unwrap();
+    assert_eq!((config.effect.to_string().as_str(), config.daemon_sets.len()), ("NoSchedule", 1));
+    assert_eq!(warnings, ["it holds several documents, and only the first is read; keep one"]);
+}
+
+#[test]
 fn a_bad_nidhogg_config_is_refused_by_name() {
     let cases = [
         ("daemonsets: []\nnodeSelecter: []", "\"nodeSelecter\"; write nodeSelector"),
@@ -197,8 +205,13 @@ fn a_key_passes_if_its_name_says_so() {
     ] {
         assert!(is_transient(key), "{key}");
     }
-    for key in ["example.com/ready", "not-ready.example.com/gpu", "dedicated", "node-role.kubernetes.io/control-plane"]
-    {
+    for key in [
+        "example.com/ready",
+        "example.com/dry-run-ready",
+        "not-ready.example.com/gpu",
+        "dedicated",
+        "node-role.kubernetes.io/control-plane",
+    ] {
         assert!(!is_transient(key), "{key}");
     }
 }

@@ -218,3 +218,29 @@ fn a_record_of_the_first_release_that_names_a_reboot_is_not_written_again() {
     scene.restart(1);
     assert!(scene.engine.next_write(seconds(1)).is_none() && scene.engine.undated_boots().is_empty());
 }
+
+#[test]
+fn the_record_tells_the_next_leader_that_the_clock_was_set_back() {
+    let mut scene = Scene::new(json!({}), &["n1"]);
+    scene.edit("n1", seconds(0), boot("first", 300));
+    scene.ready(310, 10);
+    scene.edit("n1", seconds(40), boot("second", 40));
+    assert_eq!(scene.taints("n1", 40), [T]);
+    scene.restart(50);
+    assert_eq!(scene.taints("n1", 50), [T]);
+
+    scene.ready(60, 60);
+    assert!(scene.taints("n1", 60).is_empty());
+    assert!(!scene.n1().record.valid().unwrap().encode().contains("setBack"));
+}
+
+#[test]
+fn after_a_missed_reboot_a_status_from_far_past_the_last_heartbeat_is_stale() {
+    for (ready, expected) in [(599, vec![]), (600, vec![T])] {
+        let mut scene = Scene::new(json!({}), &["n1"]);
+        scene.miss_a_reboot(ready, 0);
+        assert_eq!(scene.taints("n1", 0), expected);
+        scene.ready(ready + 1, 1);
+        assert!(scene.taints("n1", 1).is_empty());
+    }
+}

@@ -3,8 +3,8 @@
 use serde_json::json;
 use taintgate_core::{
     decide::{Obstacles, may_await},
-    facts::DaemonSet,
-    index::Object,
+    facts::{DaemonSet, Key, Namespace},
+    index::{Event, Feed, Object},
     placement::{Placement, Term},
     selector::Selector,
 };
@@ -112,5 +112,23 @@ fn a_pools_future_node_is_awaited_by_the_same_rules_as_a_real_one() {
     let affinity = Some(vec![Term { match_expressions: some(), ..Term::default() }]);
     for narrow in [Placement { selector: some(), ..anywhere() }, Placement { affinity, ..anywhere() }] {
         assert_eq!([true, false].map(|labels_fit| awaits(narrow.clone(), &[], labels_fit)), [true, false]);
+    }
+}
+
+#[test]
+fn with_no_daemon_set_listed_the_other_requirements_fall_with_the_pods_and_not_with_one_that_joined() {
+    let pods = json!([{"namespace": "ns"}]);
+    for (tolerated, pods, held) in [(&[T][..], &pods, true), (&[], &pods, false), (&[], &json!([]), true)] {
+        let mut scene = Scene::new(json!({}), &[]);
+        let annotations = [("taintgate.dev/policy".to_owned(), "gate".to_owned())].into();
+        let agent = DaemonSet { annotations, ..model::daemon_set("agent", tolerated) };
+        let namespace = Namespace { name: "ns".into(), allows_annotations: true, ..Namespace::default() };
+        scene.engine.apply(&Feed::Namespaces, Event::Put(Key::new("", "ns"), Object::Namespace(namespace)), seconds(0));
+        scene.put(Object::DaemonSet(agent.into()), seconds(0));
+        scene.policy("gate", &[], json!({"pods": pods, "resources": ["disk"]}), 0);
+        scene.join(&[]);
+        let verdict = scene.verdict("gate", 0);
+        assert_eq!(verdict.tainted, held, "{tolerated:?} {pods}");
+        assert_eq!(verdict.checks.len(), 1 + pods.as_array().unwrap().len() + usize::from(held));
     }
 }

@@ -12,7 +12,7 @@ use taintgate_core::{
     Text,
     decide::{Obstacles, Stranding},
     facts::{Key, Node},
-    taint::{Taint, TaintId, is_reserved, is_startup, says_it_passes},
+    taint::{Taint, TaintId, is_prefixed, is_reserved, is_startup, says_it_passes},
 };
 
 use super::{Cluster, Finding};
@@ -30,7 +30,7 @@ fn is_young(node: &Node) -> bool {
 
 /// Whether the taint looks like a startup taint that only a policy would remove.
 pub(super) fn expects_a_policy(key: &str) -> bool {
-    (key.starts_with(keys::PREFIX) && key != keys::FENCING) || (is_startup(key) && !says_it_passes(key))
+    is_prefixed(key) || (is_startup(key) && !says_it_passes(key))
 }
 
 pub(super) fn stranded(cluster: &Cluster<'_>) -> Vec<Finding> {

@@ -239,8 +239,9 @@ impl<'a> View<'a> {
         };
         let pods =
             self.awaited.iter().map(|agent| self.node.ready.map_or(Health::Unknown, |_| of(self.node.pods[*agent])));
+        let health = Some(of(self.node.health)).filter(|it| *it != Health::Bad || self.node.ready.is_some());
         let wants_health = live(self.world, self.at.1).is_some_and(|it| it.wants_health);
-        pods.chain(wants_health.then(|| of(self.node.health))).max().unwrap_or(Health::Good)
+        pods.chain(health.filter(|_| wants_health)).max().unwrap_or(Health::Good)
     }
 
     /// Whether an old report may count by now, and whether it must.

@@ -17,6 +17,8 @@ use crate::model::{self, Cluster, seconds};
 const NODE: [&str; 3] = ["n0", "n1", "n2"];
 const AGENT: [&str; AGENTS] = ["d0", "d1"];
 const POLICY: [&str; POLICIES] = ["p0", "p1"];
+/// How often a kubelet writes a Node that has not changed, in seconds.
+const HEARTBEAT: i64 = 300;
 /// Each policy's `taint.key` and `retaint.key`.
 const KEYS: [[&str; 2]; POLICIES] =
     [["readiness.k8s.io/p0", "readiness.k8s.io/p0-again"], ["readiness.k8s.io/p1", "readiness.k8s.io/p1-again"]];
@@ -80,7 +82,15 @@ impl System {
                 let new = self.node(world, node, self.cluster.node(NODE[node]).unwrap());
                 vec![self.cluster.put(Object::Node(new.into()))]
             }
-            Act::Pod { node, agent } => vec![self.pod(world.nodes[node].as_ref().unwrap(), NODE[node], agent)],
+            Act::Pod { node, agent } => {
+                let old = self.cluster.node(NODE[node]).unwrap();
+                let beating = Some(self.node(world, node, old.clone())).filter(|new| new.conditions != old.conditions);
+                let heartbeat = beating.map(|new| self.cluster.put(Object::Node(new.into())));
+                heartbeat
+                    .into_iter()
+                    .chain([self.pod(world.nodes[node].as_ref().unwrap(), NODE[node], agent)])
+                    .collect()
+            }
             Act::Agent(agent) => vec![self.agent(world, agent)],
             Act::Policy(policy) => vec![self.policy(world, policy)],
             Act::Start | Act::Failover => {
@@ -125,7 +135,8 @@ impl System {
             Condition { kind: kind.into(), status: status.parse().unwrap(), since, reported, ..Condition::default() }
         };
         let ready = it.ready.or(self.has(Plant::UnreachableUnseen).then_some(it.created));
-        let heartbeat = it.ready.unwrap_or_default().max(it.booted);
+        let first = it.ready.unwrap_or_default().max(it.booted);
+        let heartbeat = it.ready.map_or(first, |_| world.now - (world.now - first) % HEARTBEAT);
         node.conditions = vec![
             condition("Ready", if ready.is_some() { "True" } else { "Unknown" }, ready.unwrap_or(heartbeat), heartbeat),
             condition("DiskPressure", "False", it.created, heartbeat),
