@@ -9,6 +9,8 @@ use taintgate_core::{Time, selector::is_subdomain};
 
 /// Twice the lease, which allows for some difference between the clocks.
 pub const FRESH: Duration = Duration::from_secs(30);
+/// Longer than a leader rests between two renewals.
+const RENEWAL: Duration = Duration::from_secs(3);
 
 #[derive(Args)]
 #[group(skip)]
@@ -48,19 +50,27 @@ struct Spec {
     renew_time: Option<Time>,
 }
 
+/// A Lease that looks stale by this machine's clock is read again, since its holder's clock may be behind.
 pub async fn read(client: &Client, flags: &Flags) -> Result<Lease, Error> {
     let target = Target {
         namespace: flags.leader_namespace.clone(),
         field_selector: format!("metadata.name={}", flags.leader_lease),
         ..Target::all("coordination.k8s.io", "v1", "leases")
     };
-    let leases = target.items(client).await?.into_iter().map(|Stored { metadata, spec }| {
-        let is_fresh = spec.renew_time.is_some_and(|renewed| now().since(renewed) < FRESH);
-        (is_fresh && !spec.holder_identity.is_empty(), format!("{}/{}", metadata.namespace, metadata.name))
-    });
-    Ok(match leases.max() {
-        Some((true, name)) => Lease::Held(name),
-        Some((false, name)) => Lease::Lapsed(name),
-        None => Lease::Absent,
-    })
+    let name = |it: &Stored| format!("{}/{}", it.metadata.namespace, it.metadata.name);
+    let leases: Vec<Stored> = target.items(client).await?;
+    let claimed = || leases.iter().filter(|it| !it.spec.holder_identity.is_empty());
+    if let Some(fresh) = claimed().find(|it| it.spec.renew_time.is_some_and(|renewed| now().since(renewed) < FRESH)) {
+        return Ok(Lease::Held(name(fresh)));
+    }
+    if claimed().next().is_some() {
+        tokio::time::sleep(RENEWAL).await;
+        let later: Vec<Stored> = target.items(client).await?;
+        let is_renewed =
+            |new: &&Stored| claimed().any(|old| name(old) == name(new) && old.spec.renew_time != new.spec.renew_time);
+        if let Some(renewed) = later.iter().filter(|it| !it.spec.holder_identity.is_empty()).find(is_renewed) {
+            return Ok(Lease::Held(name(renewed)));
+        }
+    }
+    Ok(leases.iter().map(name).max().map_or(Lease::Absent, Lease::Lapsed))
 }

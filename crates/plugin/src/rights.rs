@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_json::json;
 use taintgate_cluster::{Client, Error, watch::Target};
@@ -25,16 +26,18 @@ pub struct Lack {
     pub rule: String,
 }
 
-/// Nidhogg is known by its name or its image's, of which the swap changes only one.
-pub async fn missing(client: &Client, config: &Config) -> Result<Vec<Lack>, Error> {
+/// Nidhogg is known by its name or its image's, of which the swap changes only one. It fails if there is none.
+pub async fn missing(client: &Client, config: &Config) -> Result<Vec<Lack>> {
     let [deployments, sets] = ["deployments", "statefulsets"].map(|resource| Target::all("apps", "v1", resource));
     let (deployments, sets) = tokio::try_join!(deployments.items::<Workload>(client), sets.items(client))?;
+    let is_nidhogg = |it: &Workload| {
+        it.metadata.name.contains("nidhogg") || it.pods().containers.iter().any(|it| it.image.contains("nidhogg"))
+    };
+    let workloads: Vec<Workload> = deployments.into_iter().chain(sets).filter(is_nidhogg).collect();
+    ensure!(!workloads.is_empty(), "no Deployment or StatefulSet has nidhogg in its name or image");
     let mut lacks = Vec::new();
-    for workload in deployments.into_iter().chain(sets) {
+    for workload in workloads {
         let (metadata, PodSpec { service_account_name, containers, .. }) = (&workload.metadata, workload.pods());
-        if !metadata.name.contains("nidhogg") && !containers.iter().any(|it| it.image.contains("nidhogg")) {
-            continue;
-        }
         let account = Key::new(&metadata.namespace, service_account_name.as_deref().unwrap_or("default"));
         let words: Vec<&String> = containers.iter().flat_map(|it| it.command.iter().chain(&it.args)).collect();
         let mut rules = BTreeSet::new();

@@ -103,7 +103,7 @@ impl From<Vec<Finding>> for Check {
 }
 
 impl Check {
-    fn take(&mut self, what: &str, part: Result<Self, Error>) {
+    fn take(&mut self, what: &str, part: Result<Self, impl std::fmt::Display>) {
         match part {
             Ok(Self { findings, skipped }) => {
                 self.findings.extend(findings);

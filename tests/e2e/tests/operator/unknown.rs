@@ -30,7 +30,10 @@ async fn while_its_rules_cannot_be_read_the_operator_says_so_and_honours_the_byp
     // A new process knows the policies only from the nodes' records.
     refuse(&world, "/nodetaintpolicies");
     world.spawn_operator(&[]).await;
-    world.label("n2", BYPASS, Some("true")).await;
+    world.join(node("unrecorded").tainted(&[T])).await;
+    for name in ["n2", "unrecorded"] {
+        world.label(name, BYPASS, Some("true")).await;
+    }
     eventually("the held nodes", NONE, async || world.carrying(T).await).await;
     assert_eq!(world.carrying("taintgate.dev/pool").await, ["n1", "n2"]);
 
@@ -118,4 +121,19 @@ async fn cleanup_stops_when_a_guard_cannot_read() {
         assert!(cleanup.code == Some(2) && cleanup.stderr.contains(&format!("HTTP {code}")), "{cleanup:?}");
     }
     assert_eq!(proxy.node_writes(), 0);
+}
+
+#[tokio::test]
+async fn check_names_a_leader_that_cannot_list_the_policies() {
+    let mut world = World::idle(Options::api_only()).await;
+    world.apply([health_policy("gate", json!({}))]).await;
+    world.join(node("n1").tainted(&[T])).await;
+    refuse(&world, "/nodetaintpolicies");
+    world.spawn_operator(&["--leader-election"]).await;
+    eventually("the lease", true, async || world.operator().is_leader().await).await;
+    assert_says(&ntp(&world, &["check"]).await.stdout, &["OperatorStuck", "node/n1", "policy/gate"]);
+
+    world.proxy.heal();
+    world.observed("gate").await;
+    ntp(&world, &["check"]).await.ok();
 }
