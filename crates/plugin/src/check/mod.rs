@@ -12,7 +12,7 @@ mod taints;
 use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
-use taintgate_cluster::{Client, Error, settings::SettingsFlags};
+use taintgate_cluster::{Client, settings::SettingsFlags};
 use taintgate_core::{decide::Decision, engine::Engine, facts::Node, rules::Gate, taint::Effect};
 
 use crate::{

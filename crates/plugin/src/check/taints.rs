@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde::Deserialize;
-use taintgate_api::{keys, status::TAINT_CONTESTED};
+use taintgate_api::status::TAINT_CONTESTED;
 use taintgate_cluster::{Client, Error, now, rival, watch::Target};
 use taintgate_core::{
     Text,

@@ -78,7 +78,7 @@ async fn a_leader_that_cannot_renew_stops_writing_before_the_standby_starts() {
 async fn cleanup_refuses_a_leader_whose_clock_is_far_behind_and_not_one_that_has_died() {
     let mut world = World::idle(Options::api_only()).await;
     world.start_operator(&["--leader-election"]).await;
-    eventually("the lease", true, async || world.operator().is_leader().await).await;
+    world.enforce([health_policy("gate", json!({}))]).await;
     let proxy = Proxy::before(world.api.clone()).await;
     let behind = Fault::Replace(r#""renewTime":"2"#, r#""renewTime":"1"#);
     proxy.inject(move |call| if call.is_list_of("leases") { behind.clone() } else { Fault::None });
