@@ -132,7 +132,7 @@ impl Cluster {
             bin,
             etcd_ports: [(); 2].map(|()| Port::reserve()),
             files: AtomicU32::new(0),
-            _reaper: Reaper::arm(&["sh", "-c", r#"sleep 1; rm -rf "$0""#, &folder.path().to_string_lossy()]),
+            _reaper: Reaper::of_folder(folder.path()),
             folder,
         };
         cluster.kubeconfig = cluster.write_kubeconfig(&cluster.url, &token, "default");

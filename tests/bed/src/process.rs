@@ -15,10 +15,15 @@ use crate::wait::found;
 
 /// Waits for its standard input to close, as it does when the owner dies in any way, and then runs its arguments.
 /// A line on that input calls it off.
-pub(crate) struct Reaper(Child);
+pub struct Reaper(Child);
 
 impl Reaper {
-    pub fn arm(last_words: &[&str]) -> Self {
+    /// Removes the folder, once the processes that write to it have had time to end.
+    pub fn of_folder(folder: &Path) -> Self {
+        Self::arm(&["sh", "-c", r#"sleep 1; rm -rf "$0""#, &folder.to_string_lossy()])
+    }
+
+    fn arm(last_words: &[&str]) -> Self {
         let mut shell = Command::new("sh");
         shell.args(["-c", r#"read -r _ || eval '"$@"'"#, "reaper"]).args(last_words);
         // In a group of its own, so that Ctrl-C does not reach it.

@@ -39,7 +39,8 @@ pub async fn play(lab: &Lab) {
         &["NetworkReady=false"],
     );
     lab.kubectl(&["apply", "--filename", &example.to_string_lossy()]).await.ok();
-    lab.api.create(&workload()).await;
+    let not_ready = json!({"key": "node.kubernetes.io/not-ready", "operator": "Exists"});
+    lab.api.create(&workload().spec(json!({"tolerations": [not_ready]}))).await;
     lab.expect_pod("bootstrap", "to run", is_running).await;
     lab.expect_pod("workload", "to wait", is_unschedulable).await;
     lab.say("the bootstrap pod runs on the held node, and a workload waits");

@@ -9,7 +9,10 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 use futures::{StreamExt, stream};
-use taintgate_testbed::{guest::network, process::Process};
+use taintgate_testbed::{
+    guest::network,
+    process::{Process, Reaper},
+};
 use tempfile::TempDir;
 
 use super::{Scene, join::KEPT, lab::IMAGE};
@@ -24,11 +27,13 @@ pub struct Runner {
     arguments: Vec<OsString>,
     /// Holds the image, and all that the scenes write.
     work: TempDir,
+    _reaper: Reaper,
 }
 
 impl Runner {
     pub fn new(binaries: PathBuf, mut arguments: Vec<OsString>) -> Result<Self> {
         let work = tempfile::Builder::new().prefix("taintgate-real-").tempdir()?;
+        let _reaper = Reaper::of_folder(work.path());
         let archive = work.path().join("taintgate.tar");
         image::pack(&binaries, &format!("{IMAGE}:{}", image::VERSION), &archive)?;
         // Copies, so that a build in the meantime changes no scene.
@@ -37,7 +42,7 @@ impl Runner {
             std::fs::copy(binaries.join(program), work.path().join(program))?;
         }
         arguments.extend(["--image".into(), archive.into()]);
-        Ok(Self { binaries: work.path().to_owned(), arguments, work })
+        Ok(Self { binaries: work.path().to_owned(), arguments, work, _reaper })
     }
 
     fn start(&self, scene: Scene) -> Process {

@@ -49,6 +49,10 @@ pub async fn play(lab: &Lab) {
     assert_eq!(lab.taint_history(WORKER).await, [before, vec![format!("{DEDICATED},{LOGS}")]].concat());
     lab.say("the upgrade changed no taint, and the new release opened a gate that the old one had closed");
 
+    let marks = |node: &Value| {
+        [&node["metadata"]["annotations"], &node["status"]["conditions"]].map(|it| it.to_string().contains("taintgate"))
+    };
+    assert_eq!(marks(&lab.node(WORKER).await), [true; 2]);
     lab.helm_in(NAMESPACE, &["uninstall", "taintgate", "--wait", "--timeout=10m"], "").await.ok();
     let is_job = |pod: &Value| pod["metadata"]["labels"]["app.kubernetes.io/component"] == "cleanup";
     let jobs: Vec<Value> = lab.pods.all().await.into_iter().map(|it| it.object).filter(is_job).collect();
@@ -56,8 +60,7 @@ pub async fn play(lab: &Lab) {
     assert_eq!(container(jobs.last().expect("the Job's pod"))["state"]["terminated"]["exitCode"], 0);
     let node = lab.node(WORKER).await;
     assert_eq!(taints(&node), NONE);
-    let marks = json!([node["metadata"]["annotations"], node["status"]["conditions"]]).to_string();
-    assert!(!marks.contains("taintgate"), "{marks}");
+    assert_eq!(marks(&node), [false; 2], "{node}");
     assert!(lab.api.list(POLICIES).await.is_empty());
     eventually("taintgate's processes", "", async || worker.run("pidof taintgate kubectl-ntp || true").await).await;
     lab.say("the uninstall Job ran as a pod, and left the node clean");

@@ -44,7 +44,8 @@ impl Options {
             "serviceaccount-controller",
             "root-ca-certificate-publisher-controller",
         ]);
-        options.controller_manager_flags.push("--node-monitor-grace-period=50s".to_owned());
+        // However slowly a guest reboots, its Node stays Ready, which is the harder case.
+        options.controller_manager_flags.push("--node-monitor-grace-period=10m".to_owned());
         options
     }
 }

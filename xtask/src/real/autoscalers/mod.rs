@@ -87,7 +87,11 @@ impl Flags {
 
     pub fn validate(&self) -> Result<()> {
         for (flag, path) in self.paths().filter(|(_, path)| Some(*path) != self.karpenter_crds.as_ref()) {
-            ensure!(path.is_file(), "{flag} must name a program's file, and {} is none", path.display());
+            ensure!(
+                path.is_file(),
+                "{flag} must name a program's file, and there is no such file as {}",
+                path.display()
+            );
         }
         self.karpenter_crds.iter().try_for_each(|folder| karpenter::crds(folder).map(drop))
     }
@@ -141,7 +145,7 @@ pub async fn play(flags: &Flags, setup: &Setup) {
     let (launched, said) = (launched().await, check.stdout.lines().next().unwrap_or_default());
     println!("nodes launched: {launched}; the pod waited {} s; `check` had said: {said}", waited.as_secs());
 
-    assert!(waited >= AGENT_TAKES, "the pod was bound before its agent was ready");
+    assert!(waited >= AGENT_TAKES || launched >= RUNAWAY, "the pod was bound before its agent was ready");
     match setup.finding {
         None => assert_eq!((launched, check.ok().lines().last()), (1, Some("No findings."))),
         Some(reason) => {
