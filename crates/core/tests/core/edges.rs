@@ -136,13 +136,13 @@ fn a_contested_taint_is_retried_at_a_capped_pace_and_a_missing_one_sooner() {
 #[test]
 fn a_contest_over_removing_a_taint_does_not_delay_a_hold() {
     let mut scene = Scene::new(json!({}), &["n1"]);
-    for second in 0.. {
-        scene.edit("n1", seconds(second), |node| node.taints = vec![taint(T)]);
-        if scene.taints("n1", second).is_empty() && second > 30 {
-            scene.pod("n1", false, second);
-            return assert_eq!(scene.taints("n1", second), [T]);
-        }
-    }
+    let removed = (0..60).find(|second| {
+        scene.edit("n1", seconds(*second), |node| node.taints = vec![taint(T)]);
+        scene.taints("n1", *second).is_empty() && *second > 30
+    });
+    let second = removed.expect("a late round");
+    scene.pod("n1", false, second);
+    assert_eq!(scene.taints("n1", second), [T]);
 }
 
 #[test]
