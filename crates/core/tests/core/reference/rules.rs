@@ -281,7 +281,8 @@ impl<'a> View<'a> {
         let selected = self.node.pooled || !policy.pooled;
         if is_frozen(self.world, policy) {
             let may_open = story.is_tainted() && (selected || is_ours);
-            return match (may_open && self.node.bypassed, may_open && policy.gives_up) {
+            let may_lift = may_open || (story == Admitted && !self.evicts());
+            return match (may_lift && self.node.bypassed, may_open && policy.gives_up) {
                 (true, _) => vec![story.lifted()],
                 (_, true) => vec![story, GivenUp],
                 _ => vec![story],
