@@ -102,10 +102,6 @@ fn live(world: &World, policy: usize) -> Option<&Policy> {
     world.policies[policy].as_ref().filter(|it| !it.dry_run)
 }
 
-fn is_frozen(world: &World, policy: &Policy) -> bool {
-    (0..AGENTS).any(|agent| policy.agents[agent] && world.agents[agent].is_none())
-}
-
 impl Gate {
     fn is_holding(&self) -> bool {
         self.stories.iter().any(|it| matches!(it, Closed(_) | Evicted(_) | Reclosed(_)))
@@ -161,7 +157,7 @@ impl Rules {
         let is_kept_out = |agent: &usize, by: usize| world.agents[*agent].is_some_and(|it| !it.tolerates[by]);
         if let (Some(own), Some(older)) = (live(world, policy), live(world, other))
             && older.created < own.created
-            && !is_frozen(world, older)
+            && !world.freezes(older)
             && self.wanted(world, node, other).iter().any(|agent| is_kept_out(agent, policy))
         {
             wanted.retain(|agent| !is_kept_out(agent, other));
@@ -171,6 +167,16 @@ impl Rules {
 
     /// Checks the taints of an operator that has come to rest.
     pub fn check(&mut self, world: &World, tainted: impl Fn(usize, usize) -> bool) -> Result<(), String> {
+        // When a hold ends on a parked node, less is awaited there, so its gates may move twice at one moment.
+        if (0..NODES).any(|node| {
+            world.nodes[node].as_ref().is_some_and(|it| it.parked) && self.gates[node].iter().any(Gate::is_holding)
+        }) {
+            self.step(world, &tainted, false)?;
+        }
+        self.step(world, &tainted, true)
+    }
+
+    fn step(&mut self, world: &World, tainted: impl Fn(usize, usize) -> bool, at_rest: bool) -> Result<(), String> {
         let pairs = || {
             (0..NODES)
                 .filter(|node| world.nodes[*node].is_some())
@@ -201,13 +207,13 @@ impl Rules {
                 gate.stories.iter().flat_map(|story| view.next(*story, gate, others)).collect();
             let fitting: BTreeSet<Story> =
                 allowed.iter().copied().filter(|it| it.is_tainted() == tainted(node, policy)).collect();
-            if fitting.is_empty() {
+            if fitting.is_empty() && (at_rest || !view.node.parked) {
                 let wrong = if tainted(node, policy) { "must not be tainted" } else { "must be held" };
                 return Err(format!("node {node} {wrong} by policy {policy}: {gate:?} leads to {allowed:?}"));
             }
             gate.parked_first = view.node.parked && (gate.parked_first || !gate.is_holding());
-            gate.witness &= fitting.iter().all(|story| story.is_tainted());
-            gate.stories = fitting;
+            gate.stories = if fitting.is_empty() { allowed } else { fitting };
+            gate.witness &= gate.stories.iter().all(|story| story.is_tainted());
         }
         Ok(())
     }
@@ -265,7 +271,7 @@ impl<'a> View<'a> {
             };
             gate.stories = gate.stories.iter().map(after).collect();
         }
-        let is_idle = self.awaited.is_empty() || live(self.world, self.at.1).is_none_or(|it| is_frozen(self.world, it));
+        let is_idle = self.awaited.is_empty() || live(self.world, self.at.1).is_none_or(|it| self.world.freezes(it));
         let trusted = self.trust(gate)[1] || gate.stories.iter().all(|story| story.has_opened());
         let (at_best, at_worst) = (self.health(true), self.health(trusted));
         // A dry run keeps time too.
@@ -279,7 +285,7 @@ impl<'a> View<'a> {
         let is_ours = !matches!(story, PreSet | Admitted);
         let Some(policy) = live(self.world, self.at.1) else { return vec![if is_ours { Unopened } else { story }] };
         let selected = self.node.pooled || !policy.pooled;
-        if is_frozen(self.world, policy) {
+        if self.world.freezes(policy) {
             let may_open = story.is_tainted() && (selected || is_ours);
             let may_lift = may_open || (story == Admitted && !self.evicts());
             return match (may_lift && self.node.bypassed, may_open && policy.gives_up) {

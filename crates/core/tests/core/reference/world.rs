@@ -142,6 +142,10 @@ impl World {
         }
     }
 
+    pub fn freezes(&self, policy: &Policy) -> bool {
+        (0..AGENTS).any(|agent| policy.agents[agent] && self.agents[agent].is_none())
+    }
+
     /// Lets some time pass, and changes one thing.
     pub fn act(&mut self, rng: &mut Rng) -> Act {
         self.now += one_of(rng, &[1, 1, 1, 1, 4, 9, 10, 10, 50, 120]);
@@ -150,6 +154,8 @@ impl World {
             self.led = Some(now);
             return Act::Start;
         }
+        // A frozen policy records no hold, so whether parking came during one depends on which replica looks.
+        let may_park = !self.policies.iter().flatten().any(|it| self.freezes(it));
         let Some(it) = &mut self.nodes[node] else {
             let (clock, pooled) = (one_of(rng, &[0, 0, 3600, -3600]), chance(rng, 70));
             let (parked, starting) = (chance(rng, 10), chance(rng, 20));
@@ -179,7 +185,7 @@ impl World {
                 return Act::Reboot(node);
             }
             50..53 => it.ready = None,
-            53..60 => it.parked = !it.parked,
+            53..60 => it.parked = may_park && !it.parked,
             60..62 => it.starting = false,
             62..65 => it.pooled = !it.pooled,
             65..68 => it.bypassed = !it.bypassed,
