@@ -47,6 +47,17 @@ impl Finding {
         let (reason, message) = wait();
         doubt(reason, message)
     }
+
+    /// What is left of it once the node has stopped reporting: no failure, and no other reason.
+    pub(super) fn while_unreachable(self) -> Self {
+        let (doubt, message): (fn(Reason, String) -> Self, _) = match self {
+            Self::Met(_) | Self::Unknown(..) => return self,
+            Self::Fails(_, message) => (Self::Unknown, message),
+            Self::Stale(_, message) => (Self::Stale, message),
+            Self::Unsure(_, message) => (Self::Unsure, message),
+        };
+        doubt(Reason::NodeUnreachable, format!("the node is unreachable, and {message}"))
+    }
 }
 
 /// Why a requirement is not known to hold.

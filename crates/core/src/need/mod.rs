@@ -145,12 +145,7 @@ impl Need {
             Self::CsiDriver(driver) => csi_driver::check(driver, evidence),
             Self::Resource(resource) => resource::check(resource, evidence),
         };
-        match finding {
-            Finding::Fails(_, message) if evidence.node.is_unreachable() && !self.asks_if_reachable() => {
-                Finding::Unknown(Reason::NodeUnreachable, format!("the node is unreachable, and {message}"))
-            }
-            finding => finding,
-        }
+        if evidence.node.is_unreachable() && !self.asks_if_reachable() { finding.while_unreachable() } else { finding }
     }
 
     /// Whether a node that stops reporting fails it by that very fact.

@@ -25,10 +25,7 @@ impl Scene {
     fn agent(&mut self, state: Option<PodState>, second: i64) {
         match state {
             Some(state) => self.put(Object::Pod(Pod { state, ..model::pod("agent", "n1", None) }), seconds(second)),
-            None => {
-                let (feed, event) = self.cluster.delete(model::pods(), Key::new("ns", "agent-n1"));
-                self.engine.apply(&feed, event, seconds(second));
-            }
+            None => self.delete_pod(second),
         }
     }
 

@@ -2,11 +2,13 @@
 
 mod compiling;
 mod edges;
+mod evicting;
 mod model;
 mod owning;
 mod parsers;
 mod properties;
 mod reboots;
+mod recording;
 mod reference;
 mod scene;
 mod scoping;

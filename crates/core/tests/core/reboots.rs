@@ -2,14 +2,14 @@
 
 use serde_json::json;
 use taintgate_core::{
-    facts::{Key, Node},
+    facts::{Condition, Key, Node},
     index::{Event, Feed, Object},
     record::Phase,
 };
 
 use crate::{
     model::{self, seconds},
-    scene::{Scene, T},
+    scene::{BYPASSED, Scene, T, taint},
 };
 
 /// The kubelet's write of a boot ID, at this second of the node's clock.
@@ -21,10 +21,6 @@ impl Scene {
     /// Reports the agent Ready, dated by the node's clock.
     fn ready(&mut self, dated: i64, second: i64) {
         self.put(Object::Pod(model::pod("agent", "n1", Some(seconds(dated)))), seconds(second));
-    }
-
-    fn restart(&mut self, second: i64) {
-        self.engine = self.cluster.fresh_engine(seconds(second));
     }
 
     /// Reboots n1 while no operator runs, and starts one. The kubelet's last heartbeat is at this second.
@@ -243,4 +239,101 @@ fn after_a_missed_reboot_a_status_from_far_past_the_last_heartbeat_is_stale() {
         scene.ready(ready + 1, 1);
         assert!(scene.taints("n1", 1).is_empty());
     }
+}
+
+fn healthy(dated: i64) -> Condition {
+    Condition { kind: "Healthy".into(), status: "True".parse().unwrap(), since: seconds(dated), ..Condition::default() }
+}
+
+/// The gate waits for the condition Healthy too, which has this date on n1.
+fn with_condition(spec: serde_json::Value, dated: i64) -> Scene {
+    let mut scene = Scene::new(json!({}), &["n1", "n2"]);
+    let mut spec = spec;
+    spec["conditions"] = json!([{"type": "Healthy", "status": "True"}]);
+    for name in ["n1", "n2"] {
+        scene.edit(name, seconds(-1), |node| node.conditions.push(healthy(dated)));
+    }
+    scene.policy("gate", &["agent"], spec, 0);
+    scene
+}
+
+#[test]
+fn a_conditions_date_counts_only_if_the_reboot_was_missed() {
+    for (dated, phase) in [(0, Phase::Released), (-1, Phase::Pending)] {
+        let mut scene = with_condition(json!({}), dated);
+        scene.miss_a_reboot(0, 0);
+        scene.taints("n1", 0);
+        assert_eq!(scene.phase(), phase);
+    }
+    let mut scene = with_condition(json!({}), 3600);
+    scene.edit("n1", seconds(0), boot("second", 0));
+    scene.ready(1, 1);
+    assert_eq!(scene.taints("n1", 1), [T]);
+}
+
+#[test]
+fn a_node_that_dies_with_a_stale_condition_gives_up_its_place_under_the_cap() {
+    let mut scene =
+        with_condition(json!({"taint": {"effect": "NoExecute"}, "retaint": {"after": "0s", "max": 1}}), -50);
+    scene.edit("n1", seconds(0), boot("second", 0));
+    scene.pod("n1", false, 0);
+    assert_eq!(scene.taints("n1", 0), [T]);
+    scene.pod("n2", false, 1);
+    assert!(scene.taints("n2", 1).is_empty());
+    scene.edit("n1", seconds(2), |node| node.conditions[0].status = "Unknown".parse().unwrap());
+    assert_eq!(scene.taints("n2", 2), [T]);
+}
+
+#[test]
+fn a_reboot_that_is_seen_holds_the_node_while_the_watch_of_pods_is_broken() {
+    let mut scene = Scene::new(json!({}), &["n1"]);
+    scene.engine.apply(&model::pods(), Event::Interrupted, seconds(0));
+    let (feed, event) = scene.cluster.put(Object::Node(Node { boot_id: "second".into(), ..scene.n1() }.into()));
+    scene.engine.apply(&feed, event, seconds(0));
+    assert_eq!(scene.taints("n1", 0), [T]);
+}
+
+#[test]
+fn a_node_that_has_never_been_released_is_held_once_its_bypass_ends_whatever_is_unknown() {
+    let mut scene = Scene::new(json!({}), &[]);
+    scene.join(&[]);
+    scene.label(BYPASSED, 0);
+    scene.taints("n1", 0);
+    scene.restart(500);
+    scene.label(&[], 500);
+    scene.engine.apply(&model::pods(), Event::Interrupted, seconds(500));
+    assert_eq!(scene.taints("n1", 500), [T]);
+}
+
+#[test]
+fn only_the_kubelets_conditions_date_a_registration_and_with_none_every_report_counts() {
+    let registered = model::node("n1", seconds(0));
+    for (conditions, expected) in [(vec![registered.conditions[0].clone(), healthy(-900)], vec![T]), (vec![], vec![])] {
+        let mut scene = Scene::new(json!({}), &[]);
+        scene.cluster.put(Object::Node(Node { conditions, taints: vec![taint(T)], ..registered.clone() }.into()));
+        scene.cluster.put(Object::Pod(model::pod("agent", "n1", Some(seconds(-400)))));
+        scene.restart(10);
+        assert_eq!(scene.taints("n1", 10), expected);
+    }
+}
+
+#[test]
+fn a_missed_reboot_with_no_heartbeat_leaves_every_reports_age_unknown() {
+    let mut scene = Scene::new(json!({}), &["n1"]);
+    scene.cluster.put(Object::Node(Node { boot_id: "second".into(), ..scene.n1() }.into()));
+    scene.restart(0);
+    scene.taints("n1", 0);
+    assert_eq!(scene.phase(), Phase::Pending);
+}
+
+#[test]
+fn a_record_of_another_boot_makes_even_a_new_nodes_reports_stale() {
+    let mut scene = Scene::new(json!({}), &[]);
+    let mut node = model::node("n1", seconds(0));
+    boot("second", 0)(&mut node);
+    let record = json!({"v": 1, "uid": node.uid, "boot": "first", "gates": []});
+    node.annotate("taintgate.dev/state", Some(&record.to_string()));
+    scene.put(Object::Node(node.into()), seconds(0));
+    scene.ready(-10, 0);
+    assert_eq!(scene.taints("n1", 0), [T]);
 }

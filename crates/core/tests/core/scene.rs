@@ -96,6 +96,19 @@ impl Scene {
         self.edit("n1", seconds(second), |node| node.labels = labels());
     }
 
+    pub fn restart(&mut self, second: i64) {
+        self.engine = self.cluster.fresh_engine(seconds(second));
+    }
+
+    pub fn reboot(&mut self, second: i64) {
+        self.edit("n1", seconds(second), |node| node.boot_id = format!("boot-{second}").into());
+    }
+
+    pub fn delete_pod(&mut self, second: i64) {
+        let (feed, event) = self.cluster.delete(model::pods(), Key::new("ns", "agent-n1"));
+        self.engine.apply(&feed, event, seconds(second));
+    }
+
     pub fn n1(&self) -> Node {
         self.cluster.node("n1").unwrap()
     }

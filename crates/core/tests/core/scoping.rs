@@ -132,3 +132,22 @@ fn with_no_daemon_set_listed_the_other_requirements_fall_with_the_pods_and_not_w
         assert_eq!(verdict.checks.len(), 1 + pods.as_array().unwrap().len() + usize::from(held));
     }
 }
+
+#[test]
+fn outside_their_selectors_a_gates_taint_passes_and_a_dedications_is_anyones() {
+    let mut scene = Scene::new(for_pool(json!({})), &[]);
+    scene.policy("pool", &[], for_pool(json!({"mode": "Always", "taint": {"key": "team"}})), 0);
+    scene.join(&[T, "team"]);
+    let node = scene.n1();
+    assert_eq!(Obstacles::of(scene.engine.rules(), &node).foreign(), [&taint("team")]);
+}
+
+#[test]
+fn a_daemon_set_applies_where_its_pod_is_unless_a_taint_will_evict_it() {
+    for (foreign, applies) in [("gpu:NoSchedule", true), ("gpu:NoExecute", false)] {
+        let mut scene = Scene::new(json!({}), &["n1"]);
+        scene.daemon_set("agent", &[T]);
+        scene.edit("n1", seconds(0), |node| node.taints = vec![taint(foreign)]);
+        assert_eq!(scene.verdict("gate", 0).matched, applies);
+    }
+}

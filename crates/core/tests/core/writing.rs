@@ -180,3 +180,15 @@ fn the_record_goes_on_naming_a_taint_that_cannot_be_removed() {
     assert_eq!(recorded(&scene.pinning(&[T], 1)), [r#"gate Held ["new", "taintgate.dev/gate"]"#, other]);
     assert_eq!(scene.pinning(&["new"], 1), scene.n1());
 }
+
+#[test]
+fn a_reboot_restarts_the_hold_of_a_taint_that_cannot_be_changed() {
+    let mut scene = Scene::new(json!({}), &["n1"]);
+    scene.pod("n1", false, 0);
+    scene.taints("n1", 0);
+    scene.delete_policy("gate", 1);
+    scene.reboot(5);
+    let node = scene.pinning(&[T], 6);
+    assert_eq!(recorded(&node), [r#"gate Held ["taintgate.dev/gate"]"#]);
+    assert_eq!(node.record.valid().unwrap().gates[0].since, seconds(5));
+}

@@ -1,0 +1,45 @@
+//! When a `NoExecute` taint comes at once, and when the limits of `retaint` govern it.
+
+use serde_json::{Value, json};
+use taintgate_core::{facts::Node, index::Object};
+
+use crate::{
+    model::{self, seconds},
+    scene::{Scene, T, taint},
+};
+
+fn evicting(key: &str, max: u32) -> Value {
+    json!({"taint": {"key": key, "effect": "NoExecute"}, "retaint": {"after": "10s", "max": max}})
+}
+
+#[test]
+fn a_node_that_carries_the_taint_is_simply_held() {
+    let mut scene = Scene::new(evicting(T, 0), &[]);
+    let node = Node { taints: vec![taint(&format!("{T}:NoExecute"))], ..model::node("n1", seconds(-900)) };
+    scene.put(Object::Node(node.into()), seconds(0));
+    assert_eq!(scene.taints("n1", 0), [T]);
+}
+
+#[test]
+fn a_new_key_replaces_the_old_at_once_where_that_has_evicted() {
+    let mut scene = Scene::new(evicting(T, 0), &[]);
+    scene.join(&[]);
+    assert_eq!(scene.taints("n1", 0), [T]);
+    scene.policy("gate", &["agent"], evicting("new", 0), 500);
+    assert_eq!(scene.taints("n1", 500), ["new"]);
+}
+
+#[test]
+fn within_the_second_of_the_policys_creation_only_a_node_that_is_seen_to_arrive_has_newly_joined() {
+    for (is_watched, expected) in [(true, vec![T]), (false, vec![])] {
+        let mut scene = Scene::new(evicting(T, 0), &[]);
+        let mut policy = scene.engine.index().policy(&"gate".into()).unwrap().clone();
+        policy.created = seconds(0);
+        scene.put(Object::Policy(policy.into()), seconds(0));
+        scene.join(&[]);
+        if !is_watched {
+            scene.restart(0);
+        }
+        assert_eq!(scene.taints("n1", 0), expected);
+    }
+}
