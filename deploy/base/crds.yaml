@@ -36,6 +36,9 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.waitingFor
+      name: Waiting-For
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -455,6 +458,11 @@ spec:
                 description: Counts of nodes. Under dryRun, what they would be.
                 nullable: true
                 properties:
+                  bypassed:
+                    description: Failing nodes that the bypass label or a NodeTaintOverride spares. Absent if there are none.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
                   matched:
                     description: Selected nodes to which one of the requirements applies.
                     format: uint32
@@ -489,7 +497,7 @@ spec:
                 nullable: true
                 type: integer
               summary:
-                description: 'One word: the reason why Ready is not True, else DryRun, NodesStalled, Limited or Ready.'
+                description: 'One word: the reason why Ready is not True, else Overridden, DryRun, NodesStalled, Limited or Ready.'
                 type: string
               taint:
                 description: The taint with its defaults filled in, as KEY[=VALUE]:EFFECT.
@@ -519,6 +527,9 @@ spec:
                   - since
                   type: object
                 type: array
+              waitingFor:
+                description: What most of the held nodes wait for, and the cause. Absent if none is held.
+                type: string
             type: object
         title: NodeTaintPolicy
         type: object
@@ -1133,3 +1144,162 @@ spec:
         type: object
     served: true
     storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodetaintoverrides.taintgate.dev
+spec:
+  group: taintgate.dev
+  names:
+    kind: NodeTaintOverride
+    plural: nodetaintoverrides
+    shortNames:
+    - nto
+    singular: nodetaintoverride
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .spec.until
+      name: Until
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.reason
+      name: Reason
+      type: string
+    - jsonPath: .spec.policies
+      name: Policies
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: NodeTaintOverride opens gates for a time, whatever they wait for.
+        properties:
+          spec:
+            description: Which gates to open, on which nodes, until when, and why. The taints of mode Always and of fencing stay.
+            properties:
+              nodeSelector:
+                description: 'Narrows it to the nodes with these labels. Default: every node.'
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: Expressions over labels. At most 32.
+                    items:
+                      description: A test of one label.
+                      properties:
+                        key:
+                          description: The label's key.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        operator:
+                          description: In, NotIn, Exists or DoesNotExist. NotIn also matches where the label is absent.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: The values for In and NotIn. At most 256.
+                          items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                            type: string
+                          maxItems: 256
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give values with In and NotIn, and none with Exists and DoesNotExist
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                    maxItems: 32
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                    description: Labels that must have exactly these values. At most 32.
+                    maxProperties: 32
+                    type: object
+                    x-kubernetes-validations:
+                    - message: every key must be a label key such as example.com/pool
+                      rule: self.all(k, k.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                type: object
+              nodes:
+                description: 'Narrows it to the nodes with these names. Default: every node. From 1 to 5000.'
+                items:
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                  type: string
+                maxItems: 5000
+                type: array
+                x-kubernetes-validations:
+                - message: must not be empty; leave the field out to mean all
+                  rule: size(self) > 0
+              policies:
+                description: 'The NodeTaintPolicies whose gates open. Default: every policy, those of annotations included. From 1 to 128.'
+                items:
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                  type: string
+                maxItems: 128
+                type: array
+                x-kubernetes-validations:
+                - message: must not be empty; leave the field out to mean all
+                  rule: size(self) > 0
+              reason:
+                description: Why the gates are open, for whoever finds it.
+                maxLength: 1024
+                minLength: 1
+                type: string
+              until:
+                description: When the gates close again, such as "2026-03-02T10:00:00Z". The object stays afterwards, as the record.
+                format: date-time
+                type: string
+                x-kubernetes-validations:
+                - message: must be before the year 9000
+                  rule: self < timestamp('9000-01-01T00:00:00Z')
+            required:
+            - reason
+            - until
+            type: object
+          status:
+            description: What the operator makes of it.
+            nullable: true
+            properties:
+              nodes:
+                default: 0
+                description: The nodes that would be held without it.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              state:
+                description: Active, or Expired once spec.until has passed.
+                enum:
+                - Active
+                - Expired
+                type: string
+            required:
+            - state
+            type: object
+        required:
+        - spec
+        title: NodeTaintOverride
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

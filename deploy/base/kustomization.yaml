@@ -7,5 +7,6 @@ resources:
   - deployment.yaml
   - metrics.yaml
   - namespace.yaml
+  - on-call.yaml
   - protect-annotations.yaml
   - rbac.yaml

@@ -35,5 +35,12 @@ pub const READY_SINCE: &str = "taintgate.dev/ready-since";
 /// On a Node, set to `true`: releases it from every gate. A kubelet cannot set it.
 pub const BYPASS: &str = "node-restriction.kubernetes.io/taintgate-bypass";
 
+/// On the Node of a dry run, set to [`PROBE_SENT`]: asks the webhook to show that it was called.
+pub const PROBE: &str = "taintgate.dev/probe";
+/// The value of [`PROBE`] in the request.
+pub const PROBE_SENT: &str = "sent";
+/// What the webhook changes it to.
+pub const PROBE_ANSWERED: &str = "answered";
+
 /// The taint key that fencing keeps for itself.
 pub const FENCING: &str = "taintgate.dev/fencing";

@@ -5,6 +5,7 @@
 pub mod duration;
 pub mod fence;
 pub mod keys;
+pub mod overrides;
 pub mod policy;
 pub mod schema;
 pub mod selector;
@@ -22,6 +23,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         fence::NodeFencePolicy::crd(),
         fence::NodeFence::crd(),
         fence::NodeFenceAgent::crd(),
+        overrides::NodeTaintOverride::crd(),
     ]
 }
 

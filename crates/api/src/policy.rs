@@ -27,6 +27,7 @@ use crate::{schema, selector::LabelSelector, status::NodeTaintPolicyStatus};
     printcolumn = r#"{"name":"Tainted","type":"integer","jsonPath":".status.nodes.tainted"}"#,
     printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.summary"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Waiting-For","type":"string","jsonPath":".status.waitingFor"}"#,
     validation = Rule::new(
         "(has(self.spec.taint) && has(self.spec.taint.key) && self.spec.taint.key != '') \
          || (size(self.metadata.name) <= 63 && self.metadata.name != 'fencing')"

@@ -73,6 +73,23 @@ pub fn object_name(_: &mut SchemaGenerator) -> Schema {
     }]})
 }
 
+/// A list of objects' names. An empty one is refused, since leaving it out stands for all.
+pub fn some_names<const MAX: usize>(_: &mut SchemaGenerator) -> Schema {
+    let name = json_schema!({"type": "string", "maxLength": 253, "pattern": format!("^{}$", subdomain())});
+    json_schema!({"type": "array", "maxItems": MAX, "items": name, "x-kubernetes-validations": [{
+        "rule": "size(self) > 0",
+        "message": "must not be empty; leave the field out to mean all",
+    }]})
+}
+
+/// A time in RFC 3339.
+pub fn moment(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "string", "format": "date-time", "x-kubernetes-validations": [{
+        "rule": "self < timestamp('9000-01-01T00:00:00Z')",
+        "message": "must be before the year 9000",
+    }]})
+}
+
 /// A label key, condition type or resource name.
 pub fn key(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "string", "maxLength": 317, "pattern": format!("^{}$", qualified_name())})

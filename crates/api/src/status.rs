@@ -16,6 +16,9 @@ pub const WATCH_FAILING: &str = "WatchFailing";
 /// The reason of a condition and of an Event: another controller keeps undoing changes to a taint.
 pub const TAINT_CONTESTED: &str = "TaintContested";
 
+/// The summary of a sound policy whose gate a NodeTaintOverride opens.
+pub const OVERRIDDEN: &str = "Overridden";
+
 /// What the operator sees, at most two seconds behind.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -28,9 +31,13 @@ pub struct NodeTaintPolicyStatus {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub taint: String,
 
-    /// One word: the reason why Ready is not True, else DryRun, NodesStalled, Limited or Ready.
+    /// One word: the reason why Ready is not True, else Overridden, DryRun, NodesStalled, Limited or Ready.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub summary: String,
+
+    /// What most of the held nodes wait for, and the cause. Absent if none is held.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub waiting_for: String,
 
     /// Counts of nodes. Under dryRun, what they would be.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -62,6 +69,13 @@ pub struct NodeCounts {
     /// Nodes that carry a taint with the policy's key which nothing will remove: no live policy of that taint selects
     /// them, or it has another effect.
     pub stranded: u32,
+    /// Failing nodes that the bypass label or a NodeTaintOverride spares. Absent if there are none.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub bypassed: u32,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 /// Counts of nodes for one DaemonSet.

@@ -66,3 +66,21 @@ pub async fn list(client: &Client, feed: &Feed) -> Result<Vec<Event>, Error> {
         Ok(watch::list::<Wire>(client, &target).await?.into_iter().map(|event| event.map(object)).collect())
     })
 }
+
+/// The same from the API server's cache, with the version from which [`follow_from`] goes on.
+pub async fn list_cached(client: &Client, feed: &Feed) -> Result<(Vec<Event>, String), Error> {
+    let target = target(feed);
+    with_wire_type!(feed, |Wire, object| {
+        let (events, version) = watch::list_cached::<Wire>(client, &target).await?;
+        Ok((events.into_iter().map(|event| event.map(object)).collect(), version))
+    })
+}
+
+/// Follows a feed that has been listed, until the task is ended.
+pub async fn follow_from(client: Client, feed: Feed, version: String, sender: mpsc::Sender<Event>) {
+    with_wire_type!(feed, |Wire, object| {
+        watch::resume::<Wire, _>(client.clone(), target(&feed), version, sender.clone(), |it| it.map(object), || ())
+            .await
+    });
+    follow(client, feed, sender, |event| event, || ()).await
+}

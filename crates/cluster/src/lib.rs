@@ -11,6 +11,7 @@ pub mod flags;
 pub mod lease;
 pub mod metrics;
 pub mod nodes;
+pub mod overrides;
 mod page;
 pub mod process;
 pub mod retry;

@@ -76,6 +76,12 @@ impl Target {
         uri(Request::new(self.path()).list(&params))
     }
 
+    pub(crate) fn cached(&self) -> Result<String, Error> {
+        let (label_selector, field_selector) = (given(&self.label_selector), given(&self.field_selector));
+        uri(Request::new(self.path())
+            .list(&ListParams { label_selector, field_selector, ..Default::default() }.match_any()))
+    }
+
     pub(crate) fn watch(&self, version: &str, seconds: u32) -> Result<String, Error> {
         let (label_selector, field_selector) = (given(&self.label_selector), given(&self.field_selector));
         let params = WatchParams { label_selector, field_selector, timeout: Some(seconds), ..Default::default() };

@@ -21,6 +21,8 @@ use crate::{
 
 const PAGE: u32 = 500;
 const LIST_DEADLINE: Duration = Duration::from_secs(15);
+/// For a list that comes in one piece. It is the most that an API server allows.
+const CACHED_DEADLINE: Duration = Duration::from_secs(60);
 /// The server ends each watch after about this long. One that stays silent beyond it is dead.
 const WATCH_SECONDS: std::ops::Range<u32> = 15..20;
 const WATCH_SLACK: Duration = Duration::from_secs(5);
@@ -77,19 +79,30 @@ fn unreadable<T>(target: &Target, meta: Meta, error: &serde_json::Error) -> Even
 }
 
 async fn page<W: Slim>(client: &Client, target: &Target, token: &str) -> Result<(Meta, Vec<Event<W::Fact>>), Error> {
-    let url = target.page(Some(PAGE), token)?;
+    read::<W>(&client.with_deadline(LIST_DEADLINE), target, &target.page(Some(PAGE), token)?).await
+}
+
+async fn read<W: Slim>(client: &Client, target: &Target, url: &str) -> Result<(Meta, Vec<Event<W::Fact>>), Error> {
     let (mut page, mut events) = (Page::new(), Vec::new());
     let mut take = |item: Result<W, Misfit<'_>>| {
         events.push(item.map(put).unwrap_or_else(|Misfit { json, error }| {
             unreadable(target, serde_json::from_str::<Envelope>(json).unwrap_or_default().metadata, &error)
         }));
     };
-    client.with_deadline(LIST_DEADLINE).get_in_pieces(&url, |bytes: &[u8]| Ok(page.feed(bytes, &mut take)?)).await?;
+    client.get_in_pieces(url, |bytes: &[u8]| Ok(page.feed(bytes, &mut take)?)).await?;
     Ok((page.finish(take)?, events))
 }
 
 /// Lists once, from `Listing` to `Listed`, with no retry.
 pub async fn list<W: Slim>(client: &Client, target: &Target) -> Result<Vec<Event<W::Fact>>, Error> {
+    list_with_version::<W>(client, target).await.map(|(events, _)| events)
+}
+
+/// The same, with the version from which [`resume`] goes on.
+pub async fn list_with_version<W: Slim>(
+    client: &Client,
+    target: &Target,
+) -> Result<(Vec<Event<W::Fact>>, String), Error> {
     let (mut events, mut token) = (vec![Event::Listing], String::new());
     loop {
         let (meta, more) = page::<W>(client, target, &token).await?;
@@ -97,9 +110,15 @@ pub async fn list<W: Slim>(client: &Client, target: &Target) -> Result<Vec<Event
         token = meta.next;
         if token.is_empty() {
             events.push(Event::Listed);
-            return Ok(events);
+            return Ok((events, meta.resource_version));
         }
     }
+}
+
+/// The same from the API server's cache, which is much faster and may be a moment behind.
+pub async fn list_cached<W: Slim>(client: &Client, target: &Target) -> Result<(Vec<Event<W::Fact>>, String), Error> {
+    let (meta, events) = read::<W>(&client.with_deadline(CACHED_DEADLINE), target, &target.cached()?).await?;
+    Ok(([Event::Listing].into_iter().chain(events).chain([Event::Listed]).collect(), meta.resource_version))
 }
 
 /// Lists, then watches, until the receiver is dropped. `failed` is called for each failure, all of which are retried.
@@ -122,6 +141,19 @@ pub async fn watch<W: Slim, M>(
         () = sender.closed() => {}
         () = following => {}
     }
+}
+
+/// Watches from a version, and returns when only a new list can go on.
+pub async fn resume<W: Slim, M>(
+    client: Client,
+    target: Target,
+    version: String,
+    sender: mpsc::Sender<M>,
+    wrap: impl Fn(Event<W::Fact>) -> M,
+    failed: impl Fn(),
+) {
+    let retry = Retry::new(format!("watch {target}"));
+    Watcher { client, target, sender, wrap, failed, retry, version }.follow::<W>().await;
 }
 
 struct Watcher<M, Wrap, Failed> {

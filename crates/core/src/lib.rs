@@ -20,6 +20,7 @@ pub mod facts;
 pub mod index;
 pub mod need;
 pub mod nidhogg;
+pub mod overrides;
 pub mod placement;
 pub mod policy;
 pub mod record;

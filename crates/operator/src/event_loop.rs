@@ -27,8 +27,10 @@ use crate::{
     Shared,
     dating::{self, Dating},
     metrics::{Failure, Metrics},
+    override_watch::{self, OverrideWatch},
     policy_writes,
     report::Reporter,
+    webhook::Basis,
     writer,
 };
 
@@ -42,6 +44,7 @@ const DRAIN: Duration = Duration::from_secs(11);
 
 pub enum Message {
     Event(Numbered),
+    Override(Box<override_watch::Numbered>),
     Written(Box<writer::Done>),
     PoliciesWritten(policy_writes::Done),
     Dated(dating::Done),
@@ -62,11 +65,12 @@ pub struct EventLoop<'a> {
     term: Option<u64>,
     reporter: Reporter<'a>,
     metrics: Metrics,
-    /// The rules for the webhook, from the first sync on.
-    rules: watch::Sender<Option<Arc<Rules>>>,
+    /// For the webhook, from the first sync on.
+    basis: watch::Sender<Option<Basis>>,
     /// The rules that the running watches serve.
     followed: Option<Arc<Rules>>,
     watches: Watches<Message>,
+    overrides: OverrideWatch,
     sender: mpsc::Sender<Message>,
     receiver: mpsc::Receiver<Message>,
     parallel: usize,
@@ -86,7 +90,7 @@ impl<'a> EventLoop<'a> {
         leadership: Leadership,
         reporter: Reporter<'a>,
         metrics: Metrics,
-        rules: watch::Sender<Option<Arc<Rules>>>,
+        basis: watch::Sender<Option<Basis>>,
         parallel: usize,
     ) -> Self {
         let (sender, receiver) = mpsc::channel(CHANNEL);
@@ -98,7 +102,8 @@ impl<'a> EventLoop<'a> {
             term: None,
             reporter,
             metrics,
-            rules,
+            basis,
+            overrides: OverrideWatch::default(),
             followed: None,
             sender,
             receiver,
@@ -125,6 +130,7 @@ impl<'a> EventLoop<'a> {
             }
         }
         self.watches.follow(&[]);
+        self.overrides.stop();
         let deadline = Instant::now() + DRAIN;
         loop {
             inbox.drain(..).for_each(|message| self.take(&mut engine.lock(), message));
@@ -167,17 +173,19 @@ impl<'a> EventLoop<'a> {
         }
     }
 
-    fn track_rules(&mut self, engine: &Engine) {
+    fn track_rules(&mut self, engine: &mut Engine) {
+        if self.followed.is_none() {
+            self.overrides.restart(engine, &self.client, &self.sender, self.metrics.failures(Failure::Watch));
+        }
         let rules = engine.rules();
-        let is_present = |known: &Option<Arc<Rules>>| known.as_ref().is_some_and(|known| Arc::ptr_eq(known, rules));
-        if !is_present(&self.followed) {
+        if !self.followed.as_ref().is_some_and(|known| Arc::ptr_eq(known, rules)) {
             self.watches.follow(&engine.index().feeds().collect::<Vec<_>>());
             self.followed = Some(Arc::clone(rules));
             self.metrics.forget_all_but(rules);
         }
         if engine.is_synced()
-            && !is_present(&self.rules.borrow())
-            && self.rules.send_replace(Some(Arc::clone(rules))).is_none()
+            && !self.basis.borrow().as_ref().is_some_and(|basis| basis.is_of(engine))
+            && self.basis.send_replace(Some(Basis::of(engine))).is_none()
         {
             tracing::info!(nodes = engine.index().nodes().count(), policies = rules.gates.len(), "synced");
         }
@@ -190,6 +198,7 @@ impl<'a> EventLoop<'a> {
                     engine.apply(feed, event, now());
                 }
             }
+            Message::Override(event) => self.overrides.take(engine, *event),
             Message::Written(done) => {
                 self.writing -= 1;
                 self.writes_paused_until =
@@ -230,11 +239,14 @@ impl<'a> EventLoop<'a> {
             return;
         }
         let (mirrors, statuses) = (engine.mirror_changes().to_vec(), engine.status_writes(now()));
-        if !mirrors.is_empty() || !statuses.is_empty() {
+        let overrides = engine.override_writes(now());
+        if !mirrors.is_empty() || !statuses.is_empty() || !overrides.is_empty() {
             self.policies_at = None;
             let (client, sender) = (self.client.in_lane(Lane::Background), self.sender.clone());
             tokio::spawn(async move {
-                sender.send(Message::PoliciesWritten(policy_writes::run(&client, mirrors, statuses).await)).await
+                sender
+                    .send(Message::PoliciesWritten(policy_writes::run(&client, mirrors, statuses, overrides).await))
+                    .await
             });
         }
     }
@@ -268,6 +280,7 @@ impl<'a> EventLoop<'a> {
                 );
             }
         }
+        done.overrides.iter().for_each(|write| self.reporter.override_written(write, engine.rules()));
         done.unwritten.into_iter().for_each(|policy| engine.status_failed(policy));
         done.errors.iter().for_each(|(kind, _)| _ = self.metrics.failures(*kind).inc());
         let backoff = done.errors.last().map(|(_, error)| self.policy_retry.failed(error, ""));

@@ -14,6 +14,7 @@
 mod dating;
 mod event_loop;
 mod metrics;
+mod override_watch;
 mod policy_writes;
 mod report;
 mod webhook;
@@ -120,5 +121,8 @@ fn readiness(engine: &Engine) -> Result<(), String> {
     }
     let index = engine.index();
     let missing: Vec<String> = index.feeds().filter(|feed| !index.is_current(feed)).map(ToString::to_string).collect();
-    Err(format!("not listed yet: {}", missing.join(", ")))
+    Err(format!(
+        "not listed yet: {}",
+        if missing.is_empty() { "NodeTaintOverrides".to_owned() } else { missing.join(", ") }
+    ))
 }

@@ -1,9 +1,16 @@
-//! Writes to NodeTaintPolicies: their statuses, and the mirrors of annotations. One batch runs at a time.
+//! Writes to taintgate's own resources: their statuses, and the mirrors of annotations. One batch runs at a time.
 
+use serde::de::IgnoredAny;
 use serde_json::json;
 use taintgate_api::{NodeTaintPolicy, keys};
-use taintgate_cluster::{Client, Error, client::Patch, feeds, slim, watch::Slim};
-use taintgate_core::{Text, engine::StatusWrite, facts::StoredPolicy, index::Feed, rules::MirrorChange};
+use taintgate_cluster::{Client, Error, client::Patch, feeds, overrides, slim, watch::Slim};
+use taintgate_core::{
+    Text,
+    engine::{OverrideWrite, StatusWrite},
+    facts::StoredPolicy,
+    index::Feed,
+    rules::MirrorChange,
+};
 
 use crate::metrics::Failure;
 
@@ -12,6 +19,8 @@ pub struct Done {
     /// The policies as the status writes left them.
     pub written: Vec<StoredPolicy>,
     pub unwritten: Vec<Text>,
+    /// Those of the overrides' statuses that were written.
+    pub overrides: Vec<OverrideWrite>,
     pub errors: Vec<(Failure, Error)>,
 }
 
@@ -28,7 +37,12 @@ impl Done {
     }
 }
 
-pub async fn run(client: &Client, mirrors: Vec<MirrorChange>, statuses: Vec<StatusWrite>) -> Done {
+pub async fn run(
+    client: &Client,
+    mirrors: Vec<MirrorChange>,
+    statuses: Vec<StatusWrite>,
+    overrides: Vec<OverrideWrite>,
+) -> Done {
     let (policies, mut done) = (feeds::target(&Feed::Policies), Done::default());
     for change in mirrors {
         if !done.throttled()
@@ -55,7 +69,21 @@ pub async fn run(client: &Client, mirrors: Vec<MirrorChange>, statuses: Vec<Stat
             }
         }
     }
+    for write in overrides {
+        if !done.throttled() {
+            match override_status(client, &write).await {
+                Ok(()) => done.overrides.push(write),
+                Err(error) => done.note(Failure::Status, error),
+            }
+        }
+    }
     done
+}
+
+/// The version is a precondition, so that each change of state is written, and told, once.
+async fn override_status(client: &Client, OverrideWrite { subject, status }: &OverrideWrite) -> Result<(), Error> {
+    let patch = json!({"metadata": {"resourceVersion": subject.version}, "status": status});
+    client.patch::<IgnoredAny>(&overrides::target().status_of(&subject.name)?, Patch::Merge, &patch).await.map(drop)
 }
 
 async fn mirror(client: &Client, change: MirrorChange) -> Result<(), Error> {

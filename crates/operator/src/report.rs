@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use taintgate_api::status::{READY, TAINT_CONTESTED};
+use taintgate_api::{
+    overrides::OverrideState,
+    status::{READY, TAINT_CONTESTED},
+};
 use taintgate_cluster::{
     events::{Recorder, Severity, Subject},
     now,
@@ -10,7 +13,8 @@ use taintgate_cluster::{
 use taintgate_core::{
     Text,
     decide::{Cause, Patch, Stranding, TaintChange},
-    engine::{Contested, Engine, News, Notice},
+    engine::{Contested, Engine, News, Notice, OverrideWrite},
+    facts::Key,
     rules::{Rules, Warning},
     text::one_line,
 };
@@ -38,6 +42,7 @@ impl<'a> Reporter<'a> {
 
     pub fn report(&mut self, engine: &mut Engine) {
         engine.take_notices().into_iter().for_each(|notice| self.notice(notice, engine.rules()));
+        engine.take_waits().iter().for_each(|waited| self.metrics.waited(waited, engine.rules()));
         if engine.is_leading() && engine.is_synced() && self.reviewed.elapsed() >= REVIEW_EVERY {
             self.reviewed = Instant::now();
             self.annotations(engine.warnings());
@@ -78,6 +83,28 @@ impl<'a> Reporter<'a> {
         let act = if *wanted { format!("removing {taint}") } else { format!("putting {taint} back") };
         let message = format!("{rival} keeps {act}, so the operator tries less often; have it leave the taint alone");
         self.tell(node, uid, Severity::Warning, TAINT_CONTESTED, &message);
+    }
+
+    pub fn override_written(&self, OverrideWrite { subject, status }: &OverrideWrite, rules: &Rules) {
+        if subject.status.is_some_and(|before| before.state == status.state) {
+            return;
+        }
+        let (severity, reason, message) = match status.state {
+            OverrideState::Active => {
+                let unknown = subject.policies.iter().filter(|name| rules.gate(name).is_none());
+                let unknown: String = unknown.map(|name| format!("; there is no policy {name}")).collect();
+                (Severity::Warning, "OverrideActive", format!("it {subject}{unknown}"))
+            }
+            OverrideState::Expired => (
+                Severity::Normal,
+                "OverrideExpired",
+                format!("it ended at {}, and opens no gate", subject.until.second()),
+            ),
+        };
+        tracing::info!(r#override = %subject.name, reason, "{}", one_line(&message, 1000));
+        let (key, uid) = (Key::new("", &subject.name), subject.uid.clone());
+        let subject = Subject { api_version: "taintgate.dev/v1alpha1", kind: "NodeTaintOverride", key, uid };
+        self.recorder.record(subject, severity, reason, &message);
     }
 
     fn tell(&self, node: &Text, uid: &Text, severity: Severity, reason: &'static str, message: &str) {

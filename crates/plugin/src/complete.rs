@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Arg, Command, CommandFactory};
-use taintgate_cluster::{Client, feeds, flags::ClientFlags};
-use taintgate_core::index::{Event, Feed};
+use taintgate_cluster::{Client, feeds, flags::ClientFlags, overrides, slim::Meta, watch::Target};
+use taintgate_core::index::Feed;
 
 use crate::{Cli, output};
 
 /// How long a key press may wait for the cluster.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-#[derive(Debug, PartialEq)]
 enum Choices {
     Words(Vec<String>),
-    Nodes,
+    /// The names of these objects.
+    Names(Target),
     Files,
 }
 
@@ -26,8 +26,8 @@ pub async fn run(words: &[String]) -> Result<()> {
     let candidates = match choices(before, partial) {
         Choices::Files => return output::print(":0\n"),
         Choices::Words(words) => words,
-        Choices::Nodes => {
-            tokio::time::timeout(PATIENCE, nodes(before)).await.ok().and_then(Result::ok).unwrap_or_default()
+        Choices::Names(target) => {
+            tokio::time::timeout(PATIENCE, names(before, &target)).await.ok().and_then(Result::ok).unwrap_or_default()
         }
     };
     let lines = candidates.iter().filter(|word| word.starts_with(partial)).map(|word| format!("{word}\n"));
@@ -63,14 +63,16 @@ fn spellings(arg: &Arg) -> Vec<String> {
 
 fn values(arg: &Arg) -> Choices {
     match arg.get_id().as_str() {
-        "node" | "target" => Choices::Nodes,
+        "node" | "target" => Choices::Names(feeds::target(&Feed::Nodes)),
+        "policy" => Choices::Names(feeds::target(&Feed::Policies)),
+        "override" => Choices::Names(overrides::target()),
         _ if arg.get_value_hint() == clap::ValueHint::AnyPath => Choices::Files,
         _ => Choices::Words(arg.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect()),
     }
 }
 
-/// The nodes of the cluster that the line so far names.
-async fn nodes(before: &[String]) -> Result<Vec<String>> {
+/// In the cluster that the line so far names.
+async fn names(before: &[String], target: &Target) -> Result<Vec<String>> {
     let words: Vec<&str> = before.iter().flat_map(|word| word.splitn(2, '=')).collect();
     let given = |flags: &[&str]| words.windows(2).rfind(|pair| flags.contains(&pair[0])).map(|pair| pair[1].to_owned());
     let flags = ClientFlags {
@@ -79,9 +81,10 @@ async fn nodes(before: &[String]) -> Result<Vec<String>> {
         master: given(&["--server", "--master", "-s"]),
         ..ClientFlags::default()
     };
-    let events = feeds::list(&Client::new(&flags).await?, &Feed::Nodes).await?;
-    Ok(events
-        .into_iter()
-        .filter_map(|it| if let Event::Put(key, _) = it { Some(key.name.to_string()) } else { None })
-        .collect())
+    #[derive(serde::Deserialize)]
+    struct Named {
+        metadata: Meta,
+    }
+    let objects = target.items::<Named>(&Client::new(&flags).await?).await?;
+    Ok(objects.into_iter().map(|it| it.metadata.name.to_string()).collect())
 }

@@ -12,6 +12,9 @@ pub const FRESH: Duration = Duration::from_secs(30);
 /// Longer than a leader rests between two renewals.
 const RENEWAL: Duration = Duration::from_secs(3);
 
+/// The command that shows the operator's pods.
+pub const PODS: &str = "kubectl get pods -A -l app.kubernetes.io/name=taintgate";
+
 #[derive(Args)]
 #[group(skip)]
 pub struct Flags {

@@ -3,18 +3,24 @@
 //! Each lists the cluster into the operator's own engine and asks that, so its answers cannot drift from what the
 //! operator does. Results go to stdout, and progress and errors to stderr.
 
+mod bypasses;
 mod check;
 mod cleanup;
 mod complete;
 mod confirm_off;
+mod edit;
 mod fence;
 mod kept_out;
 mod lease;
 mod manifest;
+mod open;
 mod output;
+mod pending;
 mod plan;
+mod pod;
 mod rights;
 mod snapshot;
+mod timeline;
 mod wait;
 mod why;
 mod workload;
@@ -28,7 +34,7 @@ use taintgate_cluster::{Client, flags::ClientFlags, settings::SettingsFlags};
 
 use crate::output::Format;
 
-/// Explains and checks taintgate's gates.
+/// Explains, checks and opens taintgate's gates.
 ///
 /// Exit codes: 0 for all clear; 1 for a held node, a finding or a timeout; 2 for an error.
 #[derive(Parser)]
@@ -56,8 +62,14 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show each gate of a node, what it waits for, and the fix
+    /// Show what holds the cluster's nodes, or each gate of one node, and the fix
     Why(why::Flags),
+    /// Open gates for a time, whatever they wait for
+    Open(open::Flags),
+    /// End an override, so that its gates close again
+    Close(open::close::Flags),
+    /// Show how long each step of a node's start took, or percentiles over all nodes
+    Timeline(timeline::Flags),
     /// Find what would leave nodes held, or confuse an autoscaler
     Check(check::Flags),
     /// Show the nodes that a file, or a Nidhogg config, would taint and release, without applying it
@@ -112,6 +124,9 @@ impl Cli {
         let client = async || Client::new(&connection).await;
         match command {
             Command::Why(flags) => why::run(&client().await?, flags, output).await,
+            Command::Open(flags) => open::run(&client().await?, flags, output).await,
+            Command::Close(flags) => open::close::run(&client().await?, flags, output).await,
+            Command::Timeline(flags) => timeline::run(&client().await?, flags, output).await,
             Command::Check(flags) => check::run(&client().await?, flags, output).await,
             Command::Plan(flags) => {
                 let input = flags.read()?;

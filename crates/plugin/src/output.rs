@@ -1,10 +1,11 @@
 //! Printing: text for people, with colour only on a terminal, or JSON or YAML for programs.
 
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 use clap::ValueEnum;
+use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use taintgate_core::text::one_line;
 
@@ -13,6 +14,8 @@ pub const BOLD: Style = Style::new().bold();
 pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const WARN: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
+/// The columns of a page that wraps.
+pub const WIDTH: usize = 80;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Format {
@@ -22,29 +25,60 @@ pub enum Format {
 
 /// Lines of text. Whatever goes in is stripped of control characters, so no object's text can steer the terminal.
 #[derive(Default)]
-pub struct Page(String);
+pub struct Page {
+    text: String,
+    wraps: bool,
+}
 
 impl Page {
+    /// Has the prose that follows keep to [`WIDTH`].
+    pub fn wrap(&mut self) {
+        self.wraps = true;
+    }
+
     /// A line that opens with a styled lead.
     pub fn line(&mut self, indent: usize, style: Style, lead: &str, rest: &str) {
         let (lead, rest) = (one_line(lead, usize::MAX), one_line(rest, usize::MAX));
         let gap = if lead.is_empty() || rest.is_empty() { "" } else { " " };
-        self.0 += &format!("{:indent$}{style}{lead}{style:#}{gap}{rest}\n", "");
+        let (line, margin) = (format!("{style}{lead}{style:#}{gap}{rest}"), " ".repeat(indent));
+        let options = textwrap::Options::new(if self.wraps { WIDTH } else { usize::MAX })
+            .initial_indent(&margin)
+            .subsequent_indent(&margin)
+            .word_splitter(textwrap::WordSplitter::NoHyphenation)
+            .break_words(false);
+        self.text += &(textwrap::fill(&line, options) + "\n");
     }
 
     pub fn text(&mut self, indent: usize, text: &str) {
         self.line(indent, PLAIN, "", text);
     }
 
+    /// A line that is never broken, so that it can be pasted.
+    pub fn command(&mut self, indent: usize, text: &str) {
+        self.cells(&[(PLAIN, &format!("{:indent$}{text}", ""))]);
+    }
+
+    /// The same in several styles.
+    pub fn cells(&mut self, cells: &[(Style, &str)]) {
+        cells.iter().for_each(|(style, text)| self.text += &format!("{style}{}{style:#}", one_line(text, usize::MAX)));
+        self.blank();
+    }
+
     /// A fix. Its later lines, such as a command or YAML, are set off under the first.
     pub fn fix(&mut self, indent: usize, fix: &str) {
         let mut lines = fix.lines();
         lines.next().into_iter().for_each(|first| self.line(indent, BOLD, "fix:", first));
-        lines.for_each(|line| self.text(indent + 5, line));
+        lines.for_each(|line| self.command(indent + 5, line));
     }
 
     pub fn blank(&mut self) {
-        self.0.push('\n');
+        self.text.push('\n');
+    }
+
+    fn of(report: &impl Report) -> String {
+        let mut page = Self::default();
+        report.render(&mut page);
+        page.text
     }
 }
 
@@ -54,12 +88,12 @@ pub trait Report: Serialize {
 }
 
 pub fn report(format: Option<Format>, report: &impl Report) -> Result<()> {
-    if let Some(format) = format {
-        return data(format, report);
-    }
-    let mut page = Page::default();
-    report.render(&mut page);
-    print(&page.0)
+    format.map_or_else(|| print(&Page::of(report)), |format| data(format, report))
+}
+
+/// Prints it to stderr, for the person who runs a command whose result goes to a program.
+pub fn aside(report: &impl Report) {
+    anstream::eprint!("{}", Page::of(report));
 }
 
 pub fn data(format: Format, value: &impl Serialize) -> Result<()> {
@@ -79,6 +113,26 @@ pub fn print(text: &str) -> Result<()> {
 
 pub fn error(error: &anyhow::Error) {
     anstream::eprintln!("{BAD}error:{BAD:#} {}", one_line(&format!("{error:#}"), 2000));
+}
+
+pub fn warning(message: &str) {
+    anstream::eprintln!("{WARN}warning:{WARN:#} {}", one_line(message, 2000));
+}
+
+/// Asks, if there is a terminal to answer.
+pub fn confirmed(question: &str) -> Result<bool> {
+    if !std::io::stdin().is_terminal() {
+        return Ok(true);
+    }
+    eprint!("{question} [y/N] ");
+    std::io::stderr().flush()?;
+    let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+/// It shows on stderr, if that is a terminal.
+pub fn progress_bar() -> Result<ProgressBar> {
+    Ok(ProgressBar::new(0).with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}")?))
 }
 
 /// `1 node`, `2 nodes`.

@@ -211,9 +211,12 @@ fn changes(writes: &[Write], shown: impl Fn(&Text) -> bool, added: bool) -> Vec<
 impl Report for Plan {
     fn render(&self, page: &mut Page) {
         for policy in &self.policies {
-            let NodeCounts { matched, ready, tainted, stranded } = policy.nodes;
-            let counts =
-                format!("({}): {matched} matched, {ready} ready, {tainted} tainted, {stranded} stranded", policy.taint);
+            let NodeCounts { matched, ready, tainted, stranded, bypassed } = policy.nodes;
+            let bypassed = if bypassed > 0 { format!(", {bypassed} bypassed") } else { String::new() };
+            let counts = format!(
+                "({}): {matched} matched, {ready} ready, {tainted} tainted, {stranded} stranded{bypassed}",
+                policy.taint
+            );
             page.line(0, BOLD, &policy.name, &counts);
             if !policy.ready {
                 page.line(2, BAD, &format!("{}:", policy.reason), &policy.message);

@@ -1,7 +1,7 @@
 //! The cluster as it is now, listed into an engine whose writes go nowhere.
 
-use anyhow::{Result, anyhow};
-use taintgate_cluster::{Client, Error, boots, feeds, nodes, now, settings::SettingsFlags, watch::Target};
+use anyhow::{Result, anyhow, ensure};
+use taintgate_cluster::{Client, Error, boots, feeds, nodes, now, overrides, settings::SettingsFlags, watch::Target};
 use taintgate_core::{
     Text,
     decide::Decision,
@@ -9,7 +9,10 @@ use taintgate_core::{
     facts::{Key, Node},
     index::{Event, Feed, Object},
     rules::Settings,
+    selector::is_subdomain,
 };
+
+use crate::output;
 
 /// What to list.
 #[derive(Clone, Copy, PartialEq)]
@@ -17,10 +20,27 @@ pub enum Extent<'a> {
     Cluster,
     /// The same, where a missing CRD means no policies.
     ClusterWithOrWithoutCrd,
+    /// The same as the first, with nodes and pods from the API server's cache.
+    Fleet,
     /// Of the nodes, only this one.
     Node(&'a str),
     /// No pods and no CSINodes, which leaves the engine unsynced. A missing CRD means no policies.
     RulesAndNodes,
+    /// The same without the nodes.
+    Rules,
+}
+
+impl Extent<'_> {
+    fn is_partial(self) -> bool {
+        matches!(self, Self::RulesAndNodes | Self::Rules)
+    }
+}
+
+/// A node's name as the user wrote it, with or without its kind.
+pub fn node_name(written: &str) -> Result<&str> {
+    let name = ["node/", "nodes/", "no/"].iter().find_map(|kind| written.strip_prefix(kind)).unwrap_or(written);
+    ensure!(is_subdomain(name), "{name:?} cannot be a node's name; see `kubectl get nodes`");
+    Ok(name)
 }
 
 pub fn settings(flags: &SettingsFlags) -> Result<Settings> {
@@ -30,21 +50,35 @@ pub fn settings(flags: &SettingsFlags) -> Result<Settings> {
 pub async fn take(client: &Client, settings: Settings, extent: Extent<'_>) -> Result<Engine> {
     let mut engine = Engine::new(settings);
     engine.lead(true);
+    let reads_overrides = engine.rules().settings.nidhogg.is_none() && !extent.is_partial();
+    let overrides = async { if reads_overrides { list_overrides(client).await } else { Ok(Vec::new()) } };
+    let nodes =
+        async { if extent == Extent::Rules { Ok(Vec::new()) } else { list(client, &Feed::Nodes, extent).await } };
+    // The nodes take long, and the pods need not wait for them.
+    let (overrides, nodes, ()) = tokio::try_join!(overrides, nodes, list_the_rest(&mut engine, client, extent))?;
+    overrides.into_iter().for_each(|event| engine.apply_override(event, now()));
+    nodes.into_iter().for_each(|event| engine.apply(&Feed::Nodes, event, now()));
     complete(&mut engine, client, extent).await?;
     Ok(engine)
 }
 
-/// Lists every feed that the engine's rules need and it has not listed.
+/// Lists every feed that the engine's rules have come to need.
 pub async fn complete(engine: &mut Engine, client: &Client, extent: Extent<'_>) -> Result<()> {
+    list_the_rest(engine, client, extent).await?;
+    if !extent.is_partial() {
+        date_boots(engine, client).await;
+    }
+    Ok(())
+}
+
+/// All but the nodes.
+async fn list_the_rest(engine: &mut Engine, client: &Client, extent: Extent<'_>) -> Result<()> {
     loop {
         while !engine.catch_up(now()) {}
-        let wanted = |feed: &&Feed| extent != Extent::RulesAndNodes || feed.shapes_rules() || **feed == Feed::Nodes;
+        let wanted = |feed: &&Feed| feed.shapes_rules() || (!extent.is_partial() && **feed != Feed::Nodes);
         let index = engine.index();
         let missing: Vec<Feed> = index.feeds().filter(wanted).filter(|feed| !index.is_current(feed)).cloned().collect();
         if missing.is_empty() {
-            if extent != Extent::RulesAndNodes {
-                date_boots(engine, client).await;
-            }
             return Ok(());
         }
         let lists = futures::future::try_join_all(missing.iter().map(|feed| list(client, feed, extent))).await?;
@@ -52,6 +86,21 @@ pub async fn complete(engine: &mut Engine, client: &Client, extent: Extent<'_>) 
             events.into_iter().for_each(|event| engine.apply(feed, event, now()));
         }
     }
+}
+
+/// A role from before there were overrides still gets an answer.
+async fn list_overrides(client: &Client) -> Result<Vec<Event<taintgate_core::overrides::Override>>> {
+    overrides::list(client).await.or_else(|error| {
+        let failure = list_failure(&overrides::target(), &error);
+        ensure!(error.code() == Some(403), failure);
+        output::warning(&format!("the answer takes no override into account: {failure}"));
+        Ok(Vec::new())
+    })
+}
+
+/// A list from the API server's cache, and its version.
+pub async fn cached(client: &Client, feed: &Feed) -> Result<(Vec<Event>, String)> {
+    feeds::list_cached(client, feed).await.map_err(|error| list_failure(&feeds::target(feed), &error))
 }
 
 /// If the Events cannot be listed there is an answer all the same, which says where it is unsure.
@@ -72,8 +121,10 @@ async fn list(client: &Client, feed: &Feed, extent: Extent<'_>) -> Result<Vec<Ev
         })?;
         return Ok(vec![Event::Listing, Event::Put(Key::new("", name), Object::Node(node.into())), Event::Listed]);
     }
-    let crd_is_optional =
-        *feed == Feed::Policies && matches!(extent, Extent::ClusterWithOrWithoutCrd | Extent::RulesAndNodes);
+    if extent == Extent::Fleet && !feed.shapes_rules() {
+        return cached(client, feed).await.map(|(events, _)| events);
+    }
+    let crd_is_optional = *feed == Feed::Policies && (extent == Extent::ClusterWithOrWithoutCrd || extent.is_partial());
     match feeds::list(client, feed).await {
         Err(error) if crd_is_optional && error.code() == Some(404) => Ok(vec![Event::Listing, Event::Listed]),
         Err(error) if *feed == Feed::Policies && error.code() == Some(404) => {

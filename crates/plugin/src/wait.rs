@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use taintgate_api::duration;
 use taintgate_cluster::{
@@ -68,8 +67,11 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
     let target = target(flags.target.as_deref(), &engine)?;
     let (sender, mut events) = mpsc::channel::<Numbered>(256);
     let mut watches = Watches::new(client.clone(), sender, Default::default());
-    let bar =
-        ProgressBar::new(0).with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}")?);
+    let (sender, mut overrides) = mpsc::channel(256);
+    if engine.rules().settings.nidhogg.is_none() {
+        tokio::spawn(taintgate_cluster::overrides::follow(client.clone(), sender, |event| event, || ()));
+    }
+    let bar = output::progress_bar()?;
     let mut progress = measure(&target, &engine);
     while !progress.released && started.elapsed() < flags.timeout {
         bar.set_length(progress.total as u64);
@@ -81,6 +83,9 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
             && let Ok(Some((watch, event))) = tokio::time::timeout_at(refresh, events.recv()).await
         {
             watches.feed(watch).into_iter().for_each(|feed| engine.apply(feed, event.clone(), now()));
+        }
+        while let Ok(event) = overrides.try_recv() {
+            engine.apply_override(event, now());
         }
         while !engine.catch_up(now()) {}
         if engine.index().feeds().all(|feed| engine.index().is_current(feed)) {

@@ -85,6 +85,8 @@ metrics:
   prometheusRule:
     enabled: false
     labels: {}
+  # Where your staff can read docs/runbook.md. Each alert links to its section there.
+  runbookUrl: ""
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard:
     enabled: false

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 pub const NODES: &str = "/api/v1/nodes";
 pub const PODS: &str = "/api/v1/pods";
 pub const POLICIES: &str = "/apis/taintgate.dev/v1alpha1/nodetaintpolicies";
+pub const OVERRIDES: &str = "/apis/taintgate.dev/v1alpha1/nodetaintoverrides";
 pub const MERGE: &str = "application/merge-patch+json";
 pub const STRATEGIC: &str = "application/strategic-merge-patch+json";
 

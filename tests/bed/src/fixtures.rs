@@ -6,7 +6,18 @@ use crate::api::{items, text};
 
 /// Now, as Kubernetes writes it.
 pub fn timestamp() -> String {
-    format!("{:.0}", jiff::Timestamp::now())
+    timestamp_in(0)
+}
+
+/// This many seconds from now.
+pub fn timestamp_in(seconds: i64) -> String {
+    format!("{:.0}", jiff::Timestamp::now() + jiff::SignedDuration::from_secs(seconds))
+}
+
+/// A NodeTaintOverride of every gate.
+pub fn open_for_an_hour(name: &str) -> Value {
+    let spec = json!({"until": timestamp_in(3600), "reason": "a test"});
+    json!({"apiVersion": "taintgate.dev/v1alpha1", "kind": "NodeTaintOverride", "metadata": {"name": name}, "spec": spec})
 }
 
 /// A Ready Linux node with room for pods.

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     Api, Cluster,
     api::{self, NODES, PODS, Refusal, STRATEGIC, items, pod_path, text},
-    fixtures::{Fixture, condition, timestamp},
+    fixtures::{Fixture, condition, timestamp, timestamp_in},
     history::{Task, follow},
     wait::found,
 };
@@ -100,7 +100,7 @@ impl Kubelet {
 
     /// The time on its clock, as Kubernetes writes it.
     pub fn now(&self) -> String {
-        format!("{:.0}", jiff::Timestamp::now() + jiff::SignedDuration::from_secs(self.clock))
+        timestamp_in(self.clock)
     }
 
     /// See [`pod_status`].

@@ -23,7 +23,7 @@ pub mod prelude {
     pub use serde_json::{Value, json};
     pub use taintgate_testbed::{
         Cluster, Fault, Operator, Proxy,
-        api::{self, NODES, PODS, POLICIES, items, text},
+        api::{self, NODES, OVERRIDES, PODS, POLICIES, items, text},
         cluster::Options,
         eventually,
         fixtures::*,

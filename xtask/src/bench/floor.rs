@@ -18,30 +18,33 @@ pub struct Floor {
 
 /// Leaves the nodes as it found them.
 pub async fn measure(fleet: &Fleet, subject: &Subject) -> Floor {
-    let write = async |node: usize, keys: &[String]| {
-        let taints: Value = keys.iter().map(|key| taint(key)).collect();
-        let record = (subject.is_taintgate() && !keys.is_empty()).then(|| record(&subject.keys, keys));
-        let metadata =
-            json!({"resourceVersion": fleet.node(node).version, "annotations": {"taintgate.dev/state": record}});
-        fleet
-            .patch(&format!("{NODES}/{}", node_name(node)), &json!({"metadata": metadata, "spec": {"taints": taints}}))
-            .await;
-    };
-    let start = Instant::now();
-    in_parallel("Floor: tainting the fleet", 0..fleet.size, async |node| write(node, &subject.keys).await).await;
-    fleet.all_have(subject.keys.len(), "Floor: seeing it tainted").await.expect("the floor's taints");
-    let cold_start = start.elapsed();
-
+    let cold_start = write_all(fleet, subject, &subject.keys, "Floor: tainting the fleet").await;
     let rest: Vec<String> =
         subject.keys.iter().enumerate().filter(|(at, _)| at % AGENTS != 0).map(|(_, key)| key.clone()).collect();
     let release = async |node| {
         fleet.make_ready(&other_pod(0, node)).await;
-        write(node, &rest).await;
+        write(fleet, subject, node, &rest).await;
     };
     let releases = fleet.release_times("Floor: releasing one at a time", release).await;
-    in_parallel("Floor: undoing", 0..fleet.size, async |node| write(node, &[]).await).await;
-    fleet.all_have(0, "Floor: seeing it undone").await.expect("bare nodes");
+    write_all(fleet, subject, &[], "Floor: undoing").await;
     Floor { cold_start, releases }
+}
+
+/// Gives every node exactly these taints, and returns the time until the watch shows that.
+pub async fn write_all(fleet: &Fleet, subject: &Subject, keys: &[String], what: &str) -> Duration {
+    let start = Instant::now();
+    in_parallel(what, 0..fleet.size, async |node| write(fleet, subject, node, keys).await).await;
+    fleet.all_have(keys.len(), "Seeing it done").await.expect("the floor's taints");
+    start.elapsed()
+}
+
+async fn write(fleet: &Fleet, subject: &Subject, node: usize, keys: &[String]) {
+    let taints: Value = keys.iter().map(|key| taint(key)).collect();
+    let record = (subject.is_taintgate() && !keys.is_empty()).then(|| record(&subject.keys, keys));
+    let metadata = json!({"resourceVersion": fleet.node(node).version, "annotations": {"taintgate.dev/state": record}});
+    fleet
+        .patch(&format!("{NODES}/{}", node_name(node)), &json!({"metadata": metadata, "spec": {"taints": taints}}))
+        .await;
 }
 
 /// A state annotation of the same size as the operator's.

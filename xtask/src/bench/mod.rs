@@ -5,6 +5,7 @@ mod floor;
 mod gate;
 mod monitor;
 mod objects;
+mod on_call;
 mod report;
 
 use std::{os::unix::process::CommandExt, path::PathBuf};
@@ -50,6 +51,7 @@ pub async fn run(flags: Flags) -> Result<()> {
     gate::measure(&cluster, &fleet, &subject, &floor, &mut report).await;
     if subject.is_taintgate() {
         monitor::measure(&cluster, &fleet, &mut report).await;
+        on_call::measure(&cluster, &fleet, &subject, &mut report).await;
     }
     report.print();
     Ok(())

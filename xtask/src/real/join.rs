@@ -1,6 +1,6 @@
 //! The chart's pods gate a node that joins while a workload waits.
 
-use taintgate_e2e::prelude::*;
+use taintgate_e2e::{ntp, prelude::*};
 use taintgate_testbed::{
     guest::{Guest, Machine, SHARED},
     operator::binary,
@@ -36,6 +36,24 @@ pub async fn play(lab: &Lab) {
     let restarts = lab.expect_operators(2).await.iter().map(|pod| container(pod)["restartCount"].clone()).collect();
     assert_eq!(Value::Array(restarts), json!([0, 0]), "the operator's restarts");
     lab.say("the workload's container started only after the agent was Ready");
+    expect_timeline(lab).await;
+}
+
+/// `timeline` must give the times of the pod's own status, in their order.
+async fn expect_timeline(lab: &Lab) {
+    let timeline: Value =
+        serde_json::from_str(&ntp(lab, &["timeline", WORKER, "-o", "json"]).await.ok()).expect("JSON");
+    let pod = lab.expect_pod(CILIUM, "to be Ready", is_ready).await;
+    let since = |kind| &condition_of(&pod, kind)["lastTransitionTime"];
+    let (leg, gate) = (&timeline["requirements"][0], &timeline["gates"][0]);
+    let times: Vec<&Value> = items(&leg["steps"]).iter().map(|step| &step["at"]).collect();
+    assert_eq!(times, [since("PodScheduled"), &container(&pod)["state"]["running"]["startedAt"], since("Ready")]);
+    assert_eq!(
+        [&leg["last"], &gate["state"], &timeline["ready"]["state"]],
+        [&json!(true), &json!("Done"), &json!("Done")]
+    );
+    println!("{}", ntp(lab, &["timeline", WORKER]).await.ok());
+    assert_eq!(ntp(lab, &["check"]).await.ok(), "No findings.\n", "the dry run must reach the webhook's pods");
 }
 
 /// Asks the guest's kernel about each of the operator's processes.

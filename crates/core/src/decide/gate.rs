@@ -1,12 +1,11 @@
 //! One gate on one node: gathers the facts for the transition, and turns its result into a record entry.
 
-use taintgate_api::keys;
-
 use super::{
     Check, Clock, Facts, GRACE, Memory,
     awaited::{Awaited, awaited},
     freshness::Freshness,
     history::{History, UnrecordedHold},
+    ownership::is_admitted,
     records,
     scope::Scope,
     state::{Hold, State},
@@ -17,6 +16,7 @@ use crate::{
     facts::Node,
     index::{Origin, Seen},
     need::{Evidence, Finding, Reason},
+    overrides::Bypass,
     policy::Policy,
     record::{Entry, Phase},
     rules::{FaultKind, Gate},
@@ -37,12 +37,25 @@ pub(super) struct Ruling<'r> {
     pub entry: Option<Entry>,
     /// See [`Scope::found`].
     pub found: Vec<Text>,
+    pub bypass: Bypass,
+    /// Whether the gate would be closed but for the bypass.
+    pub spared: bool,
 }
 
 impl<'r> Ruling<'r> {
     /// The taint to put on the node, or keep there.
     pub fn wants(&self) -> Option<&'r Taint> {
         wanted(self.gate, self.state)
+    }
+
+    /// Whether the gate's taint goes although the gate does not own it: the webhook's under a frozen policy, or
+    /// a pool's under a dry run. The label leaves that one, since a dry run touches no node by itself.
+    pub fn lifts(&self, taint: &Taint) -> bool {
+        match (self.gate.dedicates(), self.gate.policy.dry_run) {
+            (true, _) => false,
+            (false, true) => self.bypass.is_override() && self.selected && self.gate.has(&taint.id()),
+            (false, false) => self.bypass.opens() && is_admitted(self.gate, taint),
+        }
     }
 
     /// Whether the gate's taints go unless a gate wants them, whoever set them.
@@ -97,16 +110,18 @@ pub(super) fn judge<'r>(
     };
     let evicting = carried || recorded.iter().flat_map(|entry| &entry.taints).any(|id| evicts(id) && node.carries(id));
     let empty = joined && history.rebooted.is_none();
+    let bypass = Bypass::of(&gate.name, node, &facts.index.overrides, clock);
     let situation = Situation {
         since: hold_start(gate, recorded, demand, node, history, clock.now),
         carried,
         would_evict: gate.taints().any(|taint| taint.effect == Effect::NoExecute) && !evicting && !empty,
         joined,
-        bypassed: node.labels.has(keys::BYPASS, "true"),
+        bypassed: bypass.opens(),
         has_room: (facts.has_room)(&gate.name),
         ..as_recorded(&gate.policy, demand, recorded, history)
     };
     let state = step(&situation, clock);
+    let spared = situation.bypassed && step(&Situation { bypassed: false, ..situation }, clock).waiting().is_some();
 
     let (checks, reasons) = scope.applying.iter().zip(findings).map(|(it, finding)| Check::of(it, finding)).unzip();
     let taints = || match state {
@@ -124,7 +139,7 @@ pub(super) fn judge<'r>(
         memory.found.push(UnrecordedHold { policy, dry_run, found: scope.found.clone() });
     }
     let Scope { selected, unlabelled, .. } = *scope;
-    Ruling { gate, selected, unlabelled, checks, reasons, state, entry, found: scope.found.clone() }
+    Ruling { gate, selected, unlabelled, checks, reasons, state, entry, found: scope.found.clone(), bypass, spared }
 }
 
 /// The entry of a gate whose taints cannot be changed.

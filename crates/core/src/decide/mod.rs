@@ -23,7 +23,7 @@ mod stray;
 mod transition;
 mod verdict;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 pub(crate) use self::freshness::{Age, Freshness};
 pub use self::{
@@ -47,6 +47,7 @@ use crate::{
     Text, Time,
     facts::Node,
     index::{Index, Seen, Sighting},
+    overrides::Overrides,
     rules::{Gate, Rules},
     taint::{Taint, TaintId},
 };
@@ -93,9 +94,8 @@ pub fn decide<'r>(rules: &'r Rules, facts: Facts<'_>, now: Time) -> Decision<'r>
     let rulings: Vec<Ruling<'r>> = (rules.gates.iter().zip(&scopes))
         .map(|(gate, scope)| gate::judge(gate, scope, facts, &history, &mut memory, &mut clock))
         .collect();
-    let live: Vec<&Ruling<'_>> = rulings.iter().filter(|ruling| !ruling.gate.policy.dry_run).collect();
-    let fates = Fates::of(rules, &live, facts, &history);
-    let patch = patch::write(rules, &live, &fates, facts, &history, &mut memory, now);
+    let fates = Fates::of(rules, &rulings, facts, &history);
+    let patch = patch::write(rules, &rulings, &fates, facts, &history, &mut memory, now);
     let selecting: Vec<&Gate> = rulings.iter().filter(|ruling| ruling.selected).map(|ruling| ruling.gate).collect();
     let verdict = |ruling| Verdict::of(ruling, &selecting, &fates, &facts.seen.node, history.just_rebooted);
     let mut verdicts: Vec<Verdict<'r>> = rulings.into_iter().map(verdict).collect();
@@ -111,10 +111,20 @@ pub fn decide<'r>(rules: &'r Rules, facts: Facts<'_>, now: Time) -> Decision<'r>
 /// No pod or CSINode can vouch for a Node that does not exist yet, so the rules alone give the answer. Each taint
 /// gets a `timeAdded`, which tells it from one that the node's pool has set.
 pub fn admit(rules: &Rules, node: Node, now: Time) -> Vec<Taint> {
+    admit_under(rules, Arc::default(), node, now)
+}
+
+/// The same in a cluster with these overrides.
+pub fn admit_under(rules: &Rules, overrides: Arc<Overrides>, node: Node, now: Time) -> Vec<Taint> {
     let node = Node { created: now, record: Default::default(), ..node };
     let seen = Seen { node, boot_seen: now, boot_changed: false, arrived: Some(now) };
-    let facts =
-        Facts { seen: &seen, index: &Index::default(), memory: &Memory::default(), has_room: &|_| false, pinned: &[] };
+    let facts = Facts {
+        seen: &seen,
+        index: &Index::of(overrides),
+        memory: &Memory::default(),
+        has_room: &|_| false,
+        pinned: &[],
+    };
     let taints = decide(rules, facts, now).patch.and_then(|patch| patch.taints).unwrap_or_default();
     let added = taints.into_iter().filter(|taint| !seen.node.carries(&taint.id()));
     added.map(|taint| Taint { time_added: Some(now.second()), ..taint }).collect()
@@ -132,7 +142,7 @@ impl Clock {
     }
 
     /// Whether the moment has come. If not, the decision is due again then.
-    fn reached(&mut self, moment: Time) -> bool {
+    pub(crate) fn reached(&mut self, moment: Time) -> bool {
         if self.now < moment {
             self.deadline = Some(self.deadline.map_or(moment, |deadline| deadline.min(moment)));
         }

@@ -4,15 +4,11 @@
 
 use std::time::Duration;
 
-use taintgate_api::keys;
-
 use super::{
     Cause, Facts, Memory,
     gate::{Ruling, stuck},
     history::History,
-    is_claimed,
-    ownership::is_admitted,
-    records, stamps,
+    is_claimed, records, stamps,
     verdict::waits_for,
 };
 use crate::{
@@ -53,15 +49,14 @@ pub(super) struct Fates {
 }
 
 impl Fates {
-    pub fn of(rules: &Rules, live: &[&Ruling<'_>], facts: Facts<'_>, history: &History<'_>) -> Self {
+    pub fn of(rules: &Rules, rulings: &[Ruling<'_>], facts: Facts<'_>, history: &History<'_>) -> Self {
+        let live = live(rulings);
         let entries = live.iter().filter_map(|ruling| ruling.entry.as_ref());
         let needed: Vec<TaintId> = entries.flat_map(|entry| entry.taints.iter().cloned()).collect();
-        let bypassed = facts.seen.node.labels.has(keys::BYPASS, "true");
         let is_ours = |taint: &&Taint| {
-            let is_lifted = || bypassed && live.iter().any(|it| !it.gate.dedicates() && is_admitted(it.gate, taint));
             let is_frozen = || live.iter().any(|ruling| ruling.gate.fault.is_some() && ruling.gate.has(&taint.id()));
             is_claimed(taint, history.record, live.iter().map(|ruling| (ruling.gate, ruling.owns())))
-                || is_lifted()
+                || rulings.iter().any(|ruling| ruling.lifts(taint))
                 || facts.memory.unrecorded.contains(&taint.id())
                 || (rules.settings.sweeps(&taint.key) && !is_frozen())
         };
@@ -76,17 +71,21 @@ impl Fates {
     }
 }
 
-/// The write that the live gates' rulings call for, if any.
+fn live<'a, 'r>(rulings: &'a [Ruling<'r>]) -> Vec<&'a Ruling<'r>> {
+    rulings.iter().filter(|ruling| !ruling.gate.policy.dry_run).collect()
+}
+
+/// The write that the rulings call for, if any.
 pub(super) fn write(
     rules: &Rules,
-    live: &[&Ruling<'_>],
+    rulings: &[Ruling<'_>],
     Fates { needed, going }: &Fates,
     facts: Facts<'_>,
     history: &History<'_>,
     memory: &mut Memory,
     now: Time,
 ) -> Option<Patch> {
-    let node = &facts.seen.node;
+    let (node, live) = (&facts.seen.node, &live(rulings));
     let mut entries: Vec<Entry> = live.iter().filter_map(|ruling| ruling.entry.clone()).collect();
     let staying = hold_back(&mut entries, going, facts, history, now);
 
@@ -112,7 +111,7 @@ pub(super) fn write(
         patch.changes.push(change(wanted, true, ruling, history));
     }
     for taint in taints.extract_if(.., |taint| going.contains(&taint.id()) && !staying.contains(&taint.id())) {
-        patch.changes.push(removal(taint, live, history));
+        patch.changes.push(removal(taint, rulings, history));
     }
 
     let held = |id: &TaintId| needed.contains(id) || facts.memory.unrecorded.contains(id);
@@ -181,7 +180,7 @@ fn change(taint: &Taint, added: bool, ruling: &Ruling<'_>, history: &History<'_>
         Cause::Ready => "every requirement holds".to_owned(),
         Cause::NothingAwaited => "nothing is awaited on this node".to_owned(),
         Cause::NotSelected => "the node is not selected".to_owned(),
-        Cause::Bypassed => format!("the node is labelled {}=true", keys::BYPASS),
+        Cause::Bypassed => ruling.bypass.explain(),
         Cause::TimedOut => format!("the timeout has passed, although {}", awaited().message),
         Cause::Spared => "the node has been released".to_owned(),
         Cause::Dedicated => "the node is dedicated".to_owned(),
@@ -189,18 +188,20 @@ fn change(taint: &Taint, added: bool, ruling: &Ruling<'_>, history: &History<'_>
     TaintChange { taint: taint.clone(), added, policy: ruling.gate.name.clone(), cause, why }
 }
 
-fn removal(taint: Taint, live: &[&Ruling<'_>], history: &History<'_>) -> TaintChange {
+fn removal(taint: Taint, rulings: &[Ruling<'_>], history: &History<'_>) -> TaintChange {
     let id = taint.id();
     let recorded = history.record.and_then(|record| record.gates.iter().find(|entry| entry.taints.contains(&id)));
-    let ruling = live.iter().find(|ruling| match recorded {
+    let owner = live(rulings).into_iter().find(|ruling| match recorded {
         Some(entry) => ruling.gate.name == entry.policy,
         None => ruling.gate.has(&id),
     });
-    ruling.map(|ruling| change(&taint, false, ruling, history)).unwrap_or_else(|| TaintChange {
-        taint,
-        added: false,
-        policy: recorded.map(|entry| entry.policy.clone()).unwrap_or_default(),
-        cause: Cause::NotSelected,
-        why: "no policy enforces it any more".to_owned(),
-    })
+    let (policy, cause, why) = match (owner.filter(|it| it.owns()), rulings.iter().find(|it| it.lifts(&taint)), owner) {
+        (None, Some(lifter), _) => (lifter.gate.name.clone(), Cause::Bypassed, lifter.bypass.explain()),
+        (_, _, Some(owner)) => return change(&taint, false, owner, history),
+        (_, _, None) => {
+            let policy = recorded.map(|entry| entry.policy.clone()).unwrap_or_default();
+            (policy, Cause::NotSelected, "no policy enforces it any more".to_owned())
+        }
+    };
+    TaintChange { taint, added: false, policy, cause, why }
 }

@@ -5,6 +5,7 @@ use crate::{
     Text, Time,
     facts::Node,
     need::Reason,
+    overrides::Bypass,
     record::{Entry, Phase},
     rules::Gate,
     taint::Taint,
@@ -37,12 +38,14 @@ pub struct Verdict<'r> {
     state: State,
     reasons: Vec<Option<Reason>>,
     strays: Vec<Taint>,
+    bypass: Bypass,
+    spared: bool,
 }
 
 impl<'r> Verdict<'r> {
     /// `selecting` are the gates that select the node.
     pub(super) fn of(ruling: Ruling<'r>, selecting: &[&Gate], fates: &Fates, node: &Node, just_rebooted: bool) -> Self {
-        let Ruling { gate, selected, unlabelled, checks, reasons, state, entry, .. } = ruling;
+        let Ruling { gate, selected, unlabelled, checks, reasons, state, entry, bypass, spared, .. } = ruling;
         let carried = || gate.taints().filter(|taint| node.carries(&taint.id()));
         let state = match state {
             // A pre-set taint that another gate has taken over is no hold of this one.
@@ -78,11 +81,23 @@ impl<'r> Verdict<'r> {
             state,
             reasons,
             strays,
+            bypass,
+            spared,
         }
     }
 
     pub fn state(&self) -> State {
         self.state
+    }
+
+    /// What opens the gate whatever it waits for.
+    pub fn bypass(&self) -> &Bypass {
+        &self.bypass
+    }
+
+    /// Whether the gate would be closed but for that.
+    pub fn is_spared(&self) -> bool {
+        self.spared
     }
 
     pub fn phase(&self) -> Option<Phase> {

@@ -1,4 +1,5 @@
-//! What the engine still does when a watch keeps failing, so that it cannot know its rules: it honours the bypass label.
+//! What the engine still does when a watch keeps failing, so that it cannot know its rules: it honours the bypass label
+//! and the overrides.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -9,6 +10,7 @@ use crate::{
     Text, Time,
     facts::{Node, StoredPolicy},
     index::Feed,
+    overrides::is_labelled,
     policy::Policy,
     rules::{Fault, FaultKind, Gate, Rules},
     taint::{TaintId, is_prefixed},
@@ -44,7 +46,9 @@ impl Engine {
         if !self.is_blind(now) || !self.index.is_current(&Feed::Nodes) {
             return None;
         }
-        let is_due = |node: &Node| node.labels.has(keys::BYPASS, "true") && !self.bypassed.contains_key(&node.name);
+        let is_bypassed = |node: &Node| is_labelled(node) || self.overrides().active(now).any(|it| it.reaches(node));
+        let is_due =
+            |node: &Node| !node.taints.is_empty() && !self.bypassed.contains_key(&node.name) && is_bypassed(node);
         let due: Vec<Text> =
             self.index.nodes().filter(|seen| is_due(&seen.node)).map(|it| it.node.name.clone()).collect();
         let mut known = None;

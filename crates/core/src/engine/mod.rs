@@ -7,10 +7,12 @@
 mod attempt;
 mod blind;
 mod contest;
+mod overriding;
 mod queue;
 mod rehearsal;
 mod status;
 mod tally;
+mod waits;
 mod writes;
 
 use std::{
@@ -18,17 +20,23 @@ use std::{
     sync::Arc,
 };
 
+use taintgate_api::status::NodeTaintPolicyStatus;
+
 use self::{
     attempt::Attempts,
     contest::LastChanges,
+    overriding::Overriding,
     queue::Queue,
     tally::{Contribution, Tally},
 };
 pub use self::{
     attempt::{Answer, Change, Write},
     contest::Contested,
+    overriding::OverrideWrite,
     status::StatusWrite,
+    waits::{Awaiting, Waited},
 };
+
 use crate::{
     Text, Time,
     decide::{Decision, Facts, Memory, Patch, decide},
@@ -63,6 +71,8 @@ struct Slot {
     uid: Text,
     memory: Memory,
     contributions: Box<[Contribution]>,
+    /// The overrides without which it would be held.
+    spared_by: Box<[Text]>,
     wake: Option<Time>,
     /// Absent for a node whose writes have all succeeded.
     attempts: Option<Box<Attempts>>,
@@ -88,8 +98,12 @@ pub struct Engine {
     tallies: HashMap<Text, Tally>,
     /// The policies whose stored status may be behind.
     unreported: HashSet<Text>,
+    /// The last status that was handed out for each policy.
+    reported: HashMap<Text, NodeTaintPolicyStatus>,
     notices: Vec<Notice>,
     contested: Vec<Contested>,
+    waits: Vec<Waited>,
+    overriding: Overriding,
     /// When each bypassed node was last looked at while the rules were unknown.
     bypassed: HashMap<Text, Time>,
 }
@@ -141,6 +155,7 @@ impl Engine {
         self.leading = leading;
         if leading {
             self.index.invalidate();
+            self.reported.clear();
             self.rules_outdated = true;
             self.dirty.extend(self.slots.keys().cloned());
         }
@@ -179,11 +194,13 @@ impl Engine {
 
     /// Does the work that is due, up to a bound. Returns whether it is all done.
     pub fn catch_up(&mut self, now: Time) -> bool {
+        self.expire_overrides(now);
         if self.rules_outdated && self.index.feeds().all(|feed| !feed.shapes_rules() || self.index.is_current(feed)) {
             self.recompile(now);
         }
         if !self.synced {
-            self.synced = !self.rules_outdated && self.index.feeds().all(|feed| self.index.is_current(feed));
+            let is_listed = self.index.feeds().all(|feed| self.index.is_current(feed));
+            self.synced = is_listed && !self.rules_outdated && !self.overriding.is_awaited();
             if !self.synced {
                 return true;
             }
@@ -210,7 +227,7 @@ impl Engine {
 
     /// When [`catch_up`](Self::catch_up) next has something to do, if no event comes first.
     pub fn next_deadline(&self) -> Option<Time> {
-        self.timers.first().map(|(at, _)| *at)
+        self.timers.first().map(|(at, _)| *at).into_iter().chain(self.overriding.deadlines()).min()
     }
 
     /// The decision for a node as things stand.
@@ -219,7 +236,7 @@ impl Engine {
     }
 
     fn may_write(&self) -> bool {
-        self.leading && self.synced && !self.rules_outdated && self.dirty.is_empty()
+        self.leading && self.synced && !self.rules_outdated && !self.overriding.is_awaited() && self.dirty.is_empty()
     }
 
     fn recompile(&mut self, now: Time) {
@@ -228,6 +245,7 @@ impl Engine {
         if compiled.rules != *self.rules {
             self.index.follow(compiled.rules.feeds());
             self.rules = Arc::new(compiled.rules);
+            self.reported.retain(|policy, _| self.rules.gate(policy).is_some());
             self.dirty.extend(self.slots.keys().cloned());
             self.unreported.extend(self.rules.gates.iter().map(|gate| gate.name.clone()));
         }
@@ -271,6 +289,8 @@ impl Engine {
         let decision = seen.map(|seen| self.decide(&rules, seen, &[], now));
         let mut slot = self.slots.remove(name).unwrap_or_default();
         let before = std::mem::take(&mut slot.contributions);
+        let spared_by = decision.as_ref().map(sparing_overrides).unwrap_or_default();
+        self.overriding.recount(&slot.spared_by, &spared_by);
         if let Some(at) = slot.wake.take() {
             self.timers.remove(&(at, name.clone()));
         }
@@ -281,6 +301,7 @@ impl Engine {
         if slot.uid != node.uid {
             slot = Slot { uid: node.uid.clone(), ..Slot::default() };
         }
+        slot.spared_by = spared_by;
         let mut news = Vec::new();
         if let Some(attempts) = &mut slot.attempts {
             news.extend(attempts.review(node, &decision, now).map(News::Written));
@@ -292,6 +313,7 @@ impl Engine {
             let problems = standing_problems(&node.record, &decision);
             news.extend(problems.iter().filter(|problem| !slot.reported.contains(problem)).cloned());
             slot.reported = problems;
+            self.waits.extend(before.iter().flat_map(|contribution| contribution.ended_waits(&decision, node, now)));
         }
         self.notices.extend(news.into_iter().map(|news| Notice { node: name.clone(), uid: node.uid.clone(), news }));
 
@@ -326,6 +348,11 @@ impl Engine {
             }
         }
     }
+}
+
+fn sparing_overrides(decision: &Decision<'_>) -> Box<[Text]> {
+    let spared = decision.verdicts.iter().filter(|verdict| verdict.is_spared() && !verdict.gate.policy.dry_run);
+    spared.flat_map(|verdict| &verdict.bypass().overrides).collect::<BTreeSet<_>>().into_iter().cloned().collect()
 }
 
 fn standing_problems(record: &Stored, decision: &Decision<'_>) -> Vec<News> {

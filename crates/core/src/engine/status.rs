@@ -7,7 +7,7 @@ use taintgate_api::{
     duration,
     policy::ConditionStatus::{self, False, True, Unknown},
     status::{
-        DaemonSetCounts, LIMITED, NODES_STALLED, NodeCounts, NodeTaintPolicyStatus, READY, TAINT_CONTESTED,
+        DaemonSetCounts, LIMITED, NODES_STALLED, NodeCounts, NodeTaintPolicyStatus, OVERRIDDEN, READY, TAINT_CONTESTED,
         WATCH_FAILING, Waiting,
     },
 };
@@ -54,7 +54,11 @@ impl Engine {
             let (Some(gate), Some(stored)) = (self.rules.gate(&policy), self.index.policy(&policy)) else { continue };
             // A watch that is back soon leaves no trace in the status.
             if self.sees(gate) || !self.lost(Some(gate), now).is_empty() {
-                writes.extend(write(stored, self.status(gate, now)));
+                let status = self.status(gate, now);
+                let is_repeat = self.reported.insert(policy.clone(), status.clone()).as_ref() == Some(&status);
+                if !(is_repeat && as_first_crd(&status) == stored.status) {
+                    writes.extend(write(stored, status));
+                }
             }
             self.unreported.extend((!self.sees(gate)).then_some(policy));
         }
@@ -70,6 +74,7 @@ impl Engine {
     }
 
     pub fn status_failed(&mut self, policy: Text) {
+        self.reported.remove(&policy);
         self.unreported.insert(policy);
     }
 
@@ -78,6 +83,7 @@ impl Engine {
         let conditions = self.conditions(gate, now);
         let summary = match conditions.each_ref().map(|condition| condition.status == "True") {
             [false, ..] => &conditions[0].reason,
+            _ if self.is_overridden(gate, now) => OVERRIDDEN,
             _ if gate.policy.dry_run => "DryRun",
             [_, true, _] => NODES_STALLED,
             [_, _, true] => LIMITED,
@@ -93,6 +99,7 @@ impl Engine {
             observed_generation: stored.map(|stored| stored.generation),
             taint: gate.taints().next().map(ToString::to_string).unwrap_or_default(),
             summary: summary.to_owned(),
+            waiting_for: self.waiting_for(&gate.name),
             nodes: Some(nodes),
             daemon_sets,
             waiting: tally.waiting.iter().take(WAITING_SHOWN).filter_map(|it| self.waiting(gate, it, now)).collect(),
@@ -107,11 +114,18 @@ impl Engine {
     /// `Ready`, `NodesStalled` and `Limited`, in that order.
     pub fn conditions(&self, gate: &Gate, now: Time) -> [meta::Condition; 3] {
         let (tally, stored) = (self.tally(&gate.name), self.index.policy(&gate.name));
-        [(READY, self.readiness(gate, tally, now)), (NODES_STALLED, stall(gate, tally)), (LIMITED, limit(gate, tally))]
-            .map(|(kind, finding)| condition(kind, finding, stored, now))
+        let cause = self.most_awaited(&gate.name);
+        let cause =
+            &cause.map(|(label, count)| format!("; {} waiting for {label}", nodes(count as usize))).unwrap_or_default();
+        [
+            (READY, self.readiness(gate, tally, cause, now)),
+            (NODES_STALLED, stall(gate, tally, cause)),
+            (LIMITED, limit(gate, tally, cause)),
+        ]
+        .map(|(kind, finding)| condition(kind, finding, stored, now))
     }
 
-    fn tally(&self, policy: &Text) -> &Tally {
+    pub(super) fn tally(&self, policy: &Text) -> &Tally {
         static EMPTY: LazyLock<Tally> = LazyLock::new(Tally::default);
         self.tallies.get(policy).unwrap_or(&EMPTY)
     }
@@ -123,7 +137,8 @@ impl Engine {
         Some(Waiting { node: node.to_string(), since: api_time(*since), reason: wait.reason.to_owned(), message })
     }
 
-    fn readiness(&self, gate: &Gate, tally: &Tally, now: Time) -> Finding {
+    /// `cause` is the clause that says what most held nodes wait for, and may be empty.
+    fn readiness(&self, gate: &Gate, tally: &Tally, cause: &str, now: Time) -> Finding {
         let lost = self.lost(Some(gate), now);
         if !lost.is_empty() {
             return blindness(&lost);
@@ -153,18 +168,14 @@ impl Engine {
         if !advice.is_empty() {
             return (False, "TolerationMissing", advice.join("; "));
         }
-        match commonest_cause(tally) {
-            _ if gate.policy.dry_run => {
-                (True, "DryRun", "the policy is sound; dryRun is on, so no node is touched".to_owned())
-            }
-            _ if gate.scoped && !gate.daemon_sets().any(|need| need.listed) => (
-                True,
-                "Enforced",
-                "none of its optional DaemonSets exists, so the rest of its spec applies to no node".to_owned(),
-            ),
-            Some(cause) => (True, "Enforced", format!("the policy is enforced; {cause}")),
-            None => (True, "Enforced", "the policy is enforced".to_owned()),
+        if gate.policy.dry_run {
+            return (True, "DryRun", "the policy is sound; dryRun is on, so no node is touched".to_owned());
         }
+        let message = match gate.scoped && !gate.daemon_sets().any(|need| need.listed) {
+            true => "none of its optional DaemonSets exists, so the rest of its spec applies to no node".to_owned(),
+            false => format!("the policy is enforced{cause}"),
+        };
+        (True, "Enforced", message)
     }
 
     fn denial(&self, gate: &Gate, node: &Text, now: Time) -> Option<Text> {
@@ -194,38 +205,30 @@ fn blindness(lost: &[&Feed]) -> Finding {
     (Unknown, WATCH_FAILING, message)
 }
 
-fn stall(gate: &Gate, tally: &Tally) -> Finding {
+fn stall(gate: &Gate, tally: &Tally, cause: &str) -> Finding {
     let timeout = duration::format(gate.policy.timeout);
     if tally.stalled == 0 {
         return (False, "WithinTimeout", format!("no node has been held for longer than {timeout}"));
     }
-    let cause = commonest_cause(tally).map(|cause| format!("; {cause}")).unwrap_or_default();
     (True, "TimeoutExceeded", format!("{} held for longer than {timeout}{cause}", nodes(tally.stalled as usize)))
 }
 
-fn limit(gate: &Gate, tally: &Tally) -> Finding {
+fn limit(gate: &Gate, tally: &Tally, cause: &str) -> Finding {
     let max = gate.policy.cap.of(tally.nodes.matched);
     match tally.limited.len() {
         0 => (False, "WithinLimit", "retaint.max spares no failing node".to_owned()),
-        spared => {
-            let cause = commonest_cause(tally).map(|cause| format!("; {cause}")).unwrap_or_default();
-            (
-                True,
-                "RetaintMaxReached",
-                format!("retaint.max ({max}) is reached, which leaves {} failing and untainted{cause}", nodes(spared)),
-            )
-        }
+        spared => (
+            True,
+            "RetaintMaxReached",
+            format!("retaint.max ({max}) is reached, which leaves {} failing and untainted{cause}", nodes(spared)),
+        ),
     }
 }
 
-/// The requirement that most of the held nodes wait for.
-fn commonest_cause(tally: &Tally) -> Option<String> {
-    let causes = tally
-        .marks
-        .iter()
-        .filter_map(|(mark, count)| if let Mark::Awaits(label) = mark { Some((count, label)) } else { None });
-    let (count, label) = causes.rev().max_by_key(|(count, _)| **count)?;
-    Some(format!("{} waiting for {label}", nodes(*count as usize)))
+/// What is left of a status under the first CRD. Helm does not upgrade CRDs, and writing again would not help.
+fn as_first_crd(status: &NodeTaintPolicyStatus) -> NodeTaintPolicyStatus {
+    let nodes = status.nodes.map(|nodes| NodeCounts { bypassed: 0, ..nodes });
+    NodeTaintPolicyStatus { waiting_for: String::new(), nodes, ..status.clone() }
 }
 
 fn daemon_set_counts(gate: &Gate, tally: &Tally) -> Vec<DaemonSetCounts> {

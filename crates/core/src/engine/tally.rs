@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use taintgate_api::status::NodeCounts;
 
-use super::attempt::{Attempts, Part};
+use super::{
+    Awaiting, Waited,
+    attempt::{Attempts, Part},
+};
 use crate::{
     Text, Time,
-    decide::{Outcome, Verdict},
+    decide::{Decision, Outcome, Verdict},
     facts::Node,
     record::Phase,
     taint::Taint,
@@ -21,6 +24,8 @@ pub(super) struct Contribution {
     ready: bool,
     tainted: bool,
     stranded: bool,
+    bypassed: bool,
+    overridden: bool,
     stalled: bool,
     limited: bool,
     pub uses_budget: bool,
@@ -34,8 +39,7 @@ pub(super) struct Contribution {
 pub(super) enum Mark {
     /// The DaemonSet requirement with this label applies, and is met or not.
     DaemonSet(Text, bool),
-    /// The node is held for the requirement with this label.
-    Awaits(Text),
+    Awaits(Awaiting),
     /// A deadlock, as the advice that ends it.
     Deadlock(Text),
     /// A write is denied.
@@ -44,7 +48,20 @@ pub(super) enum Mark {
     Contested,
 }
 
+impl Mark {
+    pub fn awaiting(&self) -> Option<&Awaiting> {
+        if let Self::Awaits(awaiting) = self { Some(awaiting) } else { None }
+    }
+}
+
 impl Contribution {
+    /// The requirements that the node waited for when this was counted, and that a later decision finds met.
+    pub fn ended_waits(&self, decision: &Decision<'_>, node: &Node, now: Time) -> Vec<Waited> {
+        let verdict = decision.verdicts.iter().find(|it| it.gate.name == self.policy && !it.gate.policy.dry_run);
+        let ended = |(held, verdict)| Waited::since(&self.marks, held, verdict, node, now);
+        self.waiting.zip(verdict).map(ended).unwrap_or_default()
+    }
+
     pub fn of(verdict: &Verdict<'_>, node: &Node, attempts: Option<&Attempts>) -> Self {
         let gate = verdict.gate;
         let recorded = node.record.valid().and_then(|record| record.entry(&gate.name));
@@ -59,8 +76,7 @@ impl Contribution {
         let daemon_sets = (verdict.checks.iter())
             .filter(|check| check.requirement.need.daemon_set().is_some())
             .map(|check| Mark::DaemonSet(check.requirement.label.clone(), matches!(check.outcome, Outcome::Met(_))));
-        let awaits =
-            verdict.unmet().filter(|_| verdict.held_since.is_some()).map(|(label, _)| Mark::Awaits(label.clone()));
+        let awaits = Awaiting::of(verdict).into_iter().map(Mark::Awaits);
         let deadlocks = verdict.checks.iter().flat_map(|check| check.missing_tolerations()).map(|blocker| {
             let (daemon_set, taint) = (&blocker.daemon_set, &blocker.taint);
             let advice = format!(
@@ -82,6 +98,8 @@ impl Contribution {
             ready: verdict.ready(),
             tainted: verdict.tainted,
             stranded: verdict.stranded.is_some(),
+            bypassed: verdict.is_spared(),
+            overridden: verdict.bypass().is_override(),
             stalled: verdict.stalled,
             limited: verdict.limited,
             uses_budget,
@@ -108,6 +126,8 @@ pub(super) fn concerns(part: &Part, verdict: &Verdict<'_>, node: &Node) -> bool 
 pub(super) struct Tally {
     contributions: u32,
     pub nodes: NodeCounts,
+    /// Nodes that an override covers, failing or not.
+    pub overridden: u32,
     pub stalled: u32,
     /// Nodes that count against `retaint.max`, those with a write under way included.
     pub budget_used: u32,
@@ -133,6 +153,8 @@ impl Tally {
             (&mut self.nodes.ready, contribution.ready),
             (&mut self.nodes.tainted, contribution.tainted),
             (&mut self.nodes.stranded, contribution.stranded),
+            (&mut self.nodes.bypassed, contribution.bypassed),
+            (&mut self.overridden, contribution.overridden),
             (&mut self.stalled, contribution.stalled),
             (&mut self.budget_used, contribution.uses_budget),
             (&mut self.budget_wanted, contribution.wants_budget),

@@ -10,6 +10,7 @@ mod table;
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     fmt,
+    sync::Arc,
 };
 
 pub use self::boots::Boot;
@@ -22,6 +23,7 @@ use self::{
 use crate::{
     Text, Time,
     facts::{CsiNode, DaemonSet, Key, Namespace, Node, Pod, RuntimeClass, StoredPolicy},
+    overrides::Overrides,
 };
 
 /// One watch.
@@ -139,6 +141,7 @@ pub struct Index {
     csi_nodes: Table<CsiNode>,
     pods: HashMap<Feed, Pods>,
     pub(crate) boots: Boots,
+    pub(crate) overrides: Arc<Overrides>,
 }
 
 fn cluster_key(name: &Text) -> Key {
@@ -151,6 +154,11 @@ fn precedes(a: &str, b: &str) -> bool {
 }
 
 impl Index {
+    /// One that holds nothing but overrides.
+    pub(crate) fn of(overrides: Arc<Overrides>) -> Self {
+        Self { overrides, ..Self::default() }
+    }
+
     pub fn node(&self, name: &Text) -> Option<&Seen> {
         self.nodes.get(&cluster_key(name)).map(Box::as_ref)
     }

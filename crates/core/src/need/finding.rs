@@ -1,7 +1,7 @@
 //! What a requirement is judged by, and what comes of it.
 
 use crate::{
-    Time,
+    Text, Time,
     decide::{Age, Freshness},
     facts::{Key, Node},
     index::{Feed, Index},
@@ -66,7 +66,8 @@ pub enum Reason {
     /// This DaemonSet has no pod for the node.
     DaemonSetPodMissing(Key),
     PodMissing,
-    PodNotReady(Key),
+    /// With its own reason.
+    PodNotReady(Key, Text),
     PodStale,
     /// This DaemonSet does not tolerate a taint that the node has, and is awaited all the same.
     TaintNotTolerated(Key, TaintId),
@@ -81,11 +82,16 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// What the pod says, in words that are the same on every node with that trouble.
+    pub fn gist(&self) -> Option<Text> {
+        if let Self::PodNotReady(_, why) = self { Some(super::gist::of(why)) } else { None }
+    }
+
     /// As the status spells it.
     pub fn name(&self) -> &'static str {
         match self {
             Self::DaemonSetPodMissing(_) | Self::PodMissing => "PodMissing",
-            Self::PodNotReady(_) => "PodNotReady",
+            Self::PodNotReady(..) => "PodNotReady",
             Self::PodStale => "PodStale",
             Self::TaintNotTolerated(..) => "TaintNotTolerated",
             Self::NodeUnreachable => "NodeUnreachable",

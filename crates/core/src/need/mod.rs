@@ -7,6 +7,7 @@ mod conditions;
 mod csi_driver;
 mod daemon_set;
 mod finding;
+mod gist;
 mod pods;
 mod resource;
 
@@ -114,6 +115,11 @@ impl Need {
             }),
             Self::Pods { .. } | Self::Conditions(_) | Self::CsiDriver(_) | Self::Resource(_) => None,
         }
+    }
+
+    /// Whether a pod on the node meets it.
+    pub fn waits_for_pods(&self) -> bool {
+        matches!(self.feed(), Some(Feed::Pods { .. }))
     }
 
     /// Whether the spec names pods by it. They may be what brings the spec's other needs.

@@ -99,7 +99,7 @@ pub(super) fn best(
         }
         Showing::NotReady(name, why) => {
             let pod = Key { namespace: namespace.clone(), name: name.clone() };
-            Finding::Fails(Reason::PodNotReady(pod), format!("{namespace}/{name}: {why}"))
+            Finding::Fails(Reason::PodNotReady(pod, why.clone()), format!("{namespace}/{name}: {why}"))
         }
         Showing::Ready(age, since, name) => Finding::aged(age, since, || {
             let event = if freshness.is_some_and(|it| it.rebooted) { "new boot ID" } else { "registration" };

@@ -4,6 +4,7 @@ mod compiling;
 mod edges;
 mod evicting;
 mod model;
+mod overriding;
 mod owning;
 mod parsers;
 mod properties;
@@ -14,6 +15,7 @@ mod scene;
 mod scoping;
 mod telling;
 mod timing;
+mod waiting;
 mod writing;
 
 use proptest::test_runner::{Config, RngSeed};

@@ -18,7 +18,7 @@ use taintgate_cluster::{
     now,
     serve::{self, Response, plain, respond},
 };
-use taintgate_core::rules::Rules;
+use taintgate_core::{engine::Engine, overrides::Overrides, rules::Rules};
 use tokio::{sync::watch, time::timeout};
 use tokio_rustls::TlsAcceptor;
 
@@ -32,7 +32,24 @@ const MAX_BODY: usize = 3 * 1024 * 1024;
 /// For the TLS handshake, and again for each body.
 const DEADLINE: Duration = Duration::from_secs(5);
 
-type SyncedRules = watch::Receiver<Option<Arc<Rules>>>;
+/// What a new Node is judged by. With a copy, an answer does not wait for the event loop.
+#[derive(Clone)]
+pub struct Basis {
+    rules: Arc<Rules>,
+    overrides: Arc<Overrides>,
+}
+
+impl Basis {
+    pub fn of(engine: &Engine) -> Self {
+        Self { rules: Arc::clone(engine.rules()), overrides: Arc::clone(engine.overrides()) }
+    }
+
+    pub fn is_of(&self, engine: &Engine) -> bool {
+        Arc::ptr_eq(&self.rules, engine.rules()) && Arc::ptr_eq(&self.overrides, engine.overrides())
+    }
+}
+
+type SyncedRules = watch::Receiver<Option<Basis>>;
 
 /// Serves the webhook in the background.
 pub async fn start(
@@ -82,10 +99,10 @@ async fn answer(
         .map_err(|error| {
             (StatusCode::PAYLOAD_TOO_LARGE, format!("cannot read the body, which may have 3 MiB: {error}"))
         })?;
-    let rules =
+    let basis =
         rules.borrow().clone().ok_or((StatusCode::SERVICE_UNAVAILABLE, "taintgate has not synced yet".to_owned()))?;
     let review = match endpoint {
-        Endpoint::Node => review::answer(&body.to_bytes(), "Node", |object| node::patch(object, &rules, now())),
+        Endpoint::Node => review::answer(&body.to_bytes(), "Node", |object| node::patch(object, basis, now())),
         Endpoint::Replica => review::answer(&body.to_bytes(), "Pod", |object| replica::patch(object, &engine.lock())),
     };
     let review =

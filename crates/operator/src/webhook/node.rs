@@ -1,15 +1,23 @@
 //! The taints of a Node that is being created, as a JSON patch.
 
 use serde_json::{Value, json, value::RawValue};
+use taintgate_api::keys;
 use taintgate_cluster::{slim, watch::Slim};
-use taintgate_core::{Time, decide::admit, rules::Rules};
+use taintgate_core::{Time, decide::admit_under};
 
-pub fn patch(object: &RawValue, rules: &Rules, now: Time) -> Result<Vec<Value>, serde_json::Error> {
+use super::Basis;
+
+pub fn patch(object: &RawValue, basis: Basis, now: Time) -> Result<Vec<Value>, serde_json::Error> {
     let node = serde_json::from_str::<slim::Node>(object.get())?.shrink();
-    let has_list = !node.taints.is_empty();
-    let taints = admit(rules, node, now);
-    Ok(match has_list || taints.is_empty() {
+    let (has_list, is_probe) = (!node.taints.is_empty(), node.labels.has(keys::PROBE, keys::PROBE_SENT));
+    let taints = admit_under(&basis.rules, basis.overrides, node, now);
+    let mut patch: Vec<Value> = match has_list || taints.is_empty() {
         true => taints.iter().map(|taint| json!({"op": "add", "path": "/spec/taints/-", "value": taint})).collect(),
         false => vec![json!({"op": "add", "path": "/spec/taints", "value": taints})],
-    })
+    };
+    if is_probe {
+        let path = format!("/metadata/labels/{}", keys::PROBE.replace('/', "~1"));
+        patch.push(json!({"op": "replace", "path": path, "value": keys::PROBE_ANSWERED}));
+    }
+    Ok(patch)
 }

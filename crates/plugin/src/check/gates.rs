@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use taintgate_api::status::WATCH_FAILING;
-use taintgate_cluster::now;
+use taintgate_cluster::{Client, Error, now};
 use taintgate_core::{
     Text,
     decide::{Cause, Outcome, Verdict},
@@ -14,8 +14,10 @@ use taintgate_core::{
 
 use super::{Cluster, Finding};
 use crate::{
+    bypasses::{Active, Bypasses},
     kept_out::{self, KeptOut, daemon_set_patch, joined},
-    output::some_of,
+    output::{count, some_of},
+    pending::{self, Pending},
 };
 
 pub(super) fn check(cluster: &Cluster<'_>) -> Vec<Finding> {
@@ -69,6 +71,38 @@ fn policies(cluster: &Cluster<'_>) -> Vec<Finding> {
         }
     }
     findings
+}
+
+pub(super) fn bypasses(cluster: &Cluster<'_>) -> Vec<Finding> {
+    let bypasses = Bypasses::of_cluster(cluster.engine);
+    let overrides = bypasses.overrides.iter().map(|Active { name, effect, .. }| Finding {
+        reason: "OverrideActive",
+        object: format!("NodeTaintOverride {name}"),
+        message: format!("it {effect}"),
+        fix: format!("once the cause is mended, end it:\nkubectl ntp close {name}"),
+    });
+    let nodes = &bypasses.bypass_labelled;
+    let labelled = nodes.first().map(|first| Finding {
+        reason: "BypassLabel",
+        object: format!("Node {first}"),
+        message: format!(
+            "the bypass label opens every gate, with no end, on {}: {}",
+            count(nodes.len(), "node"),
+            some_of(nodes)
+        ),
+        fix: format!("once the cause is mended, remove it:\n{}", bypasses.unlabel()),
+    });
+    overrides.chain(labelled).collect()
+}
+
+pub(super) async fn pending(client: &Client, cluster: &Cluster<'_>) -> Result<Vec<Finding>, Error> {
+    let finding = |Pending { kind, key, pods, taints, fix, .. }| Finding {
+        reason: "PodKeptOut",
+        object: format!("{kind} {key}"),
+        message: format!("{} is Pending and does not tolerate {}", some_of(pods), joined(&taints)),
+        fix: format!("if an awaited agent needs it, no held node opens without it; let it in:\n{fix}"),
+    };
+    Ok(pending::find(client, cluster.engine, &cluster.decisions, |_| false).await?.into_iter().map(finding).collect())
 }
 
 fn deadlocks(cluster: &Cluster<'_>) -> Vec<Finding> {

@@ -1,12 +1,12 @@
 //! `kubectl ntp check`: everything around the gates that would leave a node held or mislead an autoscaler.
 
+mod admission;
 mod autoscaler;
 mod deployments;
 mod gates;
 mod karpenter;
 mod node_pool;
 mod operator;
-mod pending;
 mod taints;
 
 use anyhow::Result;
@@ -25,6 +25,9 @@ use crate::{
 
 #[derive(Args)]
 pub struct Flags {
+    /// Every node pool sets the gates' taints itself, so a cluster with no admission is no finding
+    #[arg(long)]
+    pre_tainted: bool,
     #[command(flatten)]
     lease: lease::Flags,
     #[command(flatten)]
@@ -66,15 +69,15 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
     let cluster = Cluster { engine: &engine, decisions: snapshot::decisions(&engine) };
     let mut check = Check::default();
     let (pending, pools, deployed) =
-        tokio::join!(pending::check(client, &cluster), node_pool::list(client), deployments::find(client));
+        tokio::join!(gates::pending(client, &cluster), node_pool::list(client), deployments::find(client));
     let lease = lease::read(client, &flags.lease).await.unwrap_or_else(|error| {
         check.skipped.push(format!("the operator's Lease: {error}"));
         Lease::Absent
     });
     check.findings.extend(operator::check(client, &cluster, lease).await?);
-    check
-        .findings
-        .extend([gates::check, taints::stranded, taints::unknown].into_iter().flat_map(|part| part(&cluster)));
+    check.findings.extend(
+        [gates::check, gates::bypasses, taints::stranded, taints::unknown].into_iter().flat_map(|part| part(&cluster)),
+    );
     check.take("contested taints", taints::contested(client, &cluster).await.map(Check::from));
     if let Some(config) = &engine.rules().settings.nidhogg {
         let finding = |rights::Lack { account, rule }| Finding {
@@ -88,6 +91,8 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
         check.take("Nidhogg's rights", findings.map(Check::from));
     }
     check.take("Pending pods", pending.map(Check::from));
+    let readable: Vec<_> = pools.iter().flatten().flatten().collect();
+    check.take("admission", admission::check(client, &cluster, &readable, flags.pre_tainted).await);
     let karpenter = deployed.as_ref().ok().and_then(|deployed| deployed.karpenter);
     check.take("Karpenter NodePools", pools.map(|pools| karpenter::check(&pools, karpenter, &cluster)));
     let autoscaler = async { autoscaler::check(client, deployed?.cluster_autoscalers, &cluster).await };

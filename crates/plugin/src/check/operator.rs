@@ -9,7 +9,7 @@ use taintgate_core::{engine::Engine, facts::Node, record::Stored, rules::MirrorC
 
 use super::{Cluster, Finding};
 use crate::{
-    lease::Lease,
+    lease::{Lease, PODS},
     output::some_of,
     snapshot::{self, Extent},
 };
@@ -18,7 +18,6 @@ use crate::{
 const GRACE: Duration = Duration::from_secs(3);
 
 pub(super) async fn check(client: &Client, cluster: &Cluster<'_>, lease: Lease) -> Result<Option<Finding>> {
-    const PODS: &str = "kubectl get pods --all-namespaces -l app.kubernetes.io/name=taintgate";
     let finding = |reason, message, fix| Finding { reason, object: "taintgate".to_owned(), message, fix };
     let not_running = |why: String| {
         let message = format!("the operator is not running: {why}; held nodes stay held, and new ones are not gated");

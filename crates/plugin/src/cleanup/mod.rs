@@ -4,25 +4,29 @@ mod guard;
 mod stop;
 mod traces;
 
-use std::{
-    io::{IsTerminal, Write},
-    time::Duration,
-};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use futures::{StreamExt, stream};
 use serde::Serialize;
 use serde_json::json;
-use taintgate_cluster::{Client, Error, feeds, settings::SettingsFlags};
-use taintgate_core::{Text, facts::Key, index::Feed, rules::Rules};
+use taintgate_cluster::{Client, feeds, overrides, settings::SettingsFlags};
+use taintgate_core::{
+    Text,
+    facts::Key,
+    index::{Event, Feed},
+    rules::Rules,
+};
 
 use self::{
     stop::Deployment,
     traces::{Traces, clean},
 };
 use crate::{
-    Outcome, lease,
+    Outcome,
+    edit::unless_gone,
+    lease,
     output::{self, BAD, Format, PLAIN, Page, Report, count},
     snapshot::{self, Extent},
 };
@@ -41,7 +45,7 @@ pub struct Flags {
     #[arg(long)]
     dry_run: bool,
 
-    /// Afterwards delete every NodeTaintPolicy
+    /// Afterwards delete every NodeTaintPolicy and NodeTaintOverride
     #[arg(long)]
     delete_policies: bool,
 
@@ -71,6 +75,7 @@ struct Cleanup {
     dry_run: bool,
     nodes: Vec<Traces>,
     deleted_policies: Vec<Text>,
+    deleted_overrides: Vec<Text>,
 }
 
 pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Result<Outcome> {
@@ -95,6 +100,7 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
         dry_run: flags.dry_run,
         nodes: cleaning.buffer_unordered(PARALLEL).collect().await,
         deleted_policies: Vec::new(),
+        deleted_overrides: Vec::new(),
     };
     cleanup.nodes.sort_by(|a, b| a.node.cmp(&b.node));
     if !flags.dry_run && !cleanup.nodes.is_empty() {
@@ -109,6 +115,9 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
         }
         cleanup.deleted_policies.push(policy.name.clone());
     }
+    if flags.delete_policies && clean && rules.settings.nidhogg.is_none() {
+        cleanup.deleted_overrides = delete_overrides(client, flags.dry_run).await?;
+    }
     output::report(format, &cleanup)?;
     Ok(Outcome::clear_if(clean))
 }
@@ -120,7 +129,8 @@ async fn make_way(client: &Client, flags: &Flags, rules: &Rules) -> Result<()> {
         Some(key) => Deployment::find(client, key).await?,
         None => None,
     };
-    ensure!(flags.yes || !std::io::stdin().is_terminal() || confirmed()?, "nothing was changed");
+    let question = "This opens every gate, also on nodes that are not ready, and lifts dedicated nodes' taints. Go on?";
+    ensure!(flags.yes || output::confirmed(question)?, "nothing was changed");
     let enforcing = rules.gates.iter().any(|gate| !gate.policy.dry_run);
     if enforcing && deployment.is_none() {
         guard::no_leader(client, &flags.lease, Duration::ZERO).await?;
@@ -156,20 +166,24 @@ async fn look_again(client: &Client, cleaned: &mut [Traces], rules: &Rules) -> R
     Ok(())
 }
 
-fn confirmed() -> Result<bool> {
-    eprint!(
-        "This opens every gate, also on nodes that are not ready, and lifts dedicated nodes' taints. Go on? [y/N] "
-    );
-    std::io::stderr().flush()?;
-    let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
-    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
-}
-
-fn unless_gone<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
-    match result {
-        Err(error) if error.code() == Some(404) => Ok(None),
-        other => other.map(Some),
+/// One that stayed would open the gates of the next install. A role from before there were any gets a warning.
+async fn delete_overrides(client: &Client, dry_run: bool) -> Result<Vec<Text>> {
+    let (target, mut deleted) = (overrides::target(), Vec::new());
+    let events = overrides::list(client).await.or_else(|error| {
+        let failure = snapshot::list_failure(&target, &error);
+        ensure!(error.code() == Some(403), failure);
+        output::warning(&format!("any NodeTaintOverride stays: {failure}"));
+        Ok(Vec::new())
+    })?;
+    for event in events {
+        let (Event::Put(Key { name, .. }, _) | Event::Unreadable(Key { name, .. })) = event else { continue };
+        if !dry_run {
+            let answer = client.delete(&target.path_of(&name)?, &json!({})).await;
+            unless_gone(answer).with_context(|| format!("cannot delete the override {name}"))?;
+        }
+        deleted.push(name);
     }
+    Ok(deleted)
 }
 
 impl Report for Cleanup {
@@ -196,5 +210,6 @@ impl Report for Cleanup {
             &format!("{cleaned} {}.", count(self.nodes.iter().filter(|traces| traces.error.is_none()).count(), "node")),
         );
         self.deleted_policies.iter().for_each(|policy| page.text(0, &format!("{deleted} the policy {policy}.")));
+        self.deleted_overrides.iter().for_each(|name| page.text(0, &format!("{deleted} the override {name}.")));
     }
 }

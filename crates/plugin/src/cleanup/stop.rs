@@ -10,7 +10,7 @@ use taintgate_cluster::{Client, client::Patch, watch::Target};
 use taintgate_core::{facts::Key, selector::Selector};
 use tokio::time::{Instant, sleep};
 
-use super::unless_gone;
+use crate::edit::unless_gone;
 
 /// A pod on a dead node never ends, and must not block an uninstall.
 const STOP_PATIENCE: Duration = Duration::from_secs(60);

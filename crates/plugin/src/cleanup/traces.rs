@@ -2,20 +2,17 @@
 
 use serde::Serialize;
 use taintgate_api::keys;
-use taintgate_cluster::{Client, Error, nodes, retry};
+use taintgate_cluster::{Client, Error, nodes};
 use taintgate_core::{
     Text,
     decide::{ConditionChange, is_published, own_taints},
     facts::Node,
     record::Stored,
     rules::Rules,
-    taint::{Taint, TaintId},
+    taint::TaintId,
 };
-use tokio::time::sleep;
 
-use super::unless_gone;
-
-const TRIES: usize = 10;
+use crate::edit;
 
 /// What the operator has on one node.
 #[derive(Serialize)]
@@ -48,20 +45,13 @@ impl Traces {
     }
 }
 
-pub async fn clean(client: &Client, mut node: Node, rules: &Rules) -> Result<(), Error> {
-    let mut delays = retry::delays().take(TRIES);
-    loop {
-        let Err(error) = unless_gone(strip(client, &node, rules).await) else { return Ok(()) };
-        let passing = error.code().is_none_or(|code| matches!(code, 409 | 429 | 500..));
-        let Some(delay) = delays.next().filter(|_| passing) else { return Err(error) };
-        sleep(delay.max(error.retry_after().unwrap_or_default())).await;
-        node = nodes::get(client, &node.name).await.unwrap_or(node);
-    }
+pub async fn clean(client: &Client, node: Node, rules: &Rules) -> Result<(), Error> {
+    edit::persist(client, node, async |node| strip(client, node, rules).await).await
 }
 
 async fn strip(client: &Client, node: &Node, rules: &Rules) -> Result<(), Error> {
     let traces = Traces::on(node, rules);
-    let taints: Vec<Taint> = node.taints.iter().filter(|taint| !traces.taints.contains(&taint.id())).cloned().collect();
+    let taints = edit::taints_without(node, &traces.taints);
     let annotations: Vec<_> = traces.annotations.into_iter().map(|key| (key, None)).collect();
     let written = nodes::write(client, &node.name, &node.version, Some(&taints), &annotations).await?;
     let conditions: Vec<_> = traces.conditions.into_iter().map(ConditionChange::Remove).collect();

@@ -74,6 +74,7 @@ fn name(verdict: &Verdict<'_>) -> &'static str {
     match verdict.state() {
         State::Held(..) | State::Frozen(_, Some(_)) => "Held",
         State::Dedicated | State::Frozen(Some(Phase::Dedicated), _) => "Dedicated",
+        State::Open(_, Opening::Bypassed) if verdict.bypass().is_override() => "Overridden",
         State::Open(_, Opening::Bypassed) => "Bypassed",
         State::Open(Past::TimedOut, _) | State::Frozen(Some(Phase::TimedOut), _) => "TimedOut",
         State::Frozen(..) => "Frozen",
@@ -96,6 +97,9 @@ fn note(verdict: &Verdict<'_>, node: &Text) -> Option<String> {
         }
         (State::Held(Hold::Milder { .. }, _), _) => {
             "it gets the NoExecute taint once retaint.after and retaint.max allow that".to_owned()
+        }
+        (State::Open(_, Opening::Bypassed), _) if let Some(name) = verdict.bypass().overrides.first() => {
+            format!("to gate it again: kubectl ntp close {name}")
         }
         (State::Open(_, Opening::Bypassed), _) => {
             format!("to gate it again: kubectl label node {node} {}-", keys::BYPASS)
@@ -138,10 +142,10 @@ fn requirement(engine: &Engine, node: &Node, check: &Check<'_>, reason: Option<&
     }
 }
 
-fn fix(engine: &Engine, reason: &Reason, node: &Text) -> String {
+pub fn fix(engine: &Engine, reason: &Reason, node: &Text) -> String {
     let describe = |kind: &str, key: &Key| format!("see:\nkubectl -n {} describe {kind} {}", key.namespace, key.name);
     match reason {
-        Reason::PodNotReady(pod) => format!("mend the pod; {}", describe("pod", pod)),
+        Reason::PodNotReady(pod, _) => format!("mend the pod; {}", describe("pod", pod)),
         Reason::DaemonSetPodMissing(key) => format!("find out why no pod is created; {}", describe("daemonset", key)),
         Reason::TaintNotTolerated(key, taint) => format!(
             "the hold outlasts that taint, so that nothing lands early when it goes; if it is there to stay, leave the \

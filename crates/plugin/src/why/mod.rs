@@ -1,157 +1,36 @@
-//! `kubectl ntp why NODE`.
+//! `kubectl ntp why`, for one node or for the cluster.
 
+mod causes;
+mod cluster;
+mod evidence;
 mod gate;
+mod group;
+mod node;
 mod owners;
+mod suspects;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::Args;
-use serde::Serialize;
-use taintgate_api::keys;
-use taintgate_cluster::{Client, now, settings::SettingsFlags};
-use taintgate_core::{
-    Text,
-    engine::Engine,
-    selector::is_subdomain,
-    taint::{Taint, TaintId},
-};
+use taintgate_cluster::{Client, settings::SettingsFlags};
 
-use self::{gate::Gate, owners::Owners};
-use crate::{
-    Outcome,
-    fence::{self, Fencing},
-    kept_out::{self, KeptOut},
-    output::{self, BAD, Format, GOOD, Page, Report, WARN},
-    snapshot::{self, Extent},
-};
+pub use self::owners::is_unknown_gate;
+use crate::{Outcome, lease, output::Format, snapshot};
 
 #[derive(Args)]
 pub struct Flags {
-    /// The node's name, with or without node/
-    node: String,
+    /// The node's name, with or without node/ [default: every held or stranded node, grouped by cause]
+    node: Option<String>,
+    #[command(flatten)]
+    lease: lease::Flags,
     #[command(flatten)]
     settings: SettingsFlags,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Why {
-    node: Text,
-    held: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    fencing: Option<Fencing>,
-    gates: Vec<Gate>,
-    kept_out: Vec<KeptOut>,
-    /// Changes to the node's taints that the operator has yet to make.
-    pending: Vec<String>,
-    /// The taints of gates that no policy describes.
-    unknown_gates: Vec<String>,
-    /// Taints under `taintgate.dev/` that no policy has.
-    orphans: Vec<TaintId>,
-    other_taints: Vec<String>,
-    /// Whether the bypass label would release the node. Fencing ignores it.
-    #[serde(skip)]
-    bypassable: bool,
-}
-
 pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Result<Outcome> {
-    let name = ["node/", "nodes/", "no/"].iter().find_map(|kind| flags.node.strip_prefix(kind)).unwrap_or(&flags.node);
-    ensure!(is_subdomain(name), "{name:?} cannot be a node's name; see `kubectl get nodes`");
+    let name = flags.node.as_deref().map(snapshot::node_name).transpose()?;
     let settings = snapshot::settings(&flags.settings)?;
-    let mut engine = snapshot::take(client, settings.clone(), Extent::Node(name)).await?;
-    let name = Text::from(name);
-    if turns_on_the_cap(&engine, &name) {
-        engine = snapshot::take(client, settings, Extent::Cluster).await?;
-    }
-    let (fencing, owners) = tokio::try_join!(fence::explain(client, &name), Owners::read(client, &name))?;
-    let why = explain(&engine, &name, fencing, &owners).context("the node cannot be read")?;
-    output::report(format, &why)?;
-    Ok(Outcome::clear_if(!why.held))
-}
-
-/// Whether the node would take a new place under some `retaint.max`. Only the other nodes can tell if there is one.
-fn turns_on_the_cap(engine: &Engine, name: &Text) -> bool {
-    let record = engine.index().node(name).and_then(|seen| seen.node.record.valid());
-    let placed = |policy| record.and_then(|record| record.entry(policy)).is_some_and(|it| it.phase.uses_budget());
-    let verdicts = engine.decision(name, now()).into_iter().flat_map(|decision| decision.verdicts);
-    verdicts
-        .into_iter()
-        .any(|it| it.limited || (it.phase().is_some_and(|phase| phase.uses_budget()) && !placed(&it.gate.name)))
-}
-
-fn explain(engine: &Engine, name: &Text, fencing: Option<Fencing>, owners: &Owners) -> Option<Why> {
-    let decisions = [(&engine.index().node(name)?.node, engine.decision(name, now())?)];
-    let [(node, decision)] = &decisions;
-    let live_gates = || decision.verdicts.iter().filter(|it| !it.gate.policy.dry_run && !it.gate.dedicates());
-    let ours = |id| decision.verdicts.iter().flat_map(|it| it.gate.taints()).any(|taint| taint.is(&id));
-    let changes = decision.patch.iter().flat_map(|patch| &patch.changes);
-    let unknown = |taint: &&Taint| owners.is_unknown_gate(taint, node, engine.rules());
-    let unknown_gates: Vec<String> = node.taints.iter().filter(unknown).map(ToString::to_string).collect();
-    let orphans = decision.orphans(engine.rules(), node);
-    let is_stray =
-        |taint: &Taint| orphans.contains(&taint) || decision.verdicts.iter().any(|it| it.strays().contains(taint));
-    let explained = |taint: &&Taint| {
-        ours(taint.id()) || is_stray(taint) || unknown(taint) || (fencing.is_some() && owners.is_fencing(taint))
-    };
-    let other_taints = node.taints.iter().filter(|taint| !explained(taint)).map(ToString::to_string).collect();
-    let gates: Vec<Gate> = decision.verdicts.iter().map(|verdict| gate::explain(engine, node, verdict)).collect();
-    let fenced = fencing.is_some() || node.taints.iter().any(|taint| owners.is_fencing(taint));
-    Some(Why {
-        node: node.name.clone(),
-        held: fenced
-            || !unknown_gates.is_empty()
-            || live_gates().any(|it| it.held_since.is_some() || it.tainted)
-            || node.taints.iter().any(is_stray),
-        fencing,
-        bypassable: !fenced && gates.iter().any(Gate::holds),
-        gates,
-        kept_out: kept_out::find(engine, &decisions),
-        pending: changes.map(|it| format!("{} {}", if it.added { "add" } else { "remove" }, it.taint)).collect(),
-        unknown_gates,
-        orphans: orphans.iter().filter(|taint| !unknown(taint)).map(|taint| taint.id()).collect(),
-        other_taints,
-    })
-}
-
-impl Report for Why {
-    fn render(&self, page: &mut Page) {
-        match (self.held, self.gates.is_empty()) {
-            (true, _) => page.line(0, BAD, &format!("{} is held.", self.node), ""),
-            (false, false) => page.line(0, GOOD, &format!("{} is not held.", self.node), ""),
-            (false, true) => page.line(0, GOOD, &format!("{} is not held:", self.node), "no policy selects it."),
-        }
-        self.fencing.iter().for_each(|fencing| fencing.render(page));
-        self.gates.iter().for_each(|gate| gate.render(page));
-        if !self.unknown_gates.is_empty() {
-            page.blank();
-            page.line(0, WARN, "No policy explains", &self.unknown_gates.join(", "));
-            page.fix(
-                2,
-                &format!(
-                    "if the operator runs as Nidhogg, pass its config:\nkubectl ntp why {} --config-file FILE",
-                    self.node
-                ),
-            );
-        }
-        for taint in &self.orphans {
-            page.blank();
-            page.line(0, WARN, "No policy has the taint", &format!("{taint}, so nothing removes it"));
-            page.fix(2, &format!("create its policy, or run:\nkubectl taint node {} {taint}-", self.node));
-        }
-        kept_out::render(&self.kept_out, page);
-        if !self.pending.is_empty() {
-            page.blank();
-            page.text(
-                0,
-                &format!("The operator has yet to {}. If that lasts, run: kubectl ntp check", self.pending.join(", ")),
-            );
-        }
-        if !self.other_taints.is_empty() {
-            page.blank();
-            page.text(0, &format!("Other taints: {}", self.other_taints.join(", ")));
-        }
-        if self.bypassable {
-            page.blank();
-            page.text(0, &format!("To release it regardless: kubectl label node {} {}=true", self.node, keys::BYPASS));
-        }
+    match name {
+        Some(name) => node::run(client, name, settings, format).await,
+        None => cluster::run(client, &flags.lease, settings, format).await,
     }
 }

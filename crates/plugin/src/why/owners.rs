@@ -9,7 +9,7 @@ use taintgate_api::{
     keys,
 };
 use taintgate_cluster::{Client, slim::Meta, watch::Target};
-use taintgate_core::{facts::Node, rules::Rules, taint::Taint};
+use taintgate_core::{facts::Node, record::Stored, rules::Rules, taint::Taint};
 
 const NIDHOGG_PREFIX: &str = "nidhogg.uswitch.com";
 
@@ -30,19 +30,18 @@ impl Owners {
     pub fn is_fencing(&self, taint: &Taint) -> bool {
         taint.key == keys::FENCING || (taint.key == OUT_OF_SERVICE && self.0.contains_key(OUT_OF_SERVICE_RECORD))
     }
+}
 
-    /// Whether it closes a gate that the rules lack, as that of an operator with `--config-file` does.
-    pub fn is_unknown_gate(&self, taint: &Taint, node: &Node, rules: &Rules) -> bool {
-        let id = taint.id();
-        let live = rules.gates.iter().filter(|gate| !gate.policy.dry_run);
-        if rules.settings.nidhogg.is_some() || live.flat_map(|gate| gate.taints()).any(|own| own.is(&id)) {
-            return false;
-        }
-        let configured = taint.key.split_once('/').is_some_and(|(prefix, _)| {
-            prefix == NIDHOGG_PREFIX || self.0.contains_key(&format!("{prefix}{}", taintgate_api::keys::NIDHOGG_STATE))
-        });
-        let mut entries = node.record.valid().into_iter().flat_map(|record| &record.gates);
-        configured
-            || entries.any(|it| it.phase.is_held() && it.taints.contains(&id) && rules.gate(&it.policy).is_none())
+/// Whether it closes a gate that the rules lack, as that of an operator with `--config-file` does.
+pub fn is_unknown_gate(taint: &Taint, node: &Node, rules: &Rules) -> bool {
+    let id = taint.id();
+    let live = rules.gates.iter().filter(|gate| !gate.policy.dry_run);
+    if rules.settings.nidhogg.is_some() || live.flat_map(|gate| gate.taints()).any(|own| own.is(&id)) {
+        return false;
     }
+    let configured = taint.key.split_once('/').is_some_and(|(prefix, _)| {
+        prefix == NIDHOGG_PREFIX || *node.record_at(&format!("{prefix}{}", keys::NIDHOGG_STATE)) != Stored::Absent
+    });
+    let mut entries = node.record.valid().into_iter().flat_map(|record| &record.gates);
+    configured || entries.any(|it| it.phase.is_held() && it.taints.contains(&id) && rules.gate(&it.policy).is_none())
 }

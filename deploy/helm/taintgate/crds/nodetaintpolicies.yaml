@@ -36,6 +36,9 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.waitingFor
+      name: Waiting-For
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -455,6 +458,11 @@ spec:
                 description: Counts of nodes. Under dryRun, what they would be.
                 nullable: true
                 properties:
+                  bypassed:
+                    description: Failing nodes that the bypass label or a NodeTaintOverride spares. Absent if there are none.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
                   matched:
                     description: Selected nodes to which one of the requirements applies.
                     format: uint32
@@ -489,7 +497,7 @@ spec:
                 nullable: true
                 type: integer
               summary:
-                description: 'One word: the reason why Ready is not True, else DryRun, NodesStalled, Limited or Ready.'
+                description: 'One word: the reason why Ready is not True, else Overridden, DryRun, NodesStalled, Limited or Ready.'
                 type: string
               taint:
                 description: The taint with its defaults filled in, as KEY[=VALUE]:EFFECT.
@@ -519,6 +527,9 @@ spec:
                   - since
                   type: object
                 type: array
+              waitingFor:
+                description: What most of the held nodes wait for, and the cause. Absent if none is held.
+                type: string
             type: object
         title: NodeTaintPolicy
         type: object

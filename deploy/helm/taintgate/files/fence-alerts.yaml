@@ -12,6 +12,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The fencing of a failed node is stuck.
+          runbook_url: docs/runbook.md#fencing-is-stuck
           description: >-
             {{ $value }} NodeFences wait in {{ $labels.phase }} with {{ $labels.reason }}. One that is past Suspect uses
             up maxConcurrent, which holds back other failed nodes. `kubectl get nodefences -o wide` says what is missing.

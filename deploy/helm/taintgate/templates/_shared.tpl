@@ -96,3 +96,9 @@ hostNetwork: true
 dnsPolicy: Default
 {{- end }}
 {{- end }}
+
+{{- /* A file of alerts, with its links led to metrics.runbookUrl. Takes (list $ FILE). */ -}}
+{{- define "taintgate.alerts" -}}
+{{- $root := index . 0 -}}
+{{ $root.Files.Get (index . 1) | replace "docs/runbook.md" ($root.Values.metrics.runbookUrl | default "docs/runbook.md") }}
+{{- end }}

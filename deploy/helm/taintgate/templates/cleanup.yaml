@@ -34,6 +34,9 @@ rules:
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
   - {apiGroups: [taintgate.dev], resources: [nodetaintpolicies], verbs: [list{{ if .Values.cleanup.deletePolicies }}, delete{{ end }}]}
+  {{- if .Values.cleanup.deletePolicies }}
+  - {apiGroups: [taintgate.dev], resources: [nodetaintoverrides], verbs: [list, delete]}
+  {{- end }}
   - {apiGroups: [taintgate.dev], resources: [nodefences], verbs: [list]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, mutatingadmissionpolicybindings]

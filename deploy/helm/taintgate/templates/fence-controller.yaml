@@ -102,7 +102,7 @@ metadata:
   labels:
     {{- merge (dict) (.Values.metrics.prometheusRule.labels | default dict) (include "taintgate.labels" $controller | fromYaml) | toYaml | nindent 4 }}
 spec:
-  {{- .Files.Get "files/fence-alerts.yaml" | nindent 2 }}
+  {{- include "taintgate.alerts" (list . "files/fence-alerts.yaml") | nindent 2 }}
 {{- end }}
 {{- else if or .Values.fence.agent.enabled .Values.fence.policies }}
 {{- fail "fence.agent and fence.policies need the fence controller: set fence.enabled=true" }}

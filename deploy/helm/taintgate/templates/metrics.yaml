@@ -41,7 +41,7 @@ metadata:
   labels:
     {{- merge (dict) (.Values.metrics.prometheusRule.labels | default dict) $labels | toYaml | nindent 4 }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+  {{- include "taintgate.alerts" (list . "files/alerts.yaml") | nindent 2 }}
 {{- end }}
 {{- if .Values.metrics.dashboard.enabled }}
 ---

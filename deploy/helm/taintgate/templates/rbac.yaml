@@ -21,7 +21,8 @@ rules:
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list, watch]}
   - {apiGroups: [taintgate.dev], resources: [nodetaintpolicies], verbs: [list, watch, create, patch, delete]}
-  - {apiGroups: [taintgate.dev], resources: [nodetaintpolicies/status], verbs: [patch]}
+  - {apiGroups: [taintgate.dev], resources: [nodetaintoverrides], verbs: [list, watch]}
+  - {apiGroups: [taintgate.dev], resources: [nodetaintpolicies/status, nodetaintoverrides/status], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -74,6 +74,9 @@ tests:
       - {series: 'taintgate_policy_nodes{policy="network", state="matched"}', values: 10x30}
       - {series: 'taintgate_policy_nodes{policy="network", state="ready"}', values: 2x30}
       - {series: 'taintgate_policy_nodes{policy="network", state="tainted"}', values: 8x30}
+      - {series: 'taintgate_policy_waiting_nodes{policy="network", requirement="DaemonSet a/cni", reason="PodNotReady"}', values: 7x30}
+      - {series: 'taintgate_policy_waiting_nodes{policy="network", requirement="DaemonSet a/cni", reason="PodMissing"}', values: 1x30}
+      - {series: 'taintgate_policy_waiting_nodes{policy="growing", requirement="DaemonSet a/csi", reason="PodMissing"}', values: 10x30}
       - {series: 'taintgate_policy_nodes{policy="dedicated", state="matched"}', values: 10x30}
       - {series: 'taintgate_policy_nodes{policy="dedicated", state="ready"}', values: 10x30}
       - {series: 'taintgate_policy_nodes{policy="dedicated", state="tainted"}', values: 10x30}
@@ -98,7 +101,8 @@ tests:
           - exp_labels: {severity: critical, policy: network}
             exp_annotations:
               summary: A NodeTaintPolicy holds more than half of its nodes.
-              description: network holds 8 nodes. `kubectl describe ntp network` says what they wait for.
+              runbook_url: docs/runbook.md#nodes-are-held
+              description: 7 nodes wait for DaemonSet a/cni (PodNotReady). `kubectl ntp why` gives the cause under network, and the fix.
 
   - name: a node stays stranded
     interval: 1m
@@ -114,6 +118,23 @@ tests:
         expr: ALERTS{alertstate="firing"}
         exp_samples:
           - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TaintgateNodesStranded", severity="warning", policy="network"}'}
+
+  - name: a short override is quiet, and a long one and a forgotten label are not
+    interval: 1m
+    input_series:
+      - {series: 'taintgate_leader{instance="a"}', values: 1x70}
+      - {series: 'taintgate_override_nodes{override="short"}', values: 9x30 stale}
+      - {series: 'taintgate_override_nodes{override="long"}', values: 0x70}
+      - {series: 'taintgate_bypass_labelled_nodes', values: 2x70}
+    promql_expr_test:
+      - eval_time: 59m
+        expr: ALERTS{alertstate="firing"}
+        exp_samples: []
+      - eval_time: 61m
+        expr: ALERTS{alertstate="firing"}
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TaintgateOverrideActive", severity="warning", override="long"}'}
+          - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TaintgateNodesBypassed", severity="warning"}'}
 
   - name: errors go on, or come once
     interval: 1m

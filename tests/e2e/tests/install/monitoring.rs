@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fs, process::Command};
 use taintgate_e2e::prelude::*;
 use taintgate_testbed::{process::Output, repository, tools::Kit};
 
-use crate::site::GATE;
+use crate::site::{GATE, template};
 
 const ALERTS: &str = "deploy/helm/taintgate/files/alerts.yaml";
 const ALERT_TESTS: &str = "tests/e2e/tests/install/alerts.test.yaml";
@@ -45,6 +45,11 @@ async fn promtool_accepts_the_metrics_and_every_query_finds_data_in_them() {
     let kubelet = world.join(node("a")).await;
     world.enforce([policy("network", &[]).spec(json!({"conditions": [{"type": "Agent", "status": "True"}]}))]).await;
     world.expect_taints("a", [GATE]).await;
+    world.join(node("held")).await;
+    world.join(node("spared")).await;
+    world.api.create(&open_for_an_hour("spared").spec(json!({"nodes": ["spared"]}))).await;
+    let spared = async || world.operator().metric("taintgate_override_nodes{override=\"spared\"}").await;
+    eventually("the spared nodes", Some(1.0), spared).await;
     let before = world.operator().http("/metrics").await.1;
     kubelet.set_condition("Agent", "True", "").await;
     for series in ["hold_duration_seconds_count{policy=\"network\"}", "node_first_ready_timestamp_seconds{node=\"a\"}"]
@@ -52,6 +57,13 @@ async fn promtool_accepts_the_metrics_and_every_query_finds_data_in_them() {
         let counted = async || world.operator().metric(&format!("taintgate_{series}")).await > Some(0.0);
         eventually(series, true, counted).await;
     }
+    let labels = r#"policy="network",requirement="condition Agent=True""#;
+    assert_eq!(
+        world.operator().metric(&format!("taintgate_requirement_wait_seconds_count{{{labels}}}")).await,
+        Some(1.0)
+    );
+    let waiting = format!("taintgate_policy_waiting_nodes{{{labels},reason=\"ConditionNotMet\"}}");
+    assert_eq!(world.operator().metric(&waiting).await, Some(1.0));
     let after = world.operator().http("/metrics").await.1;
     promtool(&["check", "metrics"], &after).await.ok();
 
@@ -72,6 +84,43 @@ async fn promtool_accepts_the_metrics_and_every_query_finds_data_in_them() {
     for name in families.chain(alerts().iter().map(|alert| text(&alert["alert"]))) {
         assert!(manual.contains(&format!("`{name}`")), "docs/metrics.md lacks {name}");
     }
+}
+
+#[tokio::test]
+async fn every_alert_links_to_a_section_of_the_runbook_that_names_it() {
+    let url = "https://wiki.example.com/taintgate";
+    let values =
+        json!({"metrics": {"prometheusRule": {"enabled": true}, "runbookUrl": url}, "fence": {"enabled": true}});
+    let objects = api::documents(&template(values, &[]).await.ok());
+    let groups = objects.iter().filter(|it| it["kind"] == "PrometheusRule").flat_map(|it| items(&it["spec"]["groups"]));
+    let (rules, runbook) = (Vec::from_iter(groups.flat_map(|group| items(&group["rules"]))), read("docs/runbook.md"));
+    assert_eq!(rules.len(), alerts().len() + 1);
+    for rule in rules {
+        let link =
+            |section: &str| format!("{url}#{}", section.lines().next().unwrap().to_lowercase().replace(' ', "-"));
+        let section = runbook.split("\n## ").find(|section| rule["annotations"]["runbook_url"] == link(section));
+        assert!(section.is_some_and(|it| it.contains(text(&rule["alert"]))), "{rule}");
+    }
+}
+
+#[tokio::test]
+async fn requirement_labels_are_bounded_stay_text_and_end_with_their_requirement() {
+    let world = World::with(Options::api_only()).await;
+    world.join(node("a")).await;
+    let odd = json!([{"type": "Odd", "messageExcludes": "\"}\\\n".repeat(60)}]);
+    let resources: Vec<String> = (0..30).map(|number| format!("example.com/r{number}")).collect();
+    world.enforce([policy("network", &[]).spec(json!({"conditions": odd, "resources": resources}))]).await;
+    let series = async |family: &str| {
+        let scrape = world.operator().http("/metrics").await.1;
+        scrape.lines().filter(|line| line.starts_with(family)).map(str::to_owned).collect::<Vec<_>>()
+    };
+    let (waiting, waits) = ("taintgate_policy_waiting_nodes{", "taintgate_requirement_wait_seconds_count{");
+    eventually("the series", [17, 17], async || [series(waiting).await.len(), series(waits).await.len()]).await;
+    assert!(series(waiting).await.iter().any(|it| it.ends_with(r#"requirement="other",reason="ResourceMissing"} 15"#)));
+    assert!(series(waiting).await.iter().all(|it| it.len() < 350));
+    promtool(&["check", "metrics"], &world.operator().http("/metrics").await.1).await.ok();
+    world.edit_policy("network", json!({"resources": null})).await;
+    eventually("the series", [1, 1], async || [series(waiting).await.len(), series(waits).await.len()]).await;
 }
 
 /// Two scrapes as promtool's input.

@@ -59,7 +59,7 @@ async fn uninstall(admission: Value) {
         let marks = json!([node["metadata"]["annotations"], node["status"]["conditions"]]).to_string();
         assert!(!marks.contains("taintgate"), "{}: {marks}", api::name(node));
     }
-    assert_eq!(site.api.list(POLICIES).await, [] as [Value; 0]);
+    assert_eq!([site.api.list(POLICIES).await, site.api.list(OVERRIDES).await].concat(), [] as [Value; 0]);
     eventually("what is left", NONE, async || leftovers(&site).await).await;
 }
 
@@ -75,6 +75,7 @@ async fn hold_every_node(site: &Site, admission: Value) -> Replica {
     site.expect_taints("a", ["example.com/logs", GATE]).await;
     site.expect_taints("b", ["example.com/logs", FOREIGN, GATE]).await;
     site.observed("kube-system.logs").await;
+    site.api.create(&open_for_an_hour("elsewhere").spec(json!({"nodes": ["absent"]}))).await;
     eventually("the condition", "False", async || condition_of(&site.node("a").await, GATE)["status"].clone()).await;
     let admitted =
         async || taints(&site.api.dry_run(&node("new")).await.unwrap_or_default()).contains(&GATE.to_owned());

@@ -12,11 +12,17 @@ mod holding;
 mod lease;
 mod limits;
 mod nidhogg;
+mod overrides;
 mod ownership;
+mod plugin_admission;
 mod plugin_check;
+mod plugin_open;
 mod plugin_others;
+mod plugin_timeline;
+mod plugin_why;
 mod reboots;
 mod requirements;
+mod runbook;
 mod unknown;
 
 use taintgate_e2e::{assert_says, ntp, ntp_with_input, prelude::*};
@@ -58,7 +64,7 @@ async fn next_second() {
 
 /// `check`'s findings, each as its reason and object, and the whole of them.
 async fn findings(cluster: &Cluster) -> (Vec<String>, Value) {
-    let output = ntp(cluster, &["check", "-o", "json"]).await;
+    let output = ntp(cluster, &["check", "--pre-tainted", "-o", "json"]).await;
     let all = serde_json::from_str::<Value>(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))["findings"].take();
     assert_eq!(output.code, Some(i32::from(!items(&all).is_empty())));
     (items(&all).iter().map(|it| format!("{} {}", text(&it["reason"]), text(&it["object"]))).collect(), all)
@@ -66,8 +72,25 @@ async fn findings(cluster: &Cluster) -> (Vec<String>, Value) {
 
 /// Runs the kubectl command with which a finding's fix ends.
 async fn mend(cluster: &Cluster, finding: &Value) {
-    let folder = taintgate_testbed::tools::Kit::kubernetes().program("");
+    shell(cluster, text(&finding["fix"]).lines().last().unwrap()).await.ok();
+}
+
+/// Runs a line as a user would, with kubectl and the plugin on the PATH.
+async fn shell(cluster: &Cluster, line: &str) -> Output {
+    let folders = [taintgate_testbed::tools::Kit::kubernetes().program(""), binary("")];
     let mut shell = cluster.command("/bin/sh");
-    shell.env("PATH", folder).args(["-c", text(&finding["fix"]).lines().last().unwrap()]);
-    Output::of(shell, "").await.ok();
+    shell.env("PATH", std::env::join_paths(folders).unwrap()).args(["-c", line]);
+    Output::of(shell, "").await
+}
+
+/// A command's result as JSON, and its exit code.
+async fn ntp_json(cluster: &Cluster, args: &[&str]) -> (Value, i32) {
+    let output = ntp(cluster, &[args, &["-o", "json"]].concat()).await;
+    (serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{output:?}")), output.code.unwrap())
+}
+
+fn with_deployments() -> Options {
+    let mut options = Options::default();
+    options.controllers.extend(["deployment-controller", "replicaset-controller"]);
+    options
 }

@@ -19,14 +19,14 @@ async fn it_finds_deadlocks_ignored_annotations_and_stranded_taints_and_its_comm
     ];
     assert_eq!(names, expected);
     assert_says(
-        &ntp(&world, &["check"]).await.stdout,
+        &ntp(&world, &["check", "--pre-tainted"]).await.stdout,
         &["kubectl -n kube-system patch daemonset agent", "3 findings."],
     );
     mend(&world, &all[0]).await;
     mend(&world, &all[2]).await;
     world.api.delete("/apis/apps/v1/namespaces/default/daemonsets/annotated").await;
     world.expect_taints("n1", [T]).await;
-    assert_eq!(ntp(&world, &["check"]).await.ok(), "No findings.\n");
+    assert_eq!(ntp(&world, &["check", "--pre-tainted"]).await.ok(), "No findings.\n");
     let agent = world.api.get("/apis/apps/v1/namespaces/kube-system/daemonsets/agent").await;
     assert_eq!(items(&agent["spec"]["template"]["spec"]["tolerations"]).len(), 2);
 
@@ -45,9 +45,7 @@ async fn it_finds_deadlocks_ignored_annotations_and_stranded_taints_and_its_comm
 
 #[tokio::test]
 async fn it_names_the_deployment_that_the_taint_keeps_pending() {
-    let mut options = Options::default();
-    options.controllers.extend(["deployment-controller", "replicaset-controller"]);
-    let world = World::with(options).await;
+    let world = World::with(with_deployments()).await;
     world.enforce(gate(json!({}))).await;
     let kubelet = world.join(node("n1").tainted(&[T])).await;
     world.apply([daemon_set("cni-operator").merged(json!({"kind": "Deployment"})), pod("ordinary")]).await;
@@ -76,7 +74,10 @@ async fn a_readiness_key_passes_only_with_a_karpenter_that_is_known_to_understan
     world.enforce([health_policy("gate", json!({"taint": {"key": "readiness.k8s.io/gate"}}))]).await;
     install_node_pools(&world).await;
     world.apply([pool("default", "a", json!({}))]).await;
-    assert_says(&ntp(&world, &["check"]).await.ok(), &["Not checked: NodePool default", "before 1.13"]);
+    assert_says(
+        &ntp(&world, &["check", "--pre-tainted"]).await.ok(),
+        &["Not checked: NodePool default", "before 1.13"],
+    );
 
     let karpenter = |image: &str| {
         let container = json!({"name": "main", "image": format!("example.invalid:5000/{image}")});
@@ -89,7 +90,7 @@ async fn a_readiness_key_passes_only_with_a_karpenter_that_is_known_to_understan
 
     let labelled = karpenter("mirror:stable").labelled("app.kubernetes.io/name", "karpenter");
     world.apply([labelled.labelled("app.kubernetes.io/version", "v1.13.0")]).await;
-    assert_eq!(ntp(&world, &["check"]).await.ok(), "No findings.\n");
+    assert_eq!(ntp(&world, &["check", "--pre-tainted"]).await.ok(), "No findings.\n");
 }
 
 #[tokio::test]

@@ -135,5 +135,5 @@ async fn check_names_a_leader_that_cannot_list_the_policies() {
 
     world.proxy.heal();
     world.observed("gate").await;
-    ntp(&world, &["check"]).await.ok();
+    ntp(&world, &["check", "--pre-tainted"]).await.ok();
 }

@@ -32,6 +32,7 @@ pub(super) struct Situation<'a> {
     pub would_evict: bool,
     /// Whether the node has just joined, so that it is held even before its facts are known.
     pub joined: bool,
+    /// Whether the bypass label or an override opens the gate.
     pub bypassed: bool,
     /// Whether `retaint.max` has a place for the node.
     pub has_room: bool,
@@ -115,7 +116,7 @@ fn row(stage: Stage, it: &Situation<'_>, clock: &mut Clock) -> Next {
         (_, Unselected) => Rest(State::Outside),
         (_, Dedicate) => Rest(State::Dedicated),
 
-        // A frozen policy adds no taint, and releases only by the bypass label or the timeout.
+        // A frozen policy adds no taint, and releases only by a bypass or the timeout.
         (ThisBoot(phase), Freeze(self::Freeze::Solid)) => Rest(State::Frozen(phase, None)),
         (ThisBoot(phase), Freeze(_)) if frozen_hold(phase) && bypassed => open(lifted(phase), By::Bypassed),
         (ThisBoot(phase), Freeze(_)) if frozen_hold(phase) && (phase == Some(TimedOut) || times_out(clock)) => open(Past::TimedOut, By::TimedOut),

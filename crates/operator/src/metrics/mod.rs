@@ -1,5 +1,8 @@
 //! The operator's metrics. Gauges are read from the engine at each scrape, so none outlives its node or policy.
 
+mod cluster;
+mod requirement;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
@@ -12,12 +15,13 @@ use prometheus_client::{
     metrics::{MetricType, counter::Counter, family::Family, histogram::Histogram},
     registry::Registry,
 };
-use taintgate_api::keys;
-use taintgate_cluster::{
-    metrics::{gauge, gauges},
-    now,
+use taintgate_cluster::metrics::gauge;
+use taintgate_core::{
+    Text,
+    decide::Patch,
+    engine::{Engine, Waited},
+    rules::{Gate, Rules},
 };
-use taintgate_core::{Text, decide::Patch, engine::Engine, rules::Rules};
 
 use crate::Shared;
 
@@ -57,6 +61,7 @@ pub struct Metrics {
     errors: Family<Labels<1>, Counter>,
     operations: Family<Labels<2>, Counter>,
     holds: Family<Labels<1>, Histogram>,
+    waits: Family<Labels<2>, Histogram>,
     history: Arc<Mutex<History>>,
 }
 
@@ -64,6 +69,8 @@ pub struct Metrics {
 struct History {
     /// The policies that have series.
     policies: BTreeSet<Text>,
+    /// The same for the requirements of each.
+    requirements: BTreeSet<Labels<2>>,
     /// Nidhogg's counts by operation and taint key. Absent unless running as Nidhogg.
     nidhogg: Option<BTreeMap<(&'static str, Text), u64>>,
 }
@@ -75,6 +82,7 @@ impl Metrics {
             errors: Family::default(),
             operations: Family::default(),
             holds: Family::new_with_constructor(|| Histogram::new(HOLD_BUCKETS)),
+            waits: Family::new_with_constructor(|| Histogram::new(HOLD_BUCKETS)),
             history: Arc::new(Mutex::new(History { nidhogg, ..History::default() })),
         };
         Failure::ALL.into_iter().for_each(|kind| drop(metrics.failures(kind)));
@@ -85,6 +93,11 @@ impl Metrics {
             "taintgate_hold_duration_seconds",
             "How long nodes were held before release",
             metrics.holds.clone(),
+        );
+        registry.register(
+            "taintgate_requirement_wait_seconds",
+            "From the start of a hold to the requirement being met",
+            metrics.waits.clone(),
         );
         registry.register_collector(Box::new(Scrape { engine, metrics: metrics.clone() }));
         (metrics, registry)
@@ -109,7 +122,13 @@ impl Metrics {
         }
     }
 
-    /// Starts the series of new policies at zero, so that their first increase shows, and ends those of gone ones.
+    pub fn waited(&self, Waited { policy, requirement, time }: &Waited, rules: &Rules) {
+        let labels = rules.gate(policy).map(|gate| requirement_labels(policy, requirement::value(gate, requirement)));
+        labels.and_then(|labels| self.waits.get(&labels)).inspect(|series| series.observe(time.as_secs_f64()));
+    }
+
+    /// Starts the series of new policies and requirements at zero, so that their first increase shows, and ends those
+    /// of gone ones.
     pub fn forget_all_but(&self, rules: &Rules) {
         let present: BTreeSet<Text> = rules.gates.iter().map(|gate| gate.name.clone()).collect();
         let mut history = self.history();
@@ -124,6 +143,13 @@ impl Metrics {
             drop(self.holds.get_or_create(&[("policy", policy.to_string())]));
         }
         history.policies = present;
+        let labels = |gate: &Gate| {
+            requirement::values(gate).into_iter().map(|it| requirement_labels(&gate.name, it)).collect::<Vec<_>>()
+        };
+        let present: BTreeSet<Labels<2>> = rules.gates.iter().flat_map(labels).collect();
+        history.requirements.difference(&present).for_each(|labels| _ = self.waits.remove(labels));
+        present.difference(&history.requirements).for_each(|labels| drop(self.waits.get_or_create(labels)));
+        history.requirements = present;
     }
 
     fn history(&self) -> MutexGuard<'_, History> {
@@ -133,6 +159,10 @@ impl Metrics {
 
 fn operation_labels(policy: &Text, operation: &str) -> Labels<2> {
     [("policy", policy.to_string()), ("operation", operation.to_owned())]
+}
+
+fn requirement_labels(policy: &Text, requirement: String) -> Labels<2> {
+    [("policy", policy.to_string()), ("requirement", requirement)]
 }
 
 struct Scrape {
@@ -160,7 +190,7 @@ impl Collector for Scrape {
         )?;
         gauge(encoder, "taintgate_queue_depth", "Nodes that wait for a write.", engine.queue_depth() as i64)?;
         // Standbys leave these out, so that a sum over replicas counts each node once.
-        if engine.is_leading() && engine.is_synced() { cluster_state(encoder, &engine) } else { Ok(()) }
+        if engine.is_leading() && engine.is_synced() { cluster::encode(encoder, &engine) } else { Ok(()) }
     }
 }
 
@@ -185,36 +215,4 @@ impl Scrape {
 
 fn is_current(engine: &Engine) -> bool {
     engine.is_synced() && engine.index().feeds().all(|feed| engine.index().is_current(feed))
-}
-
-fn cluster_state(encoder: &mut DescriptorEncoder<'_>, engine: &Engine) -> fmt::Result {
-    let gates = &engine.rules().gates;
-    let nodes = gates.iter().flat_map(|gate| {
-        let counts = engine.node_counts(&gate.name);
-        [
-            ("matched", counts.matched),
-            ("ready", counts.ready),
-            ("tainted", counts.tainted),
-            ("stranded", counts.stranded),
-        ]
-        .into_iter()
-        .filter(|(state, _)| *state != "ready" || engine.sees(gate))
-        .map(|(state, count)| ([("policy", &*gate.name), ("state", state)], i64::from(count)))
-    });
-    gauges(encoder, "taintgate_policy_nodes", "Nodes by state, as in the policy's status.", nodes)?;
-    let conditions = gates.iter().flat_map(|gate| {
-        let series = |kind, status| ([("policy", gate.name.to_string()), ("type", kind)], i64::from(status == "True"));
-        engine.conditions(gate, now()).into_iter().map(move |condition| series(condition.type_, condition.status))
-    });
-    gauges(encoder, "taintgate_policy_condition", "Whether the policy's condition is True.", conditions)?;
-    let key = match &engine.rules().settings.nidhogg {
-        Some(config) => format!("{}/first-time-ready", config.prefix).into(),
-        None => Text::from(keys::FIRST_TIME_READY),
-    };
-    let first_ready = engine.index().nodes().filter_map(|seen| {
-        let (_, time) = seen.node.stamps.iter().find(|(stamp, _)| *stamp == key)?;
-        Some(([("node", &*seen.node.name)], time.as_ref()?.0 / 1000))
-    });
-    let help = "When all of the node's gates were first open, in Unix time.";
-    gauges(encoder, "taintgate_node_first_ready_timestamp_seconds", help, first_ready)
 }

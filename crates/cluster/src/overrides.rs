@@ -1,0 +1,106 @@
+//! Reads NodeTaintOverrides. Helm upgrades no CRD, so a cluster may lack theirs, or a role the right to them.
+
+use std::time::Duration;
+
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
+use taintgate_api::overrides::NodeTaintOverrideSpec;
+use taintgate_core::{facts::Key, overrides::Override};
+use tokio::{sync::mpsc, time::sleep};
+
+use crate::{
+    Client, Error,
+    retry::Retry,
+    slim::Meta,
+    watch::{self, Event, Slim, Target},
+};
+
+/// The time between two looks for a CRD or a right that is missing.
+const REST: Duration = Duration::from_secs(5);
+
+pub fn target() -> Target {
+    Target::all("taintgate.dev", "v1alpha1", "nodetaintoverrides")
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "Stored")]
+pub struct Wire(Override);
+
+#[derive(Deserialize)]
+struct Stored {
+    metadata: Meta<IgnoredAny, IgnoredAny>,
+    spec: NodeTaintOverrideSpec,
+    #[serde(default)]
+    status: Value,
+}
+
+impl TryFrom<Stored> for Wire {
+    type Error = String;
+
+    fn try_from(Stored { metadata, spec, status }: Stored) -> Result<Self, String> {
+        let mut read = Override::read(&metadata.name, &spec)?;
+        (read.uid, read.version) = (metadata.uid.into(), metadata.resource_version);
+        read.status = serde_json::from_value(status).ok();
+        // A finalizer must not keep a gate open.
+        read.until = read.until.min(metadata.deletion_timestamp.unwrap_or(read.until));
+        Ok(Self(read))
+    }
+}
+
+impl Slim for Wire {
+    type Fact = Override;
+
+    fn identity(&self) -> (Key, &str) {
+        (Key::new("", &self.0.name), &self.0.version)
+    }
+
+    fn shrink(self) -> Override {
+        self.0
+    }
+}
+
+/// Lists them once. Without their CRD there are none.
+pub async fn list(client: &Client) -> Result<Vec<Event<Override>>, Error> {
+    match watch::list::<Wire>(client, &target()).await {
+        Err(error) if error.code() == Some(404) => Ok(none()),
+        other => other,
+    }
+}
+
+fn none() -> Vec<Event<Override>> {
+    vec![Event::Listing, Event::Listed]
+}
+
+/// Follows them until the receiver is dropped. A missing CRD or right reads as an empty list, and is no failure.
+pub async fn follow<M>(
+    client: Client,
+    sender: mpsc::Sender<M>,
+    wrap: impl Fn(Event<Override>) -> M,
+    failed: impl Fn(),
+) {
+    let (target, mut retry) = (target(), Retry::new("read NodeTaintOverrides"));
+    while !sender.is_closed() {
+        let (events, version) = match watch::list_with_version::<Wire>(&client, &target).await {
+            Ok((events, version)) => (events, Some(version)),
+            Err(error) if matches!(error.code(), Some(403 | 404)) => {
+                retry.failed(&error, &format!("none is honoured, and all else works; {}", target.fix(&error)));
+                (none(), None)
+            }
+            Err(error) => {
+                failed();
+                sleep(retry.failed(&error, "")).await;
+                continue;
+            }
+        };
+        for event in events {
+            _ = sender.send(wrap(event)).await;
+        }
+        match version {
+            Some(version) => {
+                retry.succeeded();
+                watch::resume::<Wire, M>(client.clone(), target.clone(), version, sender.clone(), &wrap, &failed).await
+            }
+            None => sleep(REST).await,
+        }
+    }
+}

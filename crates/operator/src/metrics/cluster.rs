@@ -1,0 +1,85 @@
+//! The gauges that describe the cluster, which only the leader serves.
+
+use std::{collections::BTreeMap, fmt};
+
+use prometheus_client::encoding::DescriptorEncoder;
+use taintgate_api::keys;
+use taintgate_cluster::{
+    metrics::{gauge, gauges},
+    now,
+};
+use taintgate_core::{Text, engine::Engine, overrides::is_labelled};
+
+use super::requirement;
+
+pub fn encode(encoder: &mut DescriptorEncoder<'_>, engine: &Engine) -> fmt::Result {
+    [policies, waiting, bypasses, first_ready].into_iter().try_for_each(|part| part(encoder, engine))
+}
+
+fn policies(encoder: &mut DescriptorEncoder<'_>, engine: &Engine) -> fmt::Result {
+    let gates = &engine.rules().gates;
+    let nodes = gates.iter().flat_map(|gate| {
+        let counts = engine.node_counts(&gate.name);
+        [
+            ("matched", counts.matched),
+            ("ready", counts.ready),
+            ("tainted", counts.tainted),
+            ("stranded", counts.stranded),
+            ("bypassed", counts.bypassed),
+        ]
+        .into_iter()
+        .filter(|(state, _)| *state != "ready" || engine.sees(gate))
+        .map(|(state, count)| ([("policy", &*gate.name), ("state", state)], i64::from(count)))
+    });
+    gauges(encoder, "taintgate_policy_nodes", "Nodes by state, as in the policy's status.", nodes)?;
+    let conditions = gates.iter().flat_map(|gate| {
+        let series = |kind, status| ([("policy", gate.name.to_string()), ("type", kind)], i64::from(status == "True"));
+        engine.conditions(gate, now()).into_iter().map(move |condition| series(condition.type_, condition.status))
+    });
+    gauges(encoder, "taintgate_policy_condition", "Whether the policy's condition is True.", conditions)
+}
+
+fn waiting(encoder: &mut DescriptorEncoder<'_>, engine: &Engine) -> fmt::Result {
+    let mut series: BTreeMap<[(&str, String); 3], i64> = BTreeMap::new();
+    for gate in &engine.rules().gates {
+        for (awaiting, nodes) in engine.awaiting(&gate.name) {
+            let named = awaiting.requirement.as_ref().map(|label| requirement::value(gate, label));
+            let labels = [
+                ("policy", gate.name.to_string()),
+                ("requirement", named.unwrap_or(requirement::POLICY.to_owned())),
+                ("reason", awaiting.reason.to_string()),
+            ];
+            *series.entry(labels).or_default() += i64::from(nodes);
+        }
+    }
+    gauges(encoder, "taintgate_policy_waiting_nodes", "Held nodes, by what they wait for.", series)
+}
+
+fn bypasses(encoder: &mut DescriptorEncoder<'_>, engine: &Engine) -> fmt::Result {
+    let now = now();
+    let active = || engine.overrides().active(now).map(|it| ([("override", &*it.name)], it));
+    let spared = active().map(|(labels, it)| (labels, i64::from(engine.override_status(it, now).nodes)));
+    gauges(encoder, "taintgate_override_nodes", "Nodes that would be held without the active override.", spared)?;
+    let ends = active().map(|(labels, it)| (labels, it.until.0 / 1000));
+    gauges(
+        encoder,
+        "taintgate_override_expiry_timestamp_seconds",
+        "When the active override ends, in Unix time.",
+        ends,
+    )?;
+    let labelled = engine.index().nodes().filter(|seen| is_labelled(&seen.node)).count();
+    gauge(encoder, "taintgate_bypass_labelled_nodes", "Nodes with the bypass label, failing or not.", labelled as i64)
+}
+
+fn first_ready(encoder: &mut DescriptorEncoder<'_>, engine: &Engine) -> fmt::Result {
+    let key = match &engine.rules().settings.nidhogg {
+        Some(config) => format!("{}/first-time-ready", config.prefix).into(),
+        None => Text::from(keys::FIRST_TIME_READY),
+    };
+    let first_ready = engine.index().nodes().filter_map(|seen| {
+        let (_, time) = seen.node.stamps.iter().find(|(stamp, _)| *stamp == key)?;
+        Some(([("node", &*seen.node.name)], time.as_ref()?.0 / 1000))
+    });
+    let help = "When all of the node's gates were first open, in Unix time.";
+    gauges(encoder, "taintgate_node_first_ready_timestamp_seconds", help, first_ready)
+}

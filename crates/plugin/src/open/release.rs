@@ -1,0 +1,124 @@
+//! Which taints an override takes off which nodes, by the operator's own rules.
+//!
+//! A gate that it covers opens whatever the pods say, so none is read. The other gates then stay as they are.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use taintgate_api::overrides::NodeTaintOverrideSpec;
+use taintgate_cluster::now;
+use taintgate_core::{
+    Text, Time,
+    decide::TaintChange,
+    engine::Engine,
+    facts::{Key, Node},
+    index::{Event, Feed},
+    overrides::Override,
+    record::Phase,
+};
+
+use crate::{snapshot, why::is_unknown_gate};
+
+pub struct Release {
+    engine: Engine,
+    subject: Override,
+    /// The taints that have yet to go, by node.
+    pub due: BTreeMap<Text, Vec<TaintChange>>,
+}
+
+impl Release {
+    pub fn new(mut engine: Engine, spec: &NodeTaintOverrideSpec) -> Result<Self> {
+        let mut subject = Override::read("", spec).map_err(anyhow::Error::msg)?;
+        // Its expiry must not look like success.
+        subject.until = Time(i64::MAX);
+        engine.lead(false);
+        engine.apply_override(Event::Put(Key::default(), subject.clone()), now());
+        let names: Vec<Text> = engine.index().nodes().map(|seen| seen.node.name.clone()).collect();
+        let mut release = Self { engine, subject, due: BTreeMap::new() };
+        names.iter().for_each(|name| release.review(name));
+        Ok(release)
+    }
+
+    pub fn node(&self, name: &Text) -> Option<&Node> {
+        self.engine.index().node(name).map(|seen| &seen.node)
+    }
+
+    /// Takes an event of the nodes' watch, and gives the nodes that it may concern.
+    pub fn apply(&mut self, event: Event) -> Vec<Text> {
+        let names = match &event {
+            Event::Put(key, _) | Event::Delete(key) => vec![key.name.clone()],
+            Event::Listed => self.due.keys().cloned().collect(),
+            _ => Vec::new(),
+        };
+        self.engine.apply(&Feed::Nodes, event, now());
+        names.iter().for_each(|name| self.review(name));
+        names
+    }
+
+    fn review(&mut self, name: &Text) {
+        let going = self.node(name).filter(|node| self.subject.reaches(node)).map(|node| self.going(node));
+        match going.filter(|going| !going.is_empty()) {
+            Some(going) => self.due.insert(name.clone(), going),
+            None => self.due.remove(name),
+        };
+    }
+
+    fn going(&self, node: &Node) -> Vec<TaintChange> {
+        let was_dedicated = |policy: &Text| {
+            node.record.valid().and_then(|record| record.entry(policy)).is_some_and(|it| it.phase == Phase::Dedicated)
+        };
+        let is_covered = |policy: &Text| {
+            let dedicates = self.engine.rules().gate(policy).is_some_and(|gate| gate.dedicates());
+            self.subject.names(policy) && !dedicates && !was_dedicated(policy)
+        };
+        let changes =
+            self.engine.decision(&node.name, now()).and_then(|it| it.patch).into_iter().flat_map(|it| it.changes);
+        changes.filter(|change| !change.added && is_covered(&change.policy)).collect()
+    }
+
+    /// For each taint, its nodes, and what its policy's status says that they wait for.
+    pub fn by_taint(&self) -> BTreeMap<String, (Vec<Text>, String)> {
+        let mut taints: BTreeMap<String, (Vec<Text>, String)> = BTreeMap::new();
+        for (node, change) in self.due.iter().flat_map(|(node, changes)| changes.iter().map(move |it| (node, it))) {
+            let awaited = || self.engine.index().policy(&change.policy).map(|it| it.status.waiting_for.clone());
+            let entry = taints.entry(change.taint.id().to_string());
+            entry.or_insert_with(|| (Vec::new(), awaited().unwrap_or_default())).0.push(node.clone());
+        }
+        taints
+    }
+
+    /// For each gate that it does not open, the nodes that one which it does open holds too.
+    pub fn held_by_others(&self) -> BTreeMap<Text, Vec<Text>> {
+        let mut others: BTreeMap<Text, Vec<Text>> = BTreeMap::new();
+        for (node, decision) in snapshot::decisions(&self.engine).iter().filter(|(node, _)| self.subject.reaches(node))
+        {
+            let gates = decision.verdicts.iter().filter(|it| !it.gate.dedicates());
+            let closed = gates.filter(|it| it.gate.taints().any(|taint| node.carries(&taint.id())));
+            let (opened, rest): (Vec<_>, Vec<_>) = closed.partition(|it| self.subject.names(&it.gate.name));
+            for verdict in rest.iter().filter(|it| !opened.is_empty() && it.tainted && !it.gate.policy.dry_run) {
+                others.entry(verdict.gate.name.clone()).or_default().push(node.name.clone());
+            }
+        }
+        others
+    }
+
+    pub fn frozen(&self) -> Vec<Text> {
+        super::frozen(self.engine.rules(), &self.subject)
+    }
+
+    /// The nodes that it reaches, and on which something like a gate's taint stays all the same.
+    pub fn stranded(&self) -> Vec<Text> {
+        let rules = self.engine.rules();
+        let mut stranded = BTreeSet::new();
+        for (node, decision) in snapshot::decisions(&self.engine).iter().filter(|(node, _)| self.subject.reaches(node))
+        {
+            let is_ownerless = !decision.orphans(rules, node).is_empty()
+                || node.taints.iter().any(|taint| is_unknown_gate(taint, node, rules));
+            let is_stray =
+                decision.verdicts.iter().any(|it| it.stranded.is_some() && self.subject.names(&it.gate.name));
+            stranded
+                .extend((is_stray || (is_ownerless && self.subject.policies.is_empty())).then(|| node.name.clone()));
+        }
+        stranded.into_iter().collect()
+    }
+}

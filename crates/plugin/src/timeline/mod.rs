@@ -1,0 +1,73 @@
+//! `kubectl ntp timeline`: how long a node's start took and why, from the times that the API server already holds.
+
+mod fleet;
+mod journey;
+mod waterfall;
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use taintgate_cluster::{
+    Client, feeds, now,
+    settings::SettingsFlags,
+    watch::{self, Event, Target},
+};
+use taintgate_core::{Text, engine::Engine, index::Feed, selector::Selector};
+
+use self::{fleet::Fleet, journey::Journey, waterfall::Waterfall};
+use crate::{
+    Outcome,
+    output::{self, Format},
+    pod::Pod,
+    snapshot::{self, Extent, list_failure},
+};
+
+#[derive(Args)]
+pub struct Flags {
+    /// The node's name, with or without node/ [default: percentiles over the present nodes]
+    node: Option<String>,
+
+    /// Count only the nodes with these labels
+    #[arg(long, short = 'l', conflicts_with = "node")]
+    selector: Option<Selector>,
+
+    #[command(flatten)]
+    settings: SettingsFlags,
+}
+
+/// The awaited pods, by their watch and their node.
+type Pods = HashMap<(Feed, Text), Vec<Pod>>;
+
+pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Result<Outcome> {
+    let name = flags.node.as_deref().map(snapshot::node_name).transpose()?;
+    let extent = name.map_or(Extent::Cluster, Extent::Node);
+    let engine = snapshot::take(client, snapshot::settings(&flags.settings)?, extent).await?;
+    let (pods, selector) = (pods(client, &engine, name).await?, flags.selector.unwrap_or_default());
+    let decisions = snapshot::decisions(&engine);
+    let chosen = decisions.iter().filter(|(node, _)| selector.matches(&node.labels));
+    let mut journeys: Vec<Journey> = chosen.map(|(node, decision)| Journey::of(node, decision, &pods)).collect();
+    if name.is_some() {
+        let journey = journeys.pop().context("the node cannot be read")?;
+        output::report(format, &Waterfall { journey, now: now() })?;
+    } else {
+        let is_empty = journeys.is_empty() && !selector.0.is_empty();
+        ensure!(!is_empty, "the selector {selector} matches no node; see `kubectl get nodes --show-labels`");
+        output::report(format, &Fleet::of(&journeys))?;
+    }
+    Ok(Outcome::Clear)
+}
+
+async fn pods(client: &Client, engine: &Engine, node: Option<&str>) -> Result<Pods> {
+    let mut pods = Pods::new();
+    for feed in engine.index().feeds().filter(|feed| matches!(feed, Feed::Pods { .. })) {
+        let field_selector = node.map(|node| format!("spec.nodeName={node}")).unwrap_or_default();
+        let target = Target { field_selector, ..feeds::target(feed) };
+        for event in watch::list::<Pod>(client, &target).await.map_err(|error| list_failure(&target, &error))? {
+            if let Event::Put(_, pod) = event {
+                pods.entry((feed.clone(), pod.spec.node_name.clone())).or_default().push(pod);
+            }
+        }
+    }
+    Ok(pods)
+}

@@ -1,0 +1,139 @@
+//! A group of held nodes in words: its cause and its fix.
+
+use serde::Serialize;
+use taintgate_core::{Text, decide::Check, engine::Engine, need::Reason, taint::TaintId};
+
+use super::{
+    causes::{self, Cause},
+    evidence::Evidence,
+    gate,
+    suspects::{self, Sign, Suspect},
+};
+use crate::{kept_out::joined, lease};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Group {
+    pub reason: &'static str,
+    pub requirement: Option<Text>,
+    pub policies: Vec<Text>,
+    pub cause: String,
+    pub fix: String,
+    /// A less likely cause.
+    pub alternative: Option<Alternative>,
+    pub untainted: usize,
+    pub nodes: Vec<Text>,
+}
+
+#[derive(Serialize)]
+pub struct Alternative {
+    pub cause: String,
+    pub fix: String,
+}
+
+/// A cause and its fix.
+type Explanation = (String, String);
+
+pub struct Scene<'a> {
+    pub engine: &'a Engine,
+    pub suspects: &'a [Suspect],
+    pub operator_running: Option<bool>,
+}
+
+impl Scene<'_> {
+    pub fn describe(&self, group: &causes::Group<'_>, evidence: Option<Evidence>) -> Group {
+        let node = group.nodes[0];
+        let untaint = |id: &TaintId| match group.nodes.len() {
+            1 => format!("kubectl taint node {node} {id}-"),
+            _ => format!("kubectl taint node {node} {id}-   # and so on each"),
+        };
+        let mut alternative = None;
+        let (reason, (cause, fix)) = match (&group.cause, group.example) {
+            (Cause::Unmet(_, name, _), Some((check, reason))) => {
+                let (likeliest, other) = self.unmet(group, check, reason, evidence);
+                alternative = other.map(|(cause, fix)| Alternative { cause, fix });
+                (*name, likeliest)
+            }
+            (Cause::Unmet(..) | Cause::Unreachable, _) => {
+                let fix = gate::fix(self.engine, &Reason::NodeUnreachable, node);
+                (Reason::NodeUnreachable.name(), ("the kubelet has stopped reporting".to_owned(), fix))
+            }
+            (Cause::Frozen(policy), _) => {
+                let fault = self.engine.rules().gate(policy).and_then(|gate| gate.fault.as_ref());
+                let (reason, message) = fault.map_or(("Invalid", ""), |it| (it.kind.reason(), &it.message));
+                let (what, fix) = message.rsplit_once("; ").unwrap_or((message, "correct the policy"));
+                (
+                    reason,
+                    (
+                        format!("{what}, so the policy releases no node"),
+                        format!("{fix}; see:\nkubectl describe ntp {policy}"),
+                    ),
+                )
+            }
+            (Cause::ReleaseDelay | Cause::Unreleased, _) if self.operator_running == Some(false) => {
+                let cause = "nothing is awaited any more, but no operator runs to remove the taint";
+                ("OperatorNotRunning", (cause.to_owned(), format!("start it; see:\n{}", lease::PODS)))
+            }
+            (Cause::ReleaseDelay, _) => {
+                ("ReleaseDelay", ("every requirement holds, and releaseDelay is running".to_owned(), "wait".to_owned()))
+            }
+            (Cause::Unreleased, _) => {
+                let cause = "nothing is awaited any more, but no operator has removed the taint";
+                ("NotReleased", (cause.to_owned(), "if that lasts, find out why:\nkubectl ntp check".to_owned()))
+            }
+            (Cause::Stranded(id, (cause, fix)), _) => (
+                "TaintStranded",
+                (format!("{cause}, so nothing removes {id}"), format!("{fix}, or run:\n{}", untaint(id))),
+            ),
+            (Cause::Orphan(id), _) => {
+                let fix = format!("create its policy, or run:\n{}", untaint(id));
+                ("TaintStranded", (format!("no policy has the taint {id}, so nothing removes it"), fix))
+            }
+            (Cause::UnknownGate(id), _) => {
+                let fix = "if the operator runs as Nidhogg, pass its config:\nkubectl ntp why --config-file FILE";
+                ("UnknownGate", (format!("no policy explains {id}"), fix.to_owned()))
+            }
+            (Cause::Fencing, _) => {
+                let fix = format!("see where that stands:\nkubectl ntp why {node}");
+                ("Fencing", ("the node has failed, and is being fenced".to_owned(), fix))
+            }
+        };
+        Group {
+            reason,
+            requirement: if let Cause::Unmet(label, ..) = group.cause { Some(label.clone()) } else { None },
+            policies: group.policies.iter().copied().cloned().collect(),
+            cause,
+            fix,
+            alternative,
+            untainted: group.untainted,
+            nodes: group.nodes.iter().copied().cloned().collect(),
+        }
+    }
+
+    /// The likeliest explanation, and any other. A workload's mere role does not outweigh a crash.
+    fn unmet(
+        &self,
+        group: &causes::Group<'_>,
+        check: &Check<'_>,
+        reason: &Reason,
+        evidence: Option<Evidence>,
+    ) -> (Explanation, Option<Explanation>) {
+        let may_need_another = !evidence.as_ref().is_some_and(|it| it.is_conclusive)
+            && !matches!(reason, Reason::DaemonSetPodMissing(_) | Reason::TaintNotTolerated(..) | Reason::PodStale);
+        let (cause, fix) = match evidence {
+            Some(Evidence { cause, fix, .. }) => (cause, fix),
+            None => (check.wait().map(|wait| wait.message.clone()).unwrap_or_default(), None),
+        };
+        let (has_own_fix, own) =
+            (fix.is_some(), (cause, fix.unwrap_or_else(|| gate::fix(self.engine, reason, group.nodes[0]))));
+        let suspect = suspects::of(check.requirement, &group.taints, self.suspects).filter(|_| may_need_another);
+        let Some((suspect, sign)) = suspect else { return (own, None) };
+        let kept_out = format!("{} does not tolerate {}", suspect.name(), joined(&suspect.taints));
+        let tolerate = format!("add the toleration:\n{}", suspect.fix);
+        if sign == Sign::Role && has_own_fix {
+            return (own, Some((kept_out, tolerate)));
+        }
+        let symptom = reason.gist().unwrap_or(reason.name().into());
+        ((format!("{symptom}, probably because {kept_out}"), tolerate), has_own_fix.then_some(own))
+    }
+}
