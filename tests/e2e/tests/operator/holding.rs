@@ -30,7 +30,7 @@ async fn a_workload_waits_for_the_agent_and_kubectl_shows_each_step() {
     world.expect_counts("gate", [1, 0, 1, 0]).await;
     let table = world.kubectl(&["get", "ntp"]).await.ok();
     let rows: Vec<Vec<&str>> = table.lines().map(|line| line.split_whitespace().collect()).collect();
-    assert_eq!(rows[0], ["NAME", "TAINT", "MODE", "NODES", "READY", "TAINTED", "STATUS", "AGE"]);
+    assert_eq!(rows[0], ["NAME", "TAINT", "MODE", "NODES", "READY", "TAINTED", "STATUS", "AGE", "WAITING-FOR"]);
     assert_eq!(rows[1][..7], ["gate", "taintgate.dev/gate:NoSchedule", "Continuous", "1", "0", "1", "Ready"]);
 
     kubelet.start("agent").await;
