@@ -47,7 +47,8 @@ pub async fn play(lab: &Lab, clock: i64) {
     let network = Gate { policy: "network", agent: CILIUM, taint: &lab.apply_readme().await };
     let storage = Gate { policy: "storage", agent: "disks", taint: "taintgate.dev/storage" };
     let startup = policy(storage.policy, &[storage.agent]).spec(json!({"mode": "Startup"}));
-    lab.enforce([agent(storage.agent).tolerating_all(), startup]).await;
+    // Each agent must get past the other's gate, so that either can recover first.
+    lab.enforce([agent(network.agent).tolerating_all(), agent(storage.agent).tolerating_all(), startup]).await;
     let worker = lab.power_on(&Machine { clock, images: Vec::new(), ..lab.machine(WORKER) });
     let scene = Scene { lab, worker: &worker, clock, gates: [network, storage] };
     for gate in scene.gates {
