@@ -51,7 +51,8 @@ struct Queued {
     subject: Subject,
     severity: Severity,
     reason: &'static str,
-    message: Box<str>,
+    /// Shared, since many nodes are told the same.
+    message: Text,
     at: Time,
 }
 

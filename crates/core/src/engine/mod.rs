@@ -27,7 +27,7 @@ use self::{
     contest::LastChanges,
     overriding::Overriding,
     queue::Queue,
-    tally::{Contribution, Tally},
+    tally::{Contribution, Contributions, Tally},
 };
 pub use self::{
     attempt::{Answer, Change, Write},
@@ -70,7 +70,7 @@ pub enum News {
 struct Slot {
     uid: Text,
     memory: Memory,
-    contributions: Box<[Contribution]>,
+    contributions: Contributions,
     /// The overrides without which it would be held.
     spared_by: Box<[Text]>,
     wake: Option<Time>,
@@ -91,7 +91,7 @@ pub struct Engine {
     /// Whether every watch has listed once.
     synced: bool,
     leading: bool,
-    slots: HashMap<Text, Slot>,
+    slots: HashMap<Text, Box<Slot>>,
     dirty: HashSet<Text>,
     timers: BTreeSet<(Time, Text)>,
     queue: Queue,
@@ -288,7 +288,7 @@ impl Engine {
         let seen = self.index.node(name);
         let decision = seen.map(|seen| self.decide(&rules, seen, &[], now));
         let mut slot = self.slots.remove(name).unwrap_or_default();
-        let before = std::mem::take(&mut slot.contributions);
+        let before = slot.contributions.clone();
         let spared_by = decision.as_ref().map(sparing_overrides).unwrap_or_default();
         self.overriding.recount(&slot.spared_by, &spared_by);
         if let Some(at) = slot.wake.take() {
@@ -299,7 +299,7 @@ impl Engine {
             return self.retally(name, &before, &[]);
         };
         if slot.uid != node.uid {
-            slot = Slot { uid: node.uid.clone(), ..Slot::default() };
+            *slot = Slot { uid: node.uid.clone(), ..Slot::default() };
         }
         slot.spared_by = spared_by;
         let mut news = Vec::new();
@@ -322,8 +322,8 @@ impl Engine {
         slot.wake =
             decision.deadline.into_iter().chain(attempts.and_then(|attempts| attempts.next_deadline(now))).min();
         self.timers.extend(slot.wake.map(|at| (at, name.clone())));
-        slot.contributions =
-            decision.verdicts.iter().map(|verdict| Contribution::of(verdict, node, attempts)).collect();
+        let after = decision.verdicts.iter().map(|verdict| Contribution::of(verdict, node, attempts));
+        slot.contributions = Contributions::new(after.collect());
         slot.memory = decision.memory;
         self.retally(name, &before, &slot.contributions);
         self.slots.insert(name.clone(), slot);

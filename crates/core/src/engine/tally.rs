@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use internment::ArcIntern;
 use taintgate_api::status::NodeCounts;
 
 use super::{
@@ -16,8 +17,11 @@ use crate::{
     taint::Taint,
 };
 
+/// All of a node's contributions. Most nodes stand as many others do, so each such list is stored once.
+pub(super) type Contributions = ArcIntern<Box<[Contribution]>>;
+
 /// What one node adds to one policy's tally.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Contribution {
     pub policy: Text,
     matched: bool,
@@ -35,7 +39,7 @@ pub(super) struct Contribution {
 }
 
 /// A finer count that the node is part of.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Mark {
     /// The DaemonSet requirement with this label applies, and is met or not.
     DaemonSet(Text, bool),

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// One thing that keeps a node held.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Awaiting {
     /// Its label. Absent if the policy is frozen, or only its `releaseDelay` runs.
     pub requirement: Option<Text>,
