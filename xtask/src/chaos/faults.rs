@@ -45,6 +45,9 @@ impl<'a> Replicas<'a> {
             let operator = Operator::spawn(cluster, &kubeconfig, &ARGS).ready().await;
             replicas.push(Replica { operator, proxy, kubeconfig, stopped_until: None, stops: Vec::new() });
         }
+        if flags.plant == Some(Plant::DeadWatch) {
+            replicas[1].operator.signal(Signal::STOP);
+        }
         Self { cluster, flags, server, replicas, rng: Rng::with_seed(!flags.seed), injected: BTreeMap::new() }
     }
 
@@ -171,23 +174,21 @@ impl<'a> Replicas<'a> {
         usize::from(second.stopped_until.is_none() && second.operator.is_leader().await)
     }
 
-    /// The longest time for which a replica neither watched nor listed one of its resources afresh.
-    pub fn longest_silence(&self) -> Duration {
-        let mut longest = Duration::ZERO;
+    /// The longest time for which a replica neither watched nor listed one of its resources afresh, and that one's path.
+    pub fn longest_silence(&self) -> (Duration, String) {
+        // Events are looked up once for a boot, and never watched.
+        let follows = |call: &Call| {
+            call.is_watch() || (call.is_list() && call.query.contains("limit=") && !call.path.ends_with("/events"))
+        };
+        let mut silences = Vec::new();
         for replica in &self.replicas {
             let mut last: HashMap<String, Instant> = HashMap::new();
-            for call in replica
-                .proxy
-                .calls()
-                .into_iter()
-                .filter(|call| call.is_watch() || (call.is_list() && call.query.contains("limit=")))
-            {
-                longest =
-                    longest.max(last.insert(call.path, call.at).map(|before| call.at - before).unwrap_or_default());
+            for call in replica.proxy.calls().into_iter().filter(follows) {
+                silences.extend(last.insert(call.path.clone(), call.at).map(|before| (call.at - before, call.path)));
             }
-            longest = last.values().map(Instant::elapsed).fold(longest, Duration::max);
+            silences.extend(last.into_iter().map(|(path, at)| (at.elapsed(), path)));
         }
-        longest
+        silences.into_iter().max().unwrap_or_default()
     }
 
     pub fn knowledge(&self) -> Vec<Knowledge> {

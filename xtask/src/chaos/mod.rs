@@ -46,7 +46,7 @@ pub struct Flags {
     plant: Option<Plant>,
 }
 
-/// A bug, planted by falsifying what the operator reads.
+/// A bug, planted by falsifying what the operator reads, or by stopping it.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Plant {
     /// It takes scheduled pods for Ready
@@ -59,6 +59,8 @@ pub enum Plant {
     Overrun,
     /// It never sees a pod as Ready
     Wedge,
+    /// Its standby renews no watch. This shows only in a run of over 70 s
+    DeadWatch,
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
@@ -86,9 +88,10 @@ async fn play(flags: &Flags, recovery: Duration) -> Vec<Violation> {
 
     let history = checker::merge(nodes.all().await, pods.all().await);
     let tally = checker::check(&history, actors.rival_writes(), &replicas.knowledge(), &mut violations);
-    let silence = replicas.longest_silence();
+    let (silence, path) = replicas.longest_silence();
     if silence > DEAD_WATCH {
-        violations.push(Violation { kind: Kind::DeadWatch, detail: format!("a watch went unrenewed for {silence:?}") });
+        let detail = format!("the watch of {path} went unrenewed for {silence:?}");
+        violations.push(Violation { kind: Kind::DeadWatch, detail });
     }
     println!("seed {}: {tally}; faults: {}", flags.seed, replicas.summary());
     println!(
