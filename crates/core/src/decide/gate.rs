@@ -58,6 +58,12 @@ impl<'r> Ruling<'r> {
         }
     }
 
+    /// Whether the taint holds the node for a policy that is frozen, and will again have something to wait for.
+    pub fn preserves(&self, taint: &Taint) -> bool {
+        let is_faulty = self.gate.fault.as_ref().is_some_and(|fault| fault.kind != FaultKind::NoRequirements);
+        is_faulty && self.selected && self.gate.has(&taint.id())
+    }
+
     /// Whether the gate's taints go unless a gate wants them, whoever set them.
     pub fn owns(&self) -> bool {
         self.selected && !matches!(self.state, State::Frozen(..))

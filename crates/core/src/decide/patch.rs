@@ -57,7 +57,7 @@ impl Fates {
             let is_frozen = || live.iter().any(|ruling| ruling.gate.fault.is_some() && ruling.gate.has(&taint.id()));
             is_claimed(taint, history.record, live.iter().map(|ruling| (ruling.gate, ruling.owns())))
                 || rulings.iter().any(|ruling| ruling.lifts(taint))
-                || facts.memory.unrecorded.contains(&taint.id())
+                || (facts.memory.unrecorded.contains(&taint.id()) && !live.iter().any(|it| it.preserves(taint)))
                 || (rules.settings.sweeps(&taint.key) && !is_frozen())
         };
         let going =

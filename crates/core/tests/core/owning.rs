@@ -3,6 +3,8 @@
 use serde_json::json;
 use taintgate_core::{
     decide::{Stranding, own_taints},
+    facts::Key,
+    index::Feed,
     taint::Taint,
 };
 
@@ -142,4 +144,52 @@ fn a_taint_that_was_never_recorded_goes_with_its_policy() {
     scene.delete_policy("gate", 0);
     assert!(scene.decision(0).orphans(scene.engine.rules(), &scene.n1()).is_empty());
     assert_eq!(scene.taints("n1", 0), ["example.com/other"]);
+}
+
+#[test]
+fn as_nidhogg_a_missing_daemon_set_keeps_its_own_taint_and_no_other() {
+    let mut scene = Scene::of_nidhogg();
+    let (feed, event) = scene.cluster.delete(Feed::DaemonSets, Key::new("ns", "agent"));
+    scene.engine.apply(&feed, event, seconds(0));
+    scene.join(&["nid.example.com/ns.agent", "nid.example.com/gone"]);
+    assert_eq!(scene.taints("n1", 0), ["nid.example.com/ns.agent"]);
+}
+
+#[test]
+fn a_taint_that_is_about_to_be_removed_is_not_stranded() {
+    let mut scene = Scene::new(for_pool(json!({})), &[]);
+    scene.join(&[]);
+    scene.label(IN_POOL, 0);
+    assert_eq!(scene.taints("n1", 0), [T]);
+    scene.label(&[], 1);
+    assert!(scene.decision(1).verdicts.iter().all(|verdict| verdict.strays().is_empty()));
+    assert!(scene.taints("n1", 1).is_empty());
+}
+
+#[test]
+fn a_policy_that_freezes_before_a_hold_is_recorded_keeps_it_unless_it_has_let_the_node_go() {
+    let cases = [
+        (&["absent"][..], json!({}), true),
+        (&["agent"], json!({"releaseDelay": "soon"}), true),
+        (&["absent"], for_pool(json!({})), false),
+        (&["absent"], json!({"taint": {"key": "new"}}), false),
+        (&[], json!({}), false),
+    ];
+    for (agents, spec, kept) in cases {
+        let mut scene = Scene::new(json!({}), &[]);
+        scene.join(&[T]);
+        scene.policy("gate", agents, spec.clone(), 0);
+        assert_eq!(scene.taints("n1", 0) == [T], kept, "{agents:?} {spec}");
+        scene.delete_policy("gate", 1);
+        assert!(scene.taints("n1", 1).is_empty());
+    }
+}
+
+#[test]
+fn a_pre_set_taint_that_another_gate_takes_over_is_no_hold_of_a_frozen_policy() {
+    let mut scene = Scene::new(json!({}), &[]);
+    scene.policy("frozen", &["absent"], json!({"taint": {"key": T}}), 0);
+    scene.join(&[T]);
+    let held = scene.decision(0).verdicts.into_iter().filter(|it| it.held_since.is_some());
+    assert_eq!(shown(held.map(|it| &it.gate.name)), ["gate"]);
 }

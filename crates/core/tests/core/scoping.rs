@@ -151,3 +151,21 @@ fn a_daemon_set_applies_where_its_pod_is_unless_a_taint_will_evict_it() {
         assert_eq!(scene.verdict("gate", 0).matched, applies);
     }
 }
+
+#[test]
+fn a_new_node_that_the_daemon_set_can_never_run_on_is_not_held() {
+    for virtual_node in [("eks.amazonaws.com/compute-type", "fargate"), ("type", "virtual-kubelet")] {
+        let mut scene = Scene::new(json!({}), &[]);
+        scene.join(&[]);
+        scene.label(&[virtual_node], 0);
+        assert!(scene.taints("n1", 0).is_empty(), "{virtual_node:?}");
+    }
+    let mut scene = Scene::new(json!({}), &[]);
+    // The doubt whether the namespace's selector counts is no reason to hold a node that a taint rules out.
+    let node_selector = "pool=a".parse().unwrap();
+    let namespace = Object::Namespace(Namespace { name: "ns".into(), node_selector, ..Namespace::default() });
+    scene.engine.apply(&Feed::Namespaces, Event::Put(Key::new("", "ns"), namespace), seconds(0));
+    scene.daemon_set("agent", &[T]);
+    scene.join(&["other"]);
+    assert_eq!(scene.taints("n1", 0), ["other"]);
+}

@@ -5,7 +5,7 @@ use taintgate_core::{
     decide::{Facts, Memory, decide},
     engine::Change,
     facts::{Condition, Node},
-    index::Event,
+    index::{Event, Object},
     record::Stored,
 };
 
@@ -191,4 +191,53 @@ fn a_reboot_restarts_the_hold_of_a_taint_that_cannot_be_changed() {
     let node = scene.pinning(&[T], 6);
     assert_eq!(recorded(&node), [r#"gate Held ["taintgate.dev/gate"]"#]);
     assert_eq!(node.record.valid().unwrap().gates[0].since, seconds(5));
+}
+
+#[test]
+fn the_record_names_foreign_taints_only_for_the_gates_that_are_closed() {
+    for (foreign, found) in [(&[][..], json!({})), (&["other"], json!({"gate": ["other:NoSchedule"]}))] {
+        let mut scene = Scene::new(json!({}), &[]);
+        scene.policy("open", &[], json!({"conditions": [{"type": "Ready", "status": "True"}]}), 0);
+        scene.join(foreign);
+        scene.taints("n1", 0);
+        let node = scene.n1();
+        assert_eq!(recorded(&node), [r#"gate Held ["taintgate.dev/gate"]"#, "open Released []"]);
+        assert_eq!(json!(node.record.valid())["found"], found);
+    }
+}
+
+#[test]
+fn of_two_recorded_taints_the_record_keeps_only_the_one_that_cannot_be_removed() {
+    let releases: [fn(&mut Scene); 2] = [|it| it.pod("n1", true, 2), |it| it.delete_policy("gate", 2)];
+    for release in releases {
+        let mut scene = Scene::new(json!({}), &[]);
+        scene.join(&[]);
+        scene.taints("n1", 0);
+        scene.policy("gate", &["agent"], json!({"taint": {"key": "new"}}), 1);
+        scene.put(Object::Node(scene.pinning(&[T], 1).into()), seconds(1));
+        release(&mut scene);
+        assert_eq!(recorded(&scene.pinning(&[T], 2)), [r#"gate Held ["taintgate.dev/gate"]"#]);
+    }
+}
+
+#[test]
+fn nothing_is_published_or_stamped_while_the_pods_cannot_be_seen() {
+    for mut scene in [Scene::new(json!({"publishCondition": true}), &[]), Scene::of_nidhogg()] {
+        scene.put(Object::Node(model::node("n2", seconds(-900)).into()), seconds(0));
+        scene.taints("n2", 0);
+        scene.engine.apply(&model::pods(), Event::Interrupted, seconds(1));
+        let (feed, event) = scene.cluster.put(Object::Node(model::node("n1", seconds(-900)).into()));
+        scene.engine.apply(&feed, event, seconds(1));
+        let decision = scene.decision(1);
+        assert_eq!((decision.conditions, decision.patch), (Vec::new(), None));
+    }
+}
+
+#[test]
+fn a_stranded_taint_does_not_keep_a_node_from_counting_as_ready() {
+    let mut scene = Scene::new(json!({}), &[]);
+    scene.policy("pool", &["agent"], for_pool(json!({})), 0);
+    scene.join(&["taintgate.dev/pool"]);
+    scene.pod("n1", true, 0);
+    assert_eq!(scene.stamps(0), ["first-time-ready 0", "ready-since 0"]);
 }
