@@ -109,7 +109,7 @@ pub async fn run(flags: Flags, stop: CancellationToken) -> Result<(), Error> {
     flags.state_file.as_deref().map(StateFile::lock_file).transpose().map_err(Error::Input)?;
 
     let shared = Shared { ledger: Arc::new(Mutex::new(ledger)), changed: tokio::sync::watch::Sender::new(()) };
-    let (metrics, registry) = Metrics::new(shared.clone());
+    let (metrics, registry) = Metrics::new(shared.clone(), sinks.iter().map(|sink| sink.name()));
     let probed = shared.clone();
     let ready = move || probed.lock().is_synced().then_some(()).ok_or_else(|| "not listed yet: nodes".to_owned());
     serve::observability(flags.process.metrics_addr, registry, ready).await?;

@@ -28,11 +28,13 @@ pub struct Deliveries {
 }
 
 impl Metrics {
-    pub fn new(shared: Shared) -> (Self, Registry) {
+    /// The sinks' series exist from the start, on a standby too, so that a rate takes in the first failure.
+    pub fn new(shared: Shared, sinks: impl Iterator<Item = &'static str>) -> (Self, Registry) {
         let (metrics, mut registry) = (Self::default(), taintgate_cluster::metrics::registry());
         registry.register("taintgate_monitor_errors", "Failures other than deliveries", metrics.errors.clone());
         registry.register("taintgate_monitor_deliveries", "Attempts to deliver", metrics.deliveries.clone());
         registry.register_collector(Box::new(Scrape(shared)));
+        sinks.for_each(|sink| drop(metrics.deliveries(sink)));
         (metrics, registry)
     }
 

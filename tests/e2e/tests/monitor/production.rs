@@ -16,7 +16,7 @@ use tokio::{
 
 use crate::{
     receiver::{Answer, Receiver},
-    scene::{Scene, logged, pending},
+    scene::{Scene, deliveries, logged, pending},
 };
 
 async fn expect_leading(monitor: &Operator, leads: bool) {
@@ -45,6 +45,7 @@ async fn one_replica_reports_and_the_other_takes_over_what_it_left_undone() {
     scene.label("n1", "a", "1").await;
     scene.agrees(&first, &receiver).await;
     assert_eq!((receiver.applied().len(), logged(&second).len()), (4, 0));
+    assert_eq!(deliveries(&second, "http", "failed").await, 0, "a rate needs the series before its first failure");
 
     // The leader freezes with a deletion undelivered.
     receiver.always(Answer::Refuse(503));
