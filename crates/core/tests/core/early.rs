@@ -1,5 +1,7 @@
 //! Early pods: who is one, and the pace of evictions over minutes and across leaders.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use proptest::prelude::*;
 use serde_json::{Value, json};
 use taintgate_core::{
@@ -189,4 +191,57 @@ fn a_reboot_that_is_seen_just_after_the_pods_were_listed_again_is_not_watched() 
     scene.edit("n1", seconds(20), |node| (node.boot_id, node.conditions[0].reported) = ("2".into(), seconds(10)));
     scene.pod("n1", true, 30);
     assert!(!scene.verdict("gate", 30).window().expect("a window").watched, "the watch of nodes may have lagged");
+}
+
+/// A hundred nodes reboot under 30 pods each. Returns the second in which each pod was told of.
+fn storm(early_pods: Value) -> BTreeMap<Text, i64> {
+    let names: Vec<String> = (0..100).map(|node| format!("n{node}")).collect();
+    let mut scene = Scene::new(json!({"earlyPods": early_pods}), &names.iter().map(|it| &**it).collect::<Vec<_>>());
+    for name in &names {
+        scene.edit(name, seconds(10), |node| (node.boot_id, node.conditions[0].reported) = ("2".into(), seconds(10)));
+    }
+    assert_eq!(scene.taints("n1", 10).len(), 1);
+    names.iter().for_each(|name| scene.pod(name, true, 30));
+    let (mut told, mut evicted) = (BTreeMap::new(), BTreeSet::new());
+    for now in (300..2000).map(|tenth| Time(model::START.0 + tenth * 100)) {
+        scene.cluster.run(&mut scene.engine, now);
+        while let Some(errand) = scene.engine.next_errand(now) {
+            match errand {
+                Errand::AskForTheRight => scene.engine.may_evict(Some(true), now),
+                Errand::ReadPods(node) => {
+                    let first = node[1..].parse::<usize>().unwrap() * 30;
+                    let pods = (first..first + 30).map(|it| workload(it, 20)).filter(|it| !evicted.contains(&it.uid));
+                    scene.engine.pods_read(&node, Some(&pods.collect::<Vec<_>>()), now);
+                }
+                Errand::Evict(eviction) => {
+                    assert!(told.contains_key(&eviction.uid), "{} is evicted untold", eviction.pod);
+                    scene.engine.evicted(&eviction, Fate::Evicted, now);
+                    evicted.insert(eviction.uid);
+                }
+            }
+            for pod in scene.engine.take_early_pods() {
+                assert_eq!(told.insert(pod.uid, now.since(model::START).as_secs() as i64), None, "told twice");
+            }
+        }
+        if now == seconds(33) {
+            let counted = scene.engine.early_pod_counts(&"gate".into()).unwrap().pods as usize;
+            assert_eq!(counted + evicted.len(), 3000, "the count waits for no Event");
+        }
+    }
+    told
+}
+
+#[test]
+fn a_storm_is_told_whole_and_no_faster_than_events_are_sent() {
+    let told = storm(json!({}));
+    assert_eq!(told.len(), 3000);
+    for second in 32..200 {
+        let so_far = told.values().filter(|at| **at <= second).count() as i64;
+        assert!(so_far <= 550 + 20 * (second - 32), "{so_far} by second {second}");
+    }
+}
+
+#[test]
+fn in_a_storm_no_pod_is_evicted_untold() {
+    assert_eq!(storm(json!({"action": "Evict", "maxPerMinute": 6000})).len(), 3000);
 }

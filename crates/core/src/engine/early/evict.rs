@@ -6,7 +6,7 @@ use std::{collections::HashMap, time::Duration};
 
 use taintgate_api::policy::EarlyPodAction;
 
-use super::{EarlyPods, Engine, Errand, Progress, Standing, Watched, hash};
+use super::{EarlyPods, Engine, Errand, Known, Progress, Standing, Watched, hash};
 use crate::{Text, Time, early::Span, facts::Key, rules::Gate};
 
 /// How long a read is good for.
@@ -72,6 +72,10 @@ impl Evictions {
         self.next
     }
 
+    pub fn are_on(&self, node: &Text) -> bool {
+        self.round.as_ref().is_some_and(|round| round.node == *node)
+    }
+
     pub fn are_denied(&self) -> bool {
         self.right == Right::Missing
     }
@@ -80,7 +84,7 @@ impl Evictions {
 impl Watched {
     /// The policies that have a pod to try.
     fn evicting(&self, now: Time) -> impl Iterator<Item = &Text> {
-        let is_wanted = |(_, it): &(u32, Standing)| matches!(it, Standing::Due | Standing::Blocked);
+        let is_wanted = |it: &Known| matches!(it.standing, Standing::Due | Standing::Blocked);
         let due = self
             .cases
             .iter()
@@ -91,7 +95,7 @@ impl Watched {
     fn standing(&self, eviction: &Eviction) -> Option<Standing> {
         let case =
             self.cases.iter().find(|it| it.policy == eviction.policy && it.span == eviction.span && it.may_evict)?;
-        case.pods.iter().find(|(id, _)| *id == hash(&*eviction.uid)).map(|(_, standing)| *standing)
+        case.pods.iter().find(|it| it.id == hash(&*eviction.uid)).map(|it| it.standing)
     }
 }
 
@@ -174,7 +178,7 @@ impl Engine {
         let (id, cases) =
             (hash(&*eviction.uid), self.early.nodes.get_mut(&eviction.node).into_iter().flat_map(|it| &mut it.cases));
         for case in cases.filter(|case| standing == Standing::Gone || case.policy == eviction.policy) {
-            case.pods.iter_mut().filter(|(known, _)| *known == id).for_each(|(_, it)| *it = standing);
+            case.pods.iter_mut().filter(|it| it.id == id).for_each(|it| it.standing = standing);
             self.unreported.insert(case.policy.clone());
         }
     }

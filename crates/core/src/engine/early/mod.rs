@@ -4,6 +4,7 @@
 //! kept. Nothing is stored but the windows, so a new leader reads again the nodes that the status does not call settled.
 
 mod evict;
+mod tell;
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -36,7 +37,8 @@ const PER_NODE: Duration = Duration::from_millis(500);
 const LOOKS: u8 = 12;
 /// And how often again for pods that have no sandbox.
 const LOOKS_FOR_LAG: u8 = 3;
-const PARALLEL: usize = 4;
+/// Each read keeps a connection, whose buffer grows to the size of the answer.
+const PARALLEL: usize = 2;
 /// A window can reach the record this long after a later one, or be dated by a clock that is so far behind.
 const OVERLAP: Duration = Duration::from_secs(60);
 
@@ -51,7 +53,7 @@ pub enum Errand {
     AskForTheRight,
 }
 
-/// A pod that this process has found to be early for the first time.
+/// An early pod that this process has not told of before.
 #[derive(Clone, Debug, PartialEq)]
 pub struct EarlyPod {
     pub pod: Key,
@@ -72,13 +74,21 @@ enum Standing {
     Gone,
 }
 
+/// What is kept of an early pod.
+#[derive(Clone, Copy)]
+struct Known {
+    /// A hash of its UID.
+    id: u32,
+    standing: Standing,
+    is_told: bool,
+}
+
 /// One gate's window on a node.
 struct Case {
     policy: Text,
     span: Span,
     may_evict: bool,
-    /// Each early pod, by a hash of its UID.
-    pods: Vec<(u32, Standing)>,
+    pods: Vec<Known>,
 }
 
 #[derive(Default)]
@@ -89,6 +99,8 @@ struct Watched {
     /// The rounds of evictions in a row that have left a pod, and when the next may start.
     rounds: u32,
     next_round: Time,
+    /// When the Events of the pods that are still to be told of can be sent.
+    turn: Option<Time>,
 }
 
 struct Progress {
@@ -108,6 +120,8 @@ pub(super) struct EarlyPods {
     reads: BTreeSet<(Time, Text)>,
     reading: BTreeSet<Text>,
     found: Vec<EarlyPod>,
+    /// When the Events of all pods that have been found will have been sent.
+    told_by: Time,
     evictions: Evictions,
 }
 
@@ -168,6 +182,7 @@ impl EarlyPods {
         if !self.nodes.contains_key(name) && (!is_news || cases.is_empty()) {
             return Vec::new();
         }
+        cases.shrink_to_fit();
         let watched = self.nodes.entry(name.clone()).or_default();
         let before = std::mem::replace(&mut watched.cases, cases);
         let concerned = before.iter().chain(&watched.cases).filter(|_| is_news).map(|it| it.policy.clone()).collect();
@@ -248,7 +263,7 @@ impl Engine {
         let pause = REREAD.max(PER_NODE * early.nodes.len() as u32);
         let (true, Some(watched)) = (early.reading.remove(name), early.nodes.get_mut(name)) else { return };
         let (Some(pods), Some((node, decision))) = (pods, decided) else { return early.read_at(name, now + REREAD) };
-        let (mut is_open, mut candidates) = (false, Vec::new());
+        let (mut is_open, mut candidates, mut untold) = (false, Vec::new(), Vec::new());
         for case in &mut watched.cases {
             let Some(verdict) = decision.verdicts.iter().find(|it| it.gate.name == case.policy) else { continue };
             let (judged, before) = (early::judge(verdict, node, pods, &self.index), std::mem::take(&mut case.pods));
@@ -257,10 +272,11 @@ impl Engine {
             for it in judged.early {
                 let (id, policy, pod, uid) =
                     (hash(&*it.pod.uid), case.policy.clone(), it.pod.key.clone(), it.pod.uid.clone());
-                let standing = before.iter().find(|(known, _)| *known == id).map(|(_, standing)| *standing);
-                if standing.is_none() {
+                let known = before.iter().find(|known| known.id == id);
+                let is_told = known.is_some_and(|it| it.is_told);
+                if !is_told {
                     let spared = it.exempt.or(early::restraint(verdict)).or(lacks_the_right);
-                    early.found.push(EarlyPod {
+                    untold.push(EarlyPod {
                         pod: pod.clone(),
                         uid: uid.clone(),
                         node: name.clone(),
@@ -270,13 +286,13 @@ impl Engine {
                     });
                 }
                 // A pod can lose its controller, and gain one.
-                let standing = match standing {
+                let standing = match known.map(|it| it.standing) {
                     Some(Standing::Gone) => Standing::Gone,
                     _ if it.exempt.is_some() => Standing::Exempt,
                     Some(Standing::Blocked) => Standing::Blocked,
                     _ => Standing::Due,
                 };
-                case.pods.push((id, standing));
+                case.pods.push(Known { id, standing, is_told });
                 if matches!(standing, Standing::Due | Standing::Blocked) {
                     candidates.push((
                         standing == Standing::Blocked,
@@ -299,9 +315,10 @@ impl Engine {
             (None, false) => early.forget(name),
         }
         early.offer(name, candidates, now);
+        early.tell(name, untold, now);
     }
 
-    /// The early pods that have been found since the last call.
+    /// The early pods whose turn to be told of has come since the last call.
     pub fn take_early_pods(&mut self) -> Vec<EarlyPod> {
         std::mem::take(&mut self.early.found)
     }
@@ -310,7 +327,7 @@ impl Engine {
     pub fn early_pod_counts(&self, policy: &Text) -> Option<EarlyPodCounts> {
         self.rules.gate(policy)?.policy.early_pods.as_ref()?;
         let count = |counts: fn(Standing) -> bool| {
-            self.early.cases(policy).flat_map(|case| &case.pods).filter(|(_, it)| counts(*it)).count() as u32
+            self.early.cases(policy).flat_map(|case| &case.pods).filter(|it| counts(it.standing)).count() as u32
         };
         Some(EarlyPodCounts { pods: count(|it| it != Standing::Gone), blocked: count(|it| it == Standing::Blocked) })
     }
