@@ -19,6 +19,7 @@ mod selecting;
 mod telling;
 mod timing;
 mod waiting;
+mod windows;
 mod writing;
 
 use proptest::test_runner::{Config, RngSeed};

@@ -13,18 +13,18 @@ use crate::{
 };
 
 /// The kubelet's write of a boot ID, at this second of the node's clock.
-fn boot(id: &'static str, heartbeat: i64) -> impl Fn(&mut Node) {
+pub fn boot(id: &'static str, heartbeat: i64) -> impl Fn(&mut Node) {
     move |node| (node.boot_id, node.conditions[0].reported) = (id.into(), seconds(heartbeat))
 }
 
 impl Scene {
     /// Reports the agent Ready, dated by the node's clock.
-    fn ready(&mut self, dated: i64, second: i64) {
+    pub fn ready(&mut self, dated: i64, second: i64) {
         self.put(Object::Pod(model::pod("agent", "n1", Some(seconds(dated)))), seconds(second));
     }
 
     /// Reboots n1 while no operator runs, and starts one. The kubelet's last heartbeat is at this second.
-    fn miss_a_reboot(&mut self, ready: i64, heartbeat: i64) {
+    pub fn miss_a_reboot(&mut self, ready: i64, heartbeat: i64) {
         let mut node = self.cluster.node("n1").unwrap();
         boot("second", heartbeat)(&mut node);
         self.cluster.put(Object::Node(node.into()));
@@ -107,6 +107,19 @@ fn a_missed_reboot_is_settled_at_once_if_the_heartbeats_show_two_minutes_of_it()
     scene.miss_a_reboot(-30, 120);
     assert!(scene.taints("n1", 120).is_empty());
     assert_eq!(scene.phase(), Phase::Released);
+}
+
+#[test]
+fn a_heartbeat_alone_settles_a_missed_reboot_once_it_shows_two_minutes_of_it() {
+    let mut scene = Scene::new(json!({}), &["n1"]);
+    scene.miss_a_reboot(-30, 0);
+    scene.restart(100);
+    scene.taints("n1", 100);
+    for (heartbeat, phase) in [(119, Phase::Pending), (120, Phase::Released)] {
+        scene.edit("n1", seconds(heartbeat), boot("second", heartbeat));
+        scene.taints("n1", heartbeat);
+        assert_eq!(scene.phase(), phase);
+    }
 }
 
 #[test]
@@ -241,7 +254,7 @@ fn after_a_missed_reboot_a_status_from_far_past_the_last_heartbeat_is_stale() {
     }
 }
 
-fn healthy(dated: i64) -> Condition {
+pub fn healthy(dated: i64) -> Condition {
     Condition { kind: "Healthy".into(), status: "True".parse().unwrap(), since: seconds(dated), ..Condition::default() }
 }
 
