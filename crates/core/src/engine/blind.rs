@@ -20,6 +20,8 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(3);
 /// The least time between two writes to a node while the rules are unknown.
 const SPACING: Duration = Duration::from_secs(5);
+/// The least time between two looks at the statuses while a watch is lost.
+const LOOK_SPACING: Duration = Duration::from_secs(1);
 
 impl Engine {
     /// Whether every watch of the gate's requirements is current, so that its count of ready nodes is true.
@@ -38,6 +40,18 @@ impl Engine {
     /// Whether a watch that the whole engine depends on is lost.
     pub(super) fn is_blind(&self, now: Time) -> bool {
         self.leading && !self.lost(None, now).is_empty()
+    }
+
+    /// Whether to look at the statuses now. Those of a lost watch stay due until it is back, and building them for
+    /// each event of its list would take far longer than the list.
+    pub(super) fn takes_a_look(&mut self, now: Time) -> bool {
+        if self.index.failing().any(|(_, since)| since + PATIENCE <= now) {
+            if (self.looked_blind..self.looked_blind + LOOK_SPACING).contains(&now) {
+                return false;
+            }
+            self.looked_blind = now;
+        }
+        true
     }
 
     /// The write that opens the gates of a bypassed node, with every policy taken to be frozen.

@@ -112,6 +112,8 @@ pub struct Engine {
     early: EarlyPods,
     /// When each bypassed node was last looked at while the rules were unknown.
     bypassed: HashMap<Text, Time>,
+    /// When the statuses were last looked at while a watch was lost.
+    looked_blind: Time,
 }
 
 impl Engine {

@@ -57,6 +57,9 @@ impl Engine {
                 status,
             })
         };
+        if !self.takes_a_look(now) {
+            return Vec::new();
+        }
         if self.is_blind(now) {
             self.unreported.extend(self.index.policies().map(|stored| stored.name.clone()));
             return self.index.policies().filter_map(|stored| write(stored, self.unknown(stored, now))).collect();

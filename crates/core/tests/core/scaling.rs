@@ -109,3 +109,18 @@ fn a_heartbeat_of_a_held_node_touches_no_status_and_the_next_write_has_its_versi
     scene.edit("n1", seconds(2), beat(2));
     assert_eq!(scene.engine.next_write(seconds(2)).unwrap().version, scene.cluster.node("n1").unwrap().version);
 }
+
+#[test]
+fn while_a_watch_is_lost_the_statuses_are_built_once_a_second_and_at_once_when_it_is_back() {
+    let mut scene = Scene::new(json!({}), &["n1"]);
+    scene.engine.apply(&model::pods(), Event::Interrupted, seconds(0));
+    let summaries = |scene: &mut Scene, second| {
+        scene.engine.catch_up(seconds(second));
+        scene.engine.status_writes(seconds(second)).into_iter().map(|it| it.status.summary).collect::<Vec<_>>()
+    };
+    // None is stored, so each look finds one to write.
+    let looks = [10, 10, 11, 11].map(|second| summaries(&mut scene, second).len());
+    assert_eq!(looks, [1, 0, 1, 0]);
+    scene.cluster.sync(&mut scene.engine, seconds(11));
+    assert_eq!(summaries(&mut scene, 11), ["Ready"]);
+}

@@ -120,7 +120,7 @@ async fn a_missing_crd_missing_rights_and_a_dead_server_each_give_one_line_and_a
     )
     .await;
     cluster.apply_file("deploy/base/rbac.yaml").await;
-    once("the CRD is not installed", "nodetaintpolicies").await;
+    once("nodetaintpolicies: 404 page not found (HTTP 404); the CRD is not installed", "nodetaintpolicies").await;
     let crds = Output::of(
         {
             let mut command = cluster.command(binary("taintgate"));
