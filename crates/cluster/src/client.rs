@@ -17,7 +17,7 @@ use kube::{
 use leaky_bucket::RateLimiter;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
-use taintgate_core::text::one_line;
+use taintgate_base::text::one_line;
 
 use crate::{flags::ClientFlags, lease::Leadership};
 

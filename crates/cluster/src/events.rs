@@ -9,7 +9,7 @@ use prometheus_client::metrics::counter::Counter;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use taintgate_core::{Text, Time, facts::Key, text::one_line};
+use taintgate_base::{Key, Text, Time, text::one_line};
 use tokio::{sync::mpsc, task::JoinHandle};
 
 use crate::{

@@ -9,7 +9,7 @@ use std::{
 };
 
 use clap::{ArgAction, Args, ValueEnum, builder::BoolishValueParser};
-use taintgate_core::selector::is_subdomain;
+use taintgate_base::selector::is_subdomain;
 
 /// Lets long flags take one dash, as Go's do: `-kubeconfig` becomes `--kubeconfig`.
 pub fn accept_single_dash(command: &clap::Command, args: impl IntoIterator<Item = OsString>) -> Vec<OsString> {

@@ -1,6 +1,6 @@
 //! The process's own surroundings: its clock, its name, its log and its signals.
 
-use taintgate_core::Time;
+use taintgate_base::Time;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::{filter::Targets, prelude::*};

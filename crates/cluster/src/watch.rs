@@ -7,9 +7,7 @@ use std::{ops::Range, time::Duration};
 
 use http_body_util::BodyExt;
 use serde::{Deserialize, de::DeserializeOwned};
-
-pub use taintgate_core::index::Event;
-use taintgate_core::{Text, facts::Key, text::one_line};
+use taintgate_base::{Key, Text, store::Event, text::one_line};
 use tokio::{sync::mpsc, time::Instant};
 
 pub use crate::target::Target;

@@ -1,8 +1,9 @@
 //! What taintgate keeps of each Kubernetes object: the few fields that a decision can depend on.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use taintgate_api::{NodeTaintPolicySpec, keys, policy::ConditionStatus, status::NodeTaintPolicyStatus};
+pub(crate) use taintgate_base::Key;
 
 use crate::{
     Text, Time,
@@ -11,25 +12,6 @@ use crate::{
     selector::{Labels, Selector, SharedLabels},
     taint::{Taint, TaintId},
 };
-
-/// A namespaced object's name. It prints as `namespace/name`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
-    pub namespace: Text,
-    pub name: Text,
-}
-
-impl Key {
-    pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
-}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {

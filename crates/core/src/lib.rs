@@ -27,11 +27,5 @@ pub mod placement;
 pub mod policy;
 pub mod record;
 pub mod rules;
-pub mod selector;
-pub mod taint;
-pub mod text;
-pub mod time;
-pub mod yaml;
 
-pub use text::Text;
-pub use time::Time;
+use taintgate_base::{Text, Time, selector, taint, text, yaml};

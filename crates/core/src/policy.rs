@@ -4,11 +4,11 @@
 
 use std::time::Duration;
 
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use taintgate_api::{
     NodeTaintPolicySpec, duration, keys,
     policy::{Mode, TimeoutAction},
 };
+pub(crate) use taintgate_base::Cap;
 
 use crate::{
     early, need,
@@ -36,23 +36,6 @@ impl Claim {
 
     pub fn owns(&self, id: &TaintId) -> bool {
         self.taint.is(id) || self.retaint.is(id)
-    }
-}
-
-/// `retaint.max`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Cap {
-    Count(u32),
-    Percent(u32),
-}
-
-impl Cap {
-    /// The number of nodes that it allows, out of `matched`.
-    pub fn of(self, matched: u32) -> u32 {
-        match self {
-            Self::Count(count) => count,
-            Self::Percent(share) => (matched * share).div_ceil(100),
-        }
     }
 }
 
@@ -96,7 +79,9 @@ impl Policy {
             mode: spec.mode,
             release_delay: release_delay.unwrap_or_default(),
             retaint_after: retaint_after.unwrap_or_default(),
-            cap: errors.check("retaint.max", cap(spec.retaint.max.as_ref())).unwrap_or(Cap::Count(0)),
+            cap: errors
+                .check("retaint.max", spec.retaint.max.as_ref().map_or(Ok(Cap::Percent(50)), Cap::try_from))
+                .unwrap_or(Cap::Count(0)),
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
             timeout_action: if timeout.is_some() { spec.timeout.action } else { TimeoutAction::Hold },
             early_pods: spec.early_pods.as_ref().and_then(|it| early::Settings::read(it, &mut errors)),
@@ -138,18 +123,6 @@ fn claim(name: &str, spec: &NodeTaintPolicySpec, errors: &mut Errors) -> Option<
         key => errors.check("retaint.key", with_key(key)),
     };
     Some(Claim { selector: selector?, retaint: retaint.unwrap_or_else(|| taint.clone()), taint })
-}
-
-/// Reads a count or a share. The default is `retaint.max`'s.
-pub fn cap(max: Option<&IntOrString>) -> Result<Cap, String> {
-    let cap = match max {
-        None => Some(Cap::Percent(50)),
-        Some(IntOrString::Int(count)) => u32::try_from(*count).ok().map(Cap::Count),
-        Some(IntOrString::String(text)) => {
-            text.strip_suffix('%').and_then(|share| share.parse().ok()).filter(|share| *share <= 100).map(Cap::Percent)
-        }
-    };
-    cap.ok_or_else(|| "write a count without quotes, such as 3, or a share from 0% to 100%".to_owned())
 }
 
 fn check_requirements(spec: &NodeTaintPolicySpec, errors: &mut Errors) {

@@ -20,7 +20,7 @@ pub mod remediation;
 pub type Moment = std::time::Duration;
 
 /// Whether a Node with these labels belongs to the control plane.
-pub fn is_control_plane(labels: &taintgate_core::selector::Labels) -> bool {
+pub fn is_control_plane(labels: &taintgate_base::selector::Labels) -> bool {
     let roles = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
     roles.iter().any(|role| labels.get(role).is_some())
 }

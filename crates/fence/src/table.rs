@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use taintgate_core::{Text, facts::Key, index::Event};
+use taintgate_base::{Key, Text, store::Event};
 
 pub struct Table<T> {
     /// By name, or by `namespace/name`.

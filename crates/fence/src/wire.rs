@@ -11,18 +11,19 @@ use taintgate_api::{
     },
     keys,
 };
-use taintgate_cluster::{
-    Client, Error,
-    slim::{self, Annotations, Keep, Meta},
-    watch::{self, Event, Slim, Target},
-};
-use taintgate_core::{
-    Text, Time,
-    facts::Key,
+use taintgate_base::{
+    Key, Text, Time,
     selector::Labels,
+    store::Event,
     taint::{Effect, Toleration},
 };
+use taintgate_cluster::{
+    Client, Error,
+    meta::{Annotations, Keep, Meta},
+    watch::{self, Slim, Target},
+};
 use taintgate_fence_core::controller::{self as facts, taints};
+use taintgate_gate_client::slim;
 
 /// One of fencing's own resources.
 pub fn target(resource: &'static str) -> Target {

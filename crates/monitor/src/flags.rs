@@ -4,13 +4,13 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::Args;
 use taintgate_api::duration;
+use taintgate_base::{
+    Text,
+    selector::{Selector, is_subdomain},
+};
 use taintgate_cluster::{
     flags::{ClientFlags, GoBool, LeaderFlags, ProcessFlags},
     process::hostname,
-};
-use taintgate_core::{
-    Text,
-    selector::{Selector, is_subdomain},
 };
 
 use crate::filter::Pattern;

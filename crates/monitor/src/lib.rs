@@ -29,13 +29,13 @@ mod track;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use taintgate_base::{Text, Time, store::Event};
 use taintgate_cluster::{
     Client,
     lease::Election,
     serve,
-    watch::{self, Event, Target},
+    watch::{self, Target},
 };
-use taintgate_core::{Text, Time};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 

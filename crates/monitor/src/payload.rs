@@ -8,7 +8,7 @@ use std::{
 use serde::Serialize;
 use serde_json::json;
 use taintgate_api::keys;
-use taintgate_core::{Text, Time, taint::Taint};
+use taintgate_base::{Text, Time, taint::Taint};
 
 use crate::{
     ledger::HANDOVER,

@@ -7,7 +7,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use taintgate_core::{Text, Time, taint::Taint};
+use taintgate_base::{Text, Time, taint::Taint};
 
 use crate::{payload::Payload, snapshot::Snapshot};
 

@@ -10,8 +10,8 @@ use std::{
 };
 
 use backon::ExponentialBackoff;
+use taintgate_base::Text;
 use taintgate_cluster::retry::delays;
-use taintgate_core::Text;
 
 /// How many nodes must fail in a row before the sink counts as down.
 const OUTAGE: usize = 8;

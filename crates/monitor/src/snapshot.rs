@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize, Serializer};
-use taintgate_cluster::{slim::Meta, watch::Slim};
-use taintgate_core::{Text, facts::Key, taint::Taint};
+use taintgate_base::{Key, Text, taint::Taint};
+use taintgate_cluster::{meta::Meta, watch::Slim};
 
 use crate::filter::Filter;
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use serde::{Deserialize, Serialize};
-use taintgate_core::{Text, Time};
+use taintgate_base::{Text, Time};
 
 use crate::{
     Now,

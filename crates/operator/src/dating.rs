@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use taintgate_base::Time;
 use taintgate_cluster::{
-    Client, Error, boots, now,
+    Client, Error, now,
     retry::{Retry, missing_rule},
 };
-use taintgate_core::{Time, engine::Engine, index::Boot};
+use taintgate_core::{engine::Engine, index::Boot};
+use taintgate_gate_client::boots;
 use tokio::time::Instant;
 
 const SPACING: Duration = Duration::from_secs(1);

@@ -1,14 +1,15 @@
 //! Carries out the requests that early pods call for, and tells the engine what came of each.
 
+use taintgate_base::Text;
 use taintgate_cluster::{
-    Client, Error, now, residents,
+    Client, Error, now,
     retry::{Retry, missing_rule},
 };
 use taintgate_core::{
-    Text,
     early::Resident,
     engine::{Engine, Errand, Eviction, Fate},
 };
+use taintgate_gate_client::residents;
 
 use crate::metrics::{Failure, Metrics};
 

@@ -2,20 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
-use taintgate_cluster::{
-    Client, Error,
-    client::Lane,
-    lease::Leadership,
-    now,
-    retry::Retry,
-    rival,
-    watches::{Numbered, Watches},
-};
+use taintgate_base::Key;
+use taintgate_cluster::{Client, Error, client::Lane, lease::Leadership, now, retry::Retry};
 use taintgate_core::{
     engine::{Answer, Contested, Engine},
-    facts::Key,
     index::{Event, Feed, Object},
     rules::Rules,
+};
+use taintgate_gate_client::{
+    rival,
+    watches::{Numbered, Watches},
 };
 use tokio::{
     sync::{mpsc, watch},

@@ -34,9 +34,9 @@ use taintgate_cluster::{
     flags::{ClientFlags, LeaderFlags, Listen, ProcessFlags},
     lease::Election,
     serve,
-    settings::SettingsFlags,
 };
 use taintgate_core::engine::Engine;
+use taintgate_gate_client::settings::SettingsFlags;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 

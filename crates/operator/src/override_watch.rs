@@ -1,8 +1,9 @@
 //! Runs the watch of NodeTaintOverrides.
 
 use prometheus_client::metrics::counter::Counter;
-use taintgate_cluster::{Client, now, overrides};
+use taintgate_cluster::{Client, now};
 use taintgate_core::{engine::Engine, index::Event, overrides::Override};
+use taintgate_gate_client::overrides;
 use tokio::{sync::mpsc, task::AbortHandle};
 
 use crate::event_loop::Message;

@@ -3,14 +3,15 @@
 use serde::de::IgnoredAny;
 use serde_json::json;
 use taintgate_api::{NodeTaintPolicy, keys};
-use taintgate_cluster::{Client, Error, client::Patch, feeds, overrides, slim, watch::Slim};
+use taintgate_base::Text;
+use taintgate_cluster::{Client, Error, client::Patch, watch::Slim};
 use taintgate_core::{
-    Text,
     engine::{OverrideWrite, StatusWrite},
     facts::StoredPolicy,
     index::Feed,
     rules::MirrorChange,
 };
+use taintgate_gate_client::{feeds, overrides, slim};
 
 use crate::metrics::Failure;
 

@@ -6,17 +6,15 @@ use taintgate_api::{
     overrides::OverrideState,
     status::{READY, TAINT_CONTESTED},
 };
+use taintgate_base::{Key, Text, text::one_line};
 use taintgate_cluster::{
     events::{Recorder, Severity, Subject},
     now,
 };
 use taintgate_core::{
-    Text,
     decide::{Cause, Patch, Stranding, TaintChange},
     engine::{Contested, EarlyPod, Engine, News, Notice, OverrideWrite},
-    facts::Key,
     rules::{Rules, Warning},
-    text::one_line,
 };
 use tokio::time::{Duration, Instant};
 

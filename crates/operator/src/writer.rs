@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use taintgate_cluster::{Client, Error, nodes};
+use taintgate_cluster::{Client, Error};
 use taintgate_core::engine::{Answer, Change, Write};
+use taintgate_gate_client::nodes;
 
 /// A busy API server shares its time by requests. With half as many, releases fall behind a storm of pod updates.
 const PARALLEL: usize = 32;

@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 use taintgate_api::keys;
+use taintgate_base::{Text, Time};
 use taintgate_cluster::now;
 use taintgate_core::{
-    Text, Time,
     engine::Engine,
     facts::Node,
     overrides::{Override, is_labelled},

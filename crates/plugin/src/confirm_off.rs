@@ -18,9 +18,11 @@ use taintgate_api::{
     keys,
     policy::ConditionStatus,
 };
-use taintgate_cluster::{Client, client::Patch, feeds, nodes, now, watch::Target};
-use taintgate_core::{facts::Node, index::Feed, selector::is_subdomain, text::one_line};
+use taintgate_base::{selector::is_subdomain, text::one_line};
+use taintgate_cluster::{Client, client::Patch, now, watch::Target};
+use taintgate_core::{facts::Node, index::Feed};
 use taintgate_fence_core::controller::refusal;
+use taintgate_gate_client::{feeds, nodes};
 
 use crate::{
     Outcome, fence,

@@ -4,14 +4,15 @@ use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use taintgate_api::{duration, status::EVICTION_DENIED};
-use taintgate_cluster::{Client, residents};
+use taintgate_base::{Text, Time};
+use taintgate_cluster::Client;
 use taintgate_core::{
-    Text, Time,
     decide::{Decision, Verdict},
     early,
     engine::Engine,
     facts::Node,
 };
+use taintgate_gate_client::residents;
 
 use crate::{
     output::{Page, WARN},

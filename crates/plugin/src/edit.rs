@@ -1,10 +1,9 @@
 //! A conditional write to a node, made again after a conflict or a passing failure.
 
-use taintgate_cluster::{Client, Error, nodes, retry};
-use taintgate_core::{
-    facts::Node,
-    taint::{Taint, TaintId},
-};
+use taintgate_base::taint::{Taint, TaintId};
+use taintgate_cluster::{Client, Error, retry};
+use taintgate_core::facts::Node;
+use taintgate_gate_client::nodes;
 use tokio::time::sleep;
 
 const TRIES: usize = 10;

@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use serde_json::{Value, json};
+use taintgate_base::{
+    Key, Text,
+    taint::{Taint, TaintId},
+};
 use taintgate_core::{
-    Text,
     decide::{Decision, Obstacles},
     engine::Engine,
-    facts::{Key, Node},
+    facts::Node,
     rules::effective_placement,
-    taint::{Taint, TaintId},
 };
 
 use crate::output::{Page, WARN, count};

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use clap::Args;
 use serde::Deserialize;
-use taintgate_cluster::{Client, Error, now, slim::Meta, watch::Target};
-use taintgate_core::{Time, selector::is_subdomain};
+use taintgate_base::{Time, selector::is_subdomain};
+use taintgate_cluster::{Client, Error, meta::Meta, now, watch::Target};
 
 /// Twice the lease, which allows for some difference between the clocks.
 pub const FRESH: Duration = Duration::from_secs(30);

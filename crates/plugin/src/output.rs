@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
-use taintgate_core::text::one_line;
+use taintgate_base::text::one_line;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();

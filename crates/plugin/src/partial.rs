@@ -6,11 +6,12 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
+use taintgate_base::{Text, store::Event};
 use taintgate_cluster::{
     Client, Error,
-    watch::{self, Event, Slim, Target},
+    watch::{self, Slim, Target},
 };
-use taintgate_core::{Text, index::Feed};
+use taintgate_core::index::Feed;
 
 use crate::{output::some_of, snapshot::list_failure};
 
@@ -58,7 +59,7 @@ impl Gaps {
         };
         let mut namespaces = self.namespaces.clone();
         namespaces.extend(["kube-system", client.namespace()].map(Text::from));
-        let all = taintgate_cluster::feeds::list(client, &Feed::Namespaces).await.unwrap_or_default();
+        let all = taintgate_gate_client::feeds::list(client, &Feed::Namespaces).await.unwrap_or_default();
         namespaces.extend(
             all.into_iter().filter_map(|event| if let Event::Put(key, _) = event { Some(key.name) } else { None }),
         );

@@ -3,19 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
+use taintgate_base::{Key, Text, store::Event, taint::TaintId};
 use taintgate_cluster::{
-    Client, Error, slim,
-    watch::{self, Event, Slim, Target},
+    Client, Error,
+    watch::{self, Slim, Target},
 };
 use taintgate_core::{
-    Text,
     decide::{Decision, Obstacles},
     engine::Engine,
-    facts::{Key, Node},
+    facts::Node,
     placement::Placement,
     rules::Gate,
-    taint::TaintId,
 };
+use taintgate_gate_client::slim;
 
 use crate::{
     kept_out::{closed_gates, patch_command},

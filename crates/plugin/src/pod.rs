@@ -1,8 +1,8 @@
 //! More of a pod than a decision needs: when it took each step, and what its containers say.
 
 use serde::Deserialize;
-use taintgate_cluster::{slim::Meta, watch::Slim};
-use taintgate_core::{Text, Time, facts::Key, selector::Labels};
+use taintgate_base::{Key, Text, Time, selector::Labels};
+use taintgate_cluster::{meta::Meta, watch::Slim};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 use taintgate_api::NodeTaintPolicy;
-use taintgate_core::text::one_line;
+use taintgate_base::text::one_line;
 
 use crate::output::{self, Format};
 

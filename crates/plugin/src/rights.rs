@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_json::json;
+use taintgate_base::{Key, selector::is_subdomain};
 use taintgate_cluster::{Client, Error, watch::Target};
-use taintgate_core::{facts::Key, nidhogg::Config, selector::is_subdomain};
+use taintgate_core::nidhogg::Config;
 
 use crate::workload::{PodSpec, Workload};
 

@@ -1,18 +1,16 @@
 //! The cluster as it is now, listed into an engine whose writes go nowhere.
 
 use anyhow::{Result, anyhow, ensure};
-use taintgate_cluster::{
-    Client, Error, boots, feeds, nodes, now, overrides, settings::SettingsFlags, slim, watch::Target,
-};
+use taintgate_base::{Key, Text, selector::is_subdomain};
+use taintgate_cluster::{Client, Error, now, watch::Target};
 use taintgate_core::{
-    Text,
     decide::Decision,
     engine::Engine,
-    facts::{Key, Node},
+    facts::Node,
     index::{Event, Feed, Object},
     rules::Settings,
-    selector::is_subdomain,
 };
+use taintgate_gate_client::{boots, feeds, nodes, overrides, settings::SettingsFlags, slim};
 
 use crate::{output, partial::Gaps};
 

@@ -6,12 +6,13 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use taintgate_cluster::{Client, client::Patch, retry, settings::SettingsFlags};
-use taintgate_core::{
-    Text, injection,
-    rules::FaultKind,
+use taintgate_base::{
+    Text,
     taint::{TaintId, Toleration},
 };
+use taintgate_cluster::{Client, client::Patch, retry};
+use taintgate_core::{injection, rules::FaultKind};
+use taintgate_gate_client::settings::SettingsFlags;
 
 use crate::{
     Outcome,

@@ -6,14 +6,14 @@ use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
 use taintgate_api::NodeTaintPolicySpec;
+use taintgate_base::{Key, Text, selector::Selector};
 use taintgate_cluster::now;
 use taintgate_core::{
-    Text, annotation,
+    annotation,
     engine::Engine,
-    facts::{Key, Namespace},
+    facts::Namespace,
     index::Event,
     rules::{FaultKind, Gate, Rules, Settings},
-    selector::Selector,
 };
 
 use crate::{
@@ -111,7 +111,7 @@ fn assume_the_rest(manifest: &mut Manifest, skipped: &mut Vec<String>) -> BTreeS
     skipped.extend((!joined.is_empty()).then(|| format!("policies that are not in the files: {}", some_of(&joined))));
     let mut harmless = NodeTaintPolicySpec::default();
     (harmless.taint.key, harmless.taint.effect) =
-        ("taintgate.dev/elsewhere".to_owned(), taintgate_core::taint::Effect::PreferNoSchedule);
+        ("taintgate.dev/elsewhere".to_owned(), taintgate_base::taint::Effect::PreferNoSchedule);
     manifest.policies.extend(joined.iter().map(|name| (name.to_string(), harmless.clone())));
     joined
 }

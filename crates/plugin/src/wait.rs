@@ -6,18 +6,17 @@ use anyhow::{Result, bail};
 use clap::Args;
 use serde::Serialize;
 use taintgate_api::duration;
-use taintgate_cluster::{
-    Client, now,
-    settings::SettingsFlags,
-    watches::{Numbered, Watches},
-};
+use taintgate_base::{Text, text::one_line};
+use taintgate_cluster::{Client, now};
 use taintgate_core::{
-    Text,
     decide::{Decision, Verdict},
     engine::Engine,
     facts::Node,
     rules::Gate,
-    text::one_line,
+};
+use taintgate_gate_client::{
+    settings::SettingsFlags,
+    watches::{Numbered, Watches},
 };
 use tokio::{sync::mpsc, time::Instant};
 
@@ -69,7 +68,7 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
     let mut watches = Watches::new(client.clone(), sender, Default::default());
     let (sender, mut overrides) = mpsc::channel(256);
     if engine.rules().settings.nidhogg.is_none() {
-        tokio::spawn(taintgate_cluster::overrides::follow(client.clone(), sender, |event| event, || ()));
+        tokio::spawn(taintgate_gate_client::overrides::follow(client.clone(), sender, |event| event, || ()));
     }
     let bar = output::progress_bar()?;
     let mut progress = measure(&target, &engine);

@@ -5,7 +5,6 @@
 
 mod boots;
 mod pods;
-mod table;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -13,12 +12,13 @@ use std::{
     sync::Arc,
 };
 
+use taintgate_base::store::{Sweep, Table};
+
 pub use self::boots::Boot;
 pub(crate) use self::boots::{Era, Origin, Sighting};
 use self::{
     boots::{Boots, LAG, Version},
     pods::Pods,
-    table::{Sweep, Table},
 };
 use crate::{
     Text, Time,
@@ -75,34 +75,7 @@ pub enum Object {
     CsiNode(CsiNode),
 }
 
-/// What a watch reports. A list may begin again before it has ended.
-#[derive(Clone, Debug)]
-pub enum Event<T = Object> {
-    Listing,
-    Put(Key, T),
-    Delete(Key),
-    /// The object exists but could not be decoded.
-    Unreadable(Key),
-    Listed,
-    /// The watch or the list has failed, and changes may be passing unseen.
-    Interrupted,
-    /// The watch goes on where it broke.
-    Resumed,
-}
-
-impl<T> Event<T> {
-    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Event<U> {
-        match self {
-            Self::Listing => Event::Listing,
-            Self::Put(key, object) => Event::Put(key, convert(object)),
-            Self::Delete(key) => Event::Delete(key),
-            Self::Unreadable(key) => Event::Unreadable(key),
-            Self::Listed => Event::Listed,
-            Self::Interrupted => Event::Interrupted,
-            Self::Resumed => Event::Resumed,
-        }
-    }
-}
+pub type Event<T = Object> = taintgate_base::store::Event<T>;
 
 /// A node, and when this process learnt things about it.
 #[derive(Clone, Debug, PartialEq)]

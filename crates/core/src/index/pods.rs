@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Era, table::Sweep};
+use super::{Era, Sweep};
 use crate::{
     Text,
     facts::{Key, Pod},

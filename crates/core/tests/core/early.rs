@@ -4,13 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::prelude::*;
 use serde_json::{Value, json};
+use taintgate_base::{Key, Text, Time, taint::Toleration};
 use taintgate_core::{
-    Text, Time,
     early::{self, Resident},
     engine::{Errand, Fate},
-    facts::Key,
     index::Object,
-    taint::Toleration,
 };
 
 use crate::{

@@ -1,9 +1,10 @@
 //! Foreign taints, namespaces' selectors and rivals, where the order of events or the passing of minutes matters.
 
 use serde_json::json;
+use taintgate_base::Key;
 use taintgate_core::{
     decide::admit,
-    facts::{Condition, DaemonSet, Key, Namespace, Node, Pod, PodState},
+    facts::{Condition, DaemonSet, Namespace, Node, Pod, PodState},
     index::{Event, Feed, Object},
 };
 

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
+use taintgate_base::{Key, Time, taint::Toleration};
 use taintgate_core::{
-    Time,
     engine::{Engine, Write},
-    facts::{Condition, DaemonSet, Key, Node, Pod, PodState, StoredPolicy},
+    facts::{Condition, DaemonSet, Node, Pod, PodState, StoredPolicy},
     index::{Event, Feed, Object},
     placement::Placement,
     rules::Settings,
-    taint::Toleration,
 };
 
 pub const START: Time = Time(1_700_000_000_000);

@@ -2,10 +2,11 @@
 
 use serde_json::{Value, json};
 use taintgate_api::overrides::{NodeTaintOverrideStatus, OverrideState};
+use taintgate_base::Key;
 use taintgate_core::{
     decide::{Cause, admit_under},
     engine::Engine,
-    facts::{Key, Node},
+    facts::Node,
     index::{Event, Feed, Object},
     overrides::Override,
 };

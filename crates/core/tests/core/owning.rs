@@ -1,11 +1,10 @@
 //! Which taints are the operator's, which are someone else's, and which nothing will remove.
 
 use serde_json::json;
+use taintgate_base::{Key, taint::Taint};
 use taintgate_core::{
     decide::{Stranding, own_taints},
-    facts::Key,
     index::Feed,
-    taint::Taint,
 };
 
 use crate::{

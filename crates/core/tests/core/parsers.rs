@@ -2,17 +2,13 @@
 
 use proptest::prelude::*;
 use serde_json::json;
-use taintgate_core::{
-    annotation,
-    facts::DaemonSet,
-    nidhogg::Config,
-    policy::Policy,
-    record::Stored,
+use taintgate_base::{
     selector::{Labels, Selector},
     taint::{Taint, is_reserved, is_transient},
     text::one_line,
     yaml::{self, Booleans},
 };
+use taintgate_core::{annotation, facts::DaemonSet, nidhogg::Config, policy::Policy, record::Stored};
 
 use crate::{model, seeded};
 

@@ -2,12 +2,11 @@
 
 use proptest::prelude::*;
 use serde_json::json;
+use taintgate_base::{Key, Time, taint::Taint};
 use taintgate_core::{
-    Time,
     engine::{Change, Engine, Write},
-    facts::{Key, Node},
+    facts::Node,
     index::{Event, Feed, Object},
-    taint::Taint,
 };
 
 use crate::{
@@ -154,7 +153,7 @@ fn come_to_rest(cluster: &mut Cluster, engine: &mut Engine, from: i64) {
     }
 }
 
-fn used(cluster: &Cluster, policy: &taintgate_core::Text) -> usize {
+fn used(cluster: &Cluster, policy: &taintgate_base::Text) -> usize {
     cluster
         .nodes()
         .filter_map(|node| node.record.valid()?.entry(policy))

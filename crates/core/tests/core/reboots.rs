@@ -1,8 +1,9 @@
 //! Telling reports of this boot from older ones, where clocks jump, watches lag and minutes pass.
 
 use serde_json::json;
+use taintgate_base::Key;
 use taintgate_core::{
-    facts::{Condition, Key, Node},
+    facts::{Condition, Node},
     index::{Event, Feed, Object},
     record::Phase,
 };

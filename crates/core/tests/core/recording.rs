@@ -1,8 +1,8 @@
 //! The record's times, and what it lets a frozen policy or the next leader know.
 
 use serde_json::json;
+use taintgate_base::Time;
 use taintgate_core::{
-    Time,
     decide::admit,
     facts::Node,
     index::Object,

@@ -1,11 +1,11 @@
 //! What keeps the work in step with what changes, and not with the size of the fleet or the rules.
 
 use serde_json::{Value, json};
+use taintgate_base::{Key, selector::Labels};
 use taintgate_core::{
     engine::Engine,
-    facts::{Key, Node, Pod},
+    facts::{Node, Pod},
     index::{Event, Feed, Object},
-    selector::Labels,
 };
 
 use crate::{

@@ -1,14 +1,13 @@
 //! An engine and its cluster, moved on by the second.
 
 use serde_json::{Value, json};
+use taintgate_base::{Key, Time, taint::Taint};
 use taintgate_core::{
-    Time,
     decide::{Decision, Patch, Verdict},
     engine::{Change, Engine},
-    facts::{Key, Node, StoredPolicy},
+    facts::{Node, StoredPolicy},
     index::{Feed, Object},
     rules::Settings,
-    taint::Taint,
 };
 
 use crate::model::{self, Cluster, seconds};

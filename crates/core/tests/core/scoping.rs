@@ -1,12 +1,12 @@
 //! Where a requirement applies: taints in a DaemonSet's way, deadlocks, and nodes that do not exist yet.
 
 use serde_json::json;
+use taintgate_base::{Key, selector::Selector};
 use taintgate_core::{
     decide::{Obstacles, may_await},
-    facts::{DaemonSet, Key, Namespace},
+    facts::{DaemonSet, Namespace},
     index::{Event, Feed, Object},
     placement::{Placement, Term},
-    selector::Selector,
 };
 
 use crate::{

@@ -1,9 +1,10 @@
 //! `daemonSetSelectors`, `conditions[].maxAge`, and which DaemonSets get tolerations injected.
 
 use serde_json::{Value, json};
+use taintgate_base::Key;
 use taintgate_core::{
     decide::admit,
-    facts::{Condition, DaemonSet, Key},
+    facts::{Condition, DaemonSet},
     index::{Feed, Object},
     injection,
     policy::Policy,

@@ -1,12 +1,12 @@
 //! Rules about minutes, and about answers that never come, under virtual time.
 
 use serde_json::json;
+use taintgate_base::taint::Taint;
 use taintgate_core::{
     decide::admit,
     engine::{Answer, Change},
     facts::{Condition, Node},
     index::{Event, Object},
-    taint::Taint,
 };
 
 use crate::{

@@ -18,7 +18,7 @@ impl Scene {
     /// The names of n1's times of readiness, each with its second.
     fn stamps(&mut self, second: i64) -> Vec<String> {
         self.taints("n1", second);
-        let age = |at: Option<_>| at.map_or(0, |at: taintgate_core::Time| at.since(seconds(0)).as_secs());
+        let age = |at: Option<_>| at.map_or(0, |at: taintgate_base::Time| at.since(seconds(0)).as_secs());
         let mut stamps =
             shown(self.n1().stamps.iter().map(|(key, at)| format!("{} {}", key.split_once('/').unwrap().1, age(*at))));
         stamps.sort();

@@ -7,7 +7,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use taintgate_core::Time;
+use taintgate_base::Time;
 
 use super::{Agent, Order};
 use crate::Moment;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use taintgate_api::fence::{episode::Blocker, policy::FenceCounts};
-use taintgate_core::Text;
+use taintgate_base::Text;
 
 use super::{
     Node, Policy, Rules,

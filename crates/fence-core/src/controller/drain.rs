@@ -7,7 +7,7 @@ use taintgate_api::{
     },
     policy::ConditionStatus,
 };
-use taintgate_core::text::one_line;
+use taintgate_base::text::one_line;
 
 use super::{
     step::{Action, Case, blocker, names},

@@ -5,7 +5,8 @@ use taintgate_api::fence::{
     episode::{Confirmation, NodeFenceStatus, Phase},
 };
 use taintgate_api::policy::ConditionStatus;
-use taintgate_core::{Text, Time, facts};
+use taintgate_base::{Key, Text, Time};
+use taintgate_core::facts;
 
 use super::Action;
 use crate::{
@@ -89,7 +90,7 @@ impl Fence {
 /// A pod that is bound to the node.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
-    pub key: facts::Key,
+    pub key: Key,
     pub terminating: bool,
     /// Whether the quarantine evicts it at once.
     pub evicted_by_quarantine: bool,

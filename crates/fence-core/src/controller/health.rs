@@ -6,10 +6,8 @@ use taintgate_api::{
     keys::FENCING,
     policy::{ConditionStatus, Effect},
 };
-use taintgate_core::{
-    Text, Time,
-    facts::{Condition, Node},
-};
+use taintgate_base::{Text, Time};
+use taintgate_core::facts::{Condition, Node};
 
 use super::{Rules, policy::Symptom};
 use crate::Moment;

@@ -19,7 +19,7 @@ mod watchdog;
 use std::collections::BTreeMap;
 
 use taintgate_api::fence::episode::Phase;
-use taintgate_core::Text;
+use taintgate_base::Text;
 
 pub use self::{
     budget::Census,

@@ -8,9 +8,8 @@ use taintgate_api::{
     fence::{agent::Standby, policy::NodeFencePolicySpec, power::PowerProof},
     policy::ConditionStatus,
 };
-use taintgate_core::{
-    Text,
-    policy::Cap,
+use taintgate_base::{
+    Cap, Text,
     selector::{Labels, Selector, is_subdomain},
 };
 
@@ -162,7 +161,5 @@ fn time(field: &str, text: Option<&str>, default: Duration, least: Duration) -> 
 }
 
 fn cap(field: &str, written: Option<&IntOrString>, default: Cap) -> Result<Cap, String> {
-    written
-        .map_or(Ok(default), |it| taintgate_core::policy::cap(Some(it)))
-        .map_err(|error| format!("spec.{field}: {error}"))
+    written.map_or(Ok(default), Cap::try_from).map_err(|error| format!("spec.{field}: {error}"))
 }

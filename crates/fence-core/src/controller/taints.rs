@@ -4,7 +4,7 @@ use taintgate_api::{
     fence::{OUT_OF_SERVICE, episode::Proof},
     keys::FENCING,
 };
-use taintgate_core::{
+use taintgate_base::{
     Time,
     taint::{Effect, Taint},
 };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use taintgate_api::fence::policy::FenceCounts;
-use taintgate_core::{Text, text::one_line};
+use taintgate_base::{Text, text::one_line};
 
 use super::{Node, Policy, Rules};
 

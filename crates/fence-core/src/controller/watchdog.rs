@@ -9,7 +9,7 @@ use taintgate_api::{
         episode::{NodeFenceStatus, Proof, Reset},
     },
 };
-use taintgate_core::Time;
+use taintgate_base::Time;
 
 use super::{
     proof::{Standing, Timers},

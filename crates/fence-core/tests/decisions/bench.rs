@@ -12,7 +12,8 @@ use taintgate_api::{
     },
     policy::ConditionStatus,
 };
-use taintgate_core::{Time, facts};
+use taintgate_base::Time;
+use taintgate_core::facts;
 use taintgate_fence_core::controller::{Action, Controller, Evidence, Fence, Node, Policy, View, taints};
 
 pub fn node(name: &str, ready: ConditionStatus) -> Node {

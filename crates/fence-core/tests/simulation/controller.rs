@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use taintgate_api::fence::{FINALIZER, OUT_OF_SERVICE};
-use taintgate_core::Time;
+use taintgate_base::Time;
 use taintgate_fence_core::controller::{Action, Controller, Evidence, Fence, Pod, View, taints};
 
 use crate::world::World;
@@ -67,7 +67,7 @@ impl World {
         let witnesses = agent.iter().flat_map(|it| &it.armed).flat_map(|it| &it.witnesses);
         let registered = |name: &String| Some((name.clone(), self.api.agents[name.parse::<usize>().unwrap()].clone()?));
         let pods = self.api.pods.iter().filter(|pod| pod.node == Some(at)).map(|pod| Pod {
-            key: taintgate_core::facts::Key { namespace: self.api.names[at].clone(), name: self.api.names[at].clone() },
+            key: taintgate_base::Key { namespace: self.api.names[at].clone(), name: self.api.names[at].clone() },
             terminating: pod.terminating,
             evicted_by_quarantine: true,
             evicted_out_of_service: true,

@@ -7,7 +7,8 @@ use taintgate_api::{
     fence::{OUT_OF_SERVICE, agent::NodeFenceAgentSpec, episode::Confirmation, pulse::Pulse},
     policy::{ConditionStatus, Effect},
 };
-use taintgate_core::{Text, Time, facts};
+use taintgate_base::{Text, Time};
+use taintgate_core::facts;
 use taintgate_fence_core::{
     agent::witnesses::circle,
     controller::{Fence, Node, Policy, taints},

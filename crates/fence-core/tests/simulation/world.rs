@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::json;
-use taintgate_core::Time;
+use taintgate_base::Time;
 
 use crate::{agent::Process, controller::Leader, kubernetes::Api};
 

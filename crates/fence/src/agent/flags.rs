@@ -7,11 +7,11 @@ use std::{
 
 use clap::Args;
 use taintgate_api::duration;
+use taintgate_base::selector::is_subdomain;
 use taintgate_cluster::{
     file,
     flags::{ClientFlags, GoBool, Listen, ProcessFlags},
 };
-use taintgate_core::selector::is_subdomain;
 use taintgate_fence_core::agent::Settings;
 
 #[derive(Args, Clone, Debug)]

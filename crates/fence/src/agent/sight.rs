@@ -1,12 +1,11 @@
 //! The agent's watches: its Node, its registration and the policies. No permit rests on them.
 
 use taintgate_api::fence::agent::Standby;
-use taintgate_cluster::{
-    slim,
-    watch::{self, Event, Slim, Target},
-};
+use taintgate_base::store::Event;
+use taintgate_cluster::watch::{self, Slim, Target};
 use taintgate_core::facts::Node;
 use taintgate_fence_core::controller::standby;
+use taintgate_gate_client::slim;
 use tokio::sync::mpsc;
 
 use super::Shared;

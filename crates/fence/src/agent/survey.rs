@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use futures::future::join_all;
 use taintgate_api::fence::CIRCLE;
+use taintgate_base::{store::Event, text::one_line};
 use taintgate_cluster::{
     Error,
-    watch::{self, Event, Target},
+    watch::{self, Target},
 };
-use taintgate_core::text::one_line;
 use taintgate_fence_core::{
     Moment,
     agent::witnesses::{self, PAGE, Peer},

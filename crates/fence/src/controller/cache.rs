@@ -1,9 +1,10 @@
 //! The watched Nodes and policies, and whether any NodeFence or NodeFenceRemediation exists.
 
 use prometheus_client::metrics::counter::Counter;
+use taintgate_base::store::Event;
 use taintgate_cluster::{
     Client,
-    watch::{self, Event, Slim, Target},
+    watch::{self, Slim, Target},
 };
 use taintgate_fence_core::controller::Node;
 use tokio::{sync::mpsc, time::Instant};

@@ -36,7 +36,7 @@ async fn surroundings(client: &Client, fence: &Fence) -> Result<Evidence, Error>
         evidence.agent = wire::find(client, AGENTS, node).await?.map(|it: Registration| it.spec);
         for witness in evidence.agent.iter().flat_map(|agent| &agent.armed).flat_map(|arming| &arming.witnesses) {
             // The name is an agent's word, and goes into a path.
-            if taintgate_core::selector::is_subdomain(&witness.node)
+            if taintgate_base::selector::is_subdomain(&witness.node)
                 && let Some(Registration { spec, .. }) = wire::find(client, AGENTS, &witness.node).await?
             {
                 evidence.witnesses.push((witness.node.clone(), spec));

@@ -8,8 +8,8 @@ use std::{
 };
 
 use taintgate_api::fence::SOURCE_CONTROLLER;
+use taintgate_base::Text;
 use taintgate_cluster::{Client, Error, retry::Retry};
-use taintgate_core::Text;
 use taintgate_fence_core::controller::{Action, Census, Controller, Evidence, Fence, Node, Policy, View};
 
 use super::{cache::Cache, evidence, report::Reporter, write};

@@ -9,12 +9,12 @@ use taintgate_api::fence::{
     episode::Phase,
     remediation::{NODE_NAME, PROCESSING, SUCCEEDED, TIMED_OUT},
 };
+use taintgate_base::{Key, Text, Time, selector::is_subdomain};
 use taintgate_cluster::{
     Client, Error,
     client::Patch,
     watch::{Slim, Target},
 };
-use taintgate_core::{Text, Time, facts::Key, selector::is_subdomain};
 use taintgate_fence_core::{
     controller::{Action, Census, Fence, Node},
     remediation::{Progress, Request, failed, is_abandoned, progress},

@@ -1,11 +1,11 @@
 //! Turns each write into a log line, Events and counts.
 
 use taintgate_api::fence::episode::{NodeFenceStatus, Phase, Proof};
+use taintgate_base::{Key, text::one_line};
 use taintgate_cluster::{
     Error,
     events::{Recorder, Severity, Subject},
 };
-use taintgate_core::{facts::Key, text::one_line};
 use taintgate_fence_core::controller::{Action, Fence, Node, power};
 
 use super::metrics::Metrics;

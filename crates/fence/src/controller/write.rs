@@ -6,9 +6,10 @@ use taintgate_api::{
     fence::{self as api, FENCES, FINALIZER, POLICIES, policy::FenceCounts},
     keys,
 };
-use taintgate_cluster::{Client, Error, client::Patch, nodes, watch::Slim};
-use taintgate_core::Time;
+use taintgate_base::Time;
+use taintgate_cluster::{Client, Error, client::Patch, watch::Slim};
 use taintgate_fence_core::controller::{Action, Fence, Node, Verdict};
+use taintgate_gate_client::nodes;
 
 use crate::{
     jobs::Jobs,

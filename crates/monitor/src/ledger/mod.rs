@@ -6,8 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use taintgate_cluster::watch::Event;
-use taintgate_core::Text;
+use taintgate_base::{Text, store::Event};
 
 use crate::{
     Now,

@@ -7,8 +7,7 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use taintgate_cluster::watch::Event;
-use taintgate_core::{Time, facts::Key};
+use taintgate_base::{Key, Time, store::Event};
 
 use super::Ledger;
 use crate::{

@@ -4,12 +4,12 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use serde::de::IgnoredAny;
 use serde_json::json;
+use taintgate_base::{selector::is_subdomain, store::Event};
 use taintgate_cluster::{
     Client, Error,
     retry::missing_rule,
-    watch::{self, Event, Target},
+    watch::{self, Target},
 };
-use taintgate_core::selector::is_subdomain;
 
 use super::{
     Delivery, Failure, Sink,

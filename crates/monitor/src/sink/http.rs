@@ -11,7 +11,7 @@ use http::{HeaderMap, HeaderValue, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use reqwest::{Body, Client, redirect};
 use rustls::{ClientConfig, RootCertStore};
-use taintgate_core::text::one_line;
+use taintgate_base::text::one_line;
 
 use super::{Delivery, Failure, Sink, credentials, endpoint::Endpoint};
 use crate::{Flags, payload::Payload, report::Report, schedule::Pace};

@@ -3,8 +3,8 @@
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
-use taintgate_cluster::{slim::Meta, watch::Slim};
-use taintgate_core::{Text, facts::Key};
+use taintgate_base::{Key, Text};
+use taintgate_cluster::{meta::Meta, watch::Slim};
 
 /// A Job's name becomes a label value on its pods.
 const LONGEST_NAME: usize = 63;

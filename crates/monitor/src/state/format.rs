@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use taintgate_core::{Text, Time};
+use taintgate_base::{Text, Time};
 
 use crate::{
     report::{Doubt, Kind, Report},

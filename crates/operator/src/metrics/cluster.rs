@@ -4,11 +4,12 @@ use std::{collections::BTreeMap, fmt};
 
 use prometheus_client::encoding::DescriptorEncoder;
 use taintgate_api::{keys, status::EarlyPodCounts};
+use taintgate_base::Text;
 use taintgate_cluster::{
     metrics::{gauge, gauges},
     now,
 };
-use taintgate_core::{Text, engine::Engine, overrides::is_labelled};
+use taintgate_core::{engine::Engine, overrides::is_labelled};
 
 use super::requirement;
 

@@ -15,9 +15,9 @@ use prometheus_client::{
     metrics::{MetricType, counter::Counter, family::Family, histogram::Histogram},
     registry::Registry,
 };
+use taintgate_base::Text;
 use taintgate_cluster::metrics::gauge;
 use taintgate_core::{
-    Text,
     decide::Patch,
     engine::{Engine, Waited},
     rules::{Gate, Rules},

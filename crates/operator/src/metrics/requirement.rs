@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use taintgate_core::{Text, rules::Gate, text::one_line};
+use taintgate_base::{Text, text::one_line};
+use taintgate_core::rules::Gate;
 
 /// How many of a policy's requirements have series of their own.
 const NAMED: usize = 16;

@@ -2,8 +2,10 @@
 
 use serde_json::{Value, json, value::RawValue};
 use taintgate_api::keys;
-use taintgate_cluster::{slim, watch::Slim};
-use taintgate_core::{Time, decide::admit_under};
+use taintgate_base::Time;
+use taintgate_cluster::watch::Slim;
+use taintgate_core::decide::admit_under;
+use taintgate_gate_client::slim;
 
 use super::Basis;
 

@@ -9,16 +9,12 @@ use std::collections::BTreeSet;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 use taintgate_api::keys;
-use taintgate_cluster::slim::PodSpec;
-use taintgate_core::{
+use taintgate_base::{
     Text,
-    engine::Engine,
-    facts::Node,
-    index::Feed,
-    placement::Placement,
-    rules::Gate,
     taint::{Effect, Taint},
 };
+use taintgate_core::{engine::Engine, facts::Node, index::Feed, placement::Placement, rules::Gate};
+use taintgate_gate_client::slim::PodSpec;
 
 /// With more keys than this in use, the pod stays as it is.
 const MAX_KEYS: usize = 1000;

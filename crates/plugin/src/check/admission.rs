@@ -9,19 +9,23 @@ use std::{
 use serde::Deserialize;
 use serde_json::json;
 use taintgate_api::{keys, selector::LabelSelector};
-use taintgate_cluster::{
-    Client, Error, now,
-    slim::{self, Meta},
-    watch::{Slim, Target},
-};
-use taintgate_core::{
+use taintgate_base::{
     Text,
-    decide::{Obstacles, admit_under},
-    facts::Node,
-    rules::Gate,
     selector::Selector,
     taint::{Taint, TaintId},
 };
+use taintgate_cluster::{
+    Client, Error,
+    meta::Meta,
+    now,
+    watch::{Slim, Target},
+};
+use taintgate_core::{
+    decide::{Obstacles, admit_under},
+    facts::Node,
+    rules::Gate,
+};
+use taintgate_gate_client::slim;
 
 use super::{Check, Cluster, Finding, node_pool::NodePool};
 use crate::{kept_out::joined, lease, rehearsal::pools::labels_for};

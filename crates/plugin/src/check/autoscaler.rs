@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use serde::de::IgnoredAny;
 use taintgate_api::policy::Mode;
+use taintgate_base::{Text, taint::Taint};
 use taintgate_cluster::{Client, Error, now, watch::Target};
-use taintgate_core::{Text, facts::Node, rules::Gate, taint::Taint};
+use taintgate_core::{facts::Node, rules::Gate};
 
 use super::{
     Cluster, Finding,

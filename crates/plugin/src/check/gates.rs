@@ -1,11 +1,10 @@
 //! Findings in the policies and the DaemonSets.
 
 use taintgate_api::status::{EVICTION_DENIED, WATCH_FAILING};
+use taintgate_base::{Key, Text};
 use taintgate_cluster::{Client, Error, now};
 use taintgate_core::{
-    Text,
     decide::{Cause, Outcome, Verdict},
-    facts::Key,
     rules::{Gate, Warning},
 };
 

@@ -1,10 +1,8 @@
 //! Karpenter launches another node for a pod that an unknown taint keeps off the last one.
 
 use serde_json::json;
-use taintgate_core::{
-    rules::Gate,
-    taint::{Effect, Taint},
-};
+use taintgate_base::taint::{Effect, Taint};
+use taintgate_core::rules::Gate;
 
 use super::{
     Check, Cluster, Finding, Surroundings,

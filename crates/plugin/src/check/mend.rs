@@ -4,13 +4,14 @@ use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::{Value, json};
 use taintgate_api::{NodeTaintPolicySpec, duration, keys, policy::Mode};
+use taintgate_base::{
+    Cap, Text,
+    taint::{Taint, TaintId},
+};
 use taintgate_core::{
-    Text,
     annotation::{self, Own},
     facts::DaemonSet,
-    policy::Cap,
     rules::Gate,
-    taint::{Taint, TaintId},
 };
 
 use super::Cluster;

@@ -17,15 +17,13 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
-use taintgate_cluster::{Client, settings::SettingsFlags};
-use taintgate_core::{
+use taintgate_base::{
     Text,
-    decide::Decision,
-    engine::Engine,
-    facts::Node,
-    rules::Gate,
     taint::{Effect, Taint},
 };
+use taintgate_cluster::Client;
+use taintgate_core::{decide::Decision, engine::Engine, facts::Node, rules::Gate};
+use taintgate_gate_client::settings::SettingsFlags;
 
 pub use self::surroundings::Surroundings;
 use crate::{

@@ -1,18 +1,21 @@
 //! Karpenter's NodePools, and which gates would hold the nodes that they launch.
 
 use serde::Deserialize;
+use taintgate_base::{
+    Key, Text,
+    selector::{Expression, Labels, Operator, Selector},
+    store::Event,
+    taint::Taint,
+};
 use taintgate_cluster::{
     Client, Error,
-    slim::Meta,
-    watch::{self, Event, Slim, Target},
+    meta::Meta,
+    watch::{self, Slim, Target},
 };
 use taintgate_core::{
-    Text,
     decide::{Decision, Verdict, may_await},
-    facts::{Key, Node},
+    facts::Node,
     rules::Gate,
-    selector::{Expression, Labels, Operator, Selector},
-    taint::Taint,
 };
 
 use super::Cluster;

@@ -1,10 +1,8 @@
 //! What stands around the gates: the workloads, the autoscalers and the webhook's configuration.
 
-use taintgate_cluster::{
-    Client,
-    watch::{Event, Slim},
-};
-use taintgate_core::{Text, engine::Engine, facts::Key};
+use taintgate_base::{Key, Text, store::Event};
+use taintgate_cluster::{Client, watch::Slim};
+use taintgate_core::engine::Engine;
 
 use super::{
     admission::Webhooks,

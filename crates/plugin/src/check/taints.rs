@@ -7,13 +7,16 @@ use std::{
 
 use serde::Deserialize;
 use taintgate_api::status::TAINT_CONTESTED;
-use taintgate_cluster::{Client, Error, now, rival, watch::Target};
-use taintgate_core::{
-    Text,
-    decide::{Obstacles, Stranding},
-    facts::{Key, Node},
+use taintgate_base::{
+    Key, Text,
     taint::{Taint, TaintId, is_prefixed, is_reserved, is_startup, says_it_passes},
 };
+use taintgate_cluster::{Client, Error, now, watch::Target};
+use taintgate_core::{
+    decide::{Obstacles, Stranding},
+    facts::Node,
+};
+use taintgate_gate_client::rival;
 
 use super::{Cluster, Finding};
 use crate::{

@@ -1,7 +1,8 @@
 //! Findings in the tolerations of what the gates await and need.
 
 use taintgate_api::keys;
-use taintgate_core::{Text, facts::Key, rules::Gate};
+use taintgate_base::{Key, Text};
+use taintgate_core::rules::Gate;
 
 use super::{
     Cluster, Finding,

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
-use taintgate_cluster::{Client, slim::Meta, watch::Target};
-use taintgate_core::Text;
+use taintgate_base::Text;
+use taintgate_cluster::{Client, meta::Meta, watch::Target};
 use tokio::time::{Instant, sleep};
 
 use crate::{

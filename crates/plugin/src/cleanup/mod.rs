@@ -11,13 +11,13 @@ use clap::Args;
 use futures::{StreamExt, stream};
 use serde::Serialize;
 use serde_json::json;
-use taintgate_cluster::{Client, feeds, overrides, settings::SettingsFlags};
+use taintgate_base::{Key, Text};
+use taintgate_cluster::Client;
 use taintgate_core::{
-    Text,
-    facts::Key,
     index::{Event, Feed},
     rules::Rules,
 };
+use taintgate_gate_client::{feeds, overrides, settings::SettingsFlags};
 
 use self::{
     stop::Deployment,

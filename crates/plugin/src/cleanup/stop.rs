@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 use taintgate_api::selector::LabelSelector;
+use taintgate_base::{Key, selector::Selector};
 use taintgate_cluster::{Client, client::Patch, watch::Target};
-use taintgate_core::{facts::Key, selector::Selector};
 use tokio::time::{Instant, sleep};
 
 use crate::edit::unless_gone;

@@ -2,15 +2,15 @@
 
 use serde::Serialize;
 use taintgate_api::keys;
-use taintgate_cluster::{Client, Error, nodes};
+use taintgate_base::{Text, taint::TaintId};
+use taintgate_cluster::{Client, Error};
 use taintgate_core::{
-    Text,
     decide::{ConditionChange, is_published, own_taints},
     facts::Node,
     record::Stored,
     rules::Rules,
-    taint::TaintId,
 };
+use taintgate_gate_client::nodes;
 
 use crate::edit;
 

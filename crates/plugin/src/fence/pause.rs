@@ -14,10 +14,11 @@ use taintgate_api::{
     },
     policy::ConditionStatus,
 };
-use taintgate_cluster::{Client, client::Patch, feeds};
+use taintgate_cluster::{Client, client::Patch};
 use taintgate_core::index::Feed;
 use taintgate_fence::wire::{self, Registration};
 use taintgate_fence_core::controller::governing;
+use taintgate_gate_client::feeds;
 use tokio::time::{Instant, sleep};
 
 use crate::{

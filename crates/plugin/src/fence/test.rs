@@ -6,13 +6,14 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use serde::Serialize;
 use taintgate_api::{duration, policy::ConditionStatus};
-use taintgate_cluster::{Client, nodes, now};
-use taintgate_core::selector::is_subdomain;
+use taintgate_base::selector::is_subdomain;
+use taintgate_cluster::{Client, now};
 use taintgate_fence::jobs::Jobs;
 use taintgate_fence_core::{
     controller::governing,
     job::{self, Job, JobState, Verb},
 };
+use taintgate_gate_client::nodes;
 use tokio::time::{Instant, sleep};
 
 use crate::{

@@ -5,11 +5,9 @@ mod readiness;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use taintgate_base::yaml::{self, Booleans};
 use taintgate_cluster::file;
-use taintgate_core::{
-    nidhogg,
-    yaml::{self, Booleans},
-};
+use taintgate_core::nidhogg;
 
 use crate::{
     Outcome,

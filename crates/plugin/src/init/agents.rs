@@ -6,7 +6,8 @@ use taintgate_api::{
     NodeTaintPolicySpec,
     policy::{DaemonSetRef, Effect, Mode},
 };
-use taintgate_core::{Text, facts::Key, policy::MAX_ENTRIES};
+use taintgate_base::{Key, Text};
+use taintgate_core::policy::MAX_ENTRIES;
 
 use crate::{
     check::Cluster,

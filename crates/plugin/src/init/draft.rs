@@ -6,7 +6,8 @@ use taintgate_api::{
     policy::Mode,
     selector::{Expression, Operator},
 };
-use taintgate_core::{Text, policy::MAX_ENTRIES, rules::Gate, taint::Taint};
+use taintgate_base::{Text, taint::Taint};
+use taintgate_core::{policy::MAX_ENTRIES, rules::Gate};
 
 use super::{
     agents::{Group, entry},
@@ -296,6 +297,6 @@ fn with(spec: &NodeTaintPolicySpec, agents: &[&Profile]) -> NodeTaintPolicySpec 
     }
 }
 
-fn selects(spec: &NodeTaintPolicySpec, labels: &taintgate_core::selector::Labels) -> bool {
-    taintgate_core::selector::Selector::try_from(&spec.node_selector).is_ok_and(|it| it.matches(labels))
+fn selects(spec: &NodeTaintPolicySpec, labels: &taintgate_base::selector::Labels) -> bool {
+    taintgate_base::selector::Selector::try_from(&spec.node_selector).is_ok_and(|it| it.matches(labels))
 }

@@ -7,7 +7,8 @@ mod segments;
 use anyhow::Result;
 use clap::Args;
 use taintgate_api::NodeTaintPolicy;
-use taintgate_cluster::{Client, settings::SettingsFlags};
+use taintgate_cluster::Client;
+use taintgate_gate_client::settings::SettingsFlags;
 
 use self::{agents::Group, draft::Draft};
 use crate::{
@@ -27,7 +28,7 @@ use crate::{
 #[derive(Args)]
 pub struct Flags {
     /// A taint key that passes by itself, as given to the operator. Repeat it or separate keys with commas
-    #[arg(long, value_name = "KEY", value_delimiter = ',', value_parser = taintgate_cluster::settings::transient_taint)]
+    #[arg(long, value_name = "KEY", value_delimiter = ',', value_parser = taintgate_gate_client::settings::transient_taint)]
     transient_taint: Vec<String>,
 }
 

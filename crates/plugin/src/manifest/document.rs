@@ -9,11 +9,10 @@ use serde::{
 };
 use serde_json::{Map, Value, json};
 use taintgate_api::NodeTaintPolicySpec;
-use taintgate_cluster::{slim, watch::Slim};
-use taintgate_core::{
-    facts::{DaemonSet, Namespace},
-    text::nearest,
-};
+use taintgate_base::text::nearest;
+use taintgate_cluster::watch::Slim;
+use taintgate_core::facts::{DaemonSet, Namespace};
+use taintgate_gate_client::slim;
 
 use super::strict;
 use crate::{

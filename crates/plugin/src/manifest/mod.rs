@@ -10,15 +10,17 @@ use std::{
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use taintgate_api::NodeTaintPolicySpec;
-use taintgate_cluster::{file, now};
-use taintgate_core::{
-    Text,
-    engine::Engine,
-    facts::{DaemonSet, Key, Namespace, StoredPolicy},
-    index::{Event, Feed, Object},
-    injection,
+use taintgate_base::{
+    Key, Text,
     taint::Toleration,
     yaml::{self, Booleans, Limits},
+};
+use taintgate_cluster::{file, now};
+use taintgate_core::{
+    engine::Engine,
+    facts::{DaemonSet, Namespace, StoredPolicy},
+    index::{Event, Feed, Object},
+    injection,
 };
 
 use self::document::Document;

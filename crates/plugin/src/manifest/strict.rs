@@ -6,8 +6,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 use taintgate_api::NodeTaintPolicySpec;
+use taintgate_base::{selector::is_subdomain, text::nearest};
 use taintgate_cluster::watch::Slim;
-use taintgate_core::{policy::Policy, selector::is_subdomain, text::nearest};
+use taintgate_core::policy::Policy;
 
 const TOP: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
 const METADATA: [&str; 15] = [

@@ -6,8 +6,10 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use serde::Serialize;
 use serde_json::json;
-use taintgate_cluster::{Client, now, overrides};
-use taintgate_core::{Text, index::Event, overrides::Override, rules::Settings};
+use taintgate_base::Text;
+use taintgate_cluster::{Client, now};
+use taintgate_core::{index::Event, overrides::Override, rules::Settings};
+use taintgate_gate_client::overrides;
 
 use crate::{
     Outcome,

@@ -14,8 +14,10 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use taintgate_api::{keys, overrides::NodeTaintOverrideSpec};
-use taintgate_cluster::{Client, Error, feeds, now, overrides, retry::missing_rule, slim::Meta, watch::Slim};
-use taintgate_core::{Text, Time, index::Feed, overrides::Override, rules::Rules};
+use taintgate_base::{Text, Time};
+use taintgate_cluster::{Client, Error, meta::Meta, now, retry::missing_rule, watch::Slim};
+use taintgate_core::{index::Feed, overrides::Override, rules::Rules};
+use taintgate_gate_client::{feeds, overrides};
 
 pub use self::request::Flags;
 use self::{release::Release, sweep::Swept};

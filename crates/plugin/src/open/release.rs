@@ -6,12 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use taintgate_api::overrides::NodeTaintOverrideSpec;
+use taintgate_base::{Key, Text, Time};
 use taintgate_cluster::now;
 use taintgate_core::{
-    Text, Time,
     decide::TaintChange,
     engine::Engine,
-    facts::{Key, Node},
+    facts::Node,
     index::{Event, Feed},
     overrides::Override,
     record::Phase,

@@ -10,8 +10,9 @@ use taintgate_api::{
     overrides::{MAX_NODES, MAX_REASON, NodeTaintOverrideSpec},
     selector::LabelSelector,
 };
-use taintgate_cluster::settings::SettingsFlags;
-use taintgate_core::{Time, engine::Engine, overrides::Override, selector::Selector, text::nearest};
+use taintgate_base::{Time, selector::Selector, text::nearest};
+use taintgate_core::{engine::Engine, overrides::Override};
+use taintgate_gate_client::settings::SettingsFlags;
 
 use crate::{lease, snapshot};
 

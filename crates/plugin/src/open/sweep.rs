@@ -5,8 +5,10 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::Result;
 use futures::{StreamExt, stream::FuturesUnordered};
 use serde::Serialize;
-use taintgate_cluster::{Client, Error, feeds, nodes};
-use taintgate_core::{Text, facts::Node, index::Feed, taint::TaintId};
+use taintgate_base::{Text, taint::TaintId};
+use taintgate_cluster::{Client, Error};
+use taintgate_core::{facts::Node, index::Feed};
+use taintgate_gate_client::{feeds, nodes};
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep_until},

@@ -3,13 +3,10 @@
 use std::collections::BTreeSet;
 
 use taintgate_api::{duration, policy::DaemonSetSelector};
+use taintgate_base::{Cap, Text, selector::Selector, taint::Effect};
 use taintgate_core::{
-    Text,
     facts::DaemonSet,
-    policy::Cap,
     rules::{Gate, Requirement},
-    selector::Selector,
-    taint::Effect,
 };
 
 use super::standing;

@@ -14,14 +14,14 @@ use std::{
 use anyhow::Result;
 use clap::Args;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use taintgate_cluster::{Client, now, settings::SettingsFlags};
+use taintgate_base::{Cap, Text, Time};
+use taintgate_cluster::{Client, now};
 use taintgate_core::{
-    Text, Time,
     engine::{Change, Engine, Write},
     index::Feed,
-    policy::{self, Cap},
     rules::{FaultKind, Gate, Settings},
 };
+use taintgate_gate_client::settings::SettingsFlags;
 
 use self::report::{NodeChange, Plan, Policy};
 use crate::{
@@ -52,7 +52,7 @@ pub struct Flags {
 
 fn limit(text: &str) -> Result<Cap, &'static str> {
     let given = text.parse().map_or_else(|_| IntOrString::String(text.to_owned()), IntOrString::Int);
-    policy::cap(Some(&given)).map_err(|_| "write a count, such as 3, or a share from 0% to 100%")
+    Cap::try_from(&given).map_err(|_| "write a count, such as 3, or a share from 0% to 100%")
 }
 
 /// What the flags name, found sound before any cluster is needed.

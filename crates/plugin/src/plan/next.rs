@@ -1,7 +1,8 @@
 //! The next node of each pool: which gates hold it, and whether its autoscaler would wait for it.
 
 use serde::Serialize;
-use taintgate_core::{Text, decide::Verdict};
+use taintgate_base::Text;
+use taintgate_core::decide::Verdict;
 
 use crate::{check::Cluster, rehearsal::Pool};
 

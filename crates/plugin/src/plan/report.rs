@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 use taintgate_api::status::NodeCounts;
-use taintgate_core::Text;
+use taintgate_base::Text;
 
 use super::next::NextNode;
 use crate::{

@@ -1,10 +1,8 @@
 //! How a requirement stands on the present nodes, pool by pool. It is the best guess at how it will stand on the next.
 
+use taintgate_base::Text;
 use taintgate_cluster::now;
-use taintgate_core::{
-    Text,
-    decide::{Check, Outcome},
-};
+use taintgate_core::decide::{Check, Outcome};
 
 use crate::{check::Cluster, rehearsal::pools::SETTLED};
 

@@ -8,16 +8,18 @@ mod start;
 use std::collections::{BTreeMap, BTreeSet};
 
 use taintgate_api::NodeTaintPolicySpec;
+use taintgate_base::{
+    Key, Text,
+    taint::{TaintId, Toleration},
+};
 use taintgate_cluster::now;
 use taintgate_core::{
-    Text,
     decide::{Decision, Facts, Memory, decide},
     engine::Engine,
-    facts::{Key, Node, StoredPolicy},
+    facts::{Node, StoredPolicy},
     index::{Event, Feed, Index, Object, Seen},
     placement::Placement,
     rules::{Blocker, Gate, Rules},
-    taint::{TaintId, Toleration},
 };
 
 pub use self::pools::Pool;

@@ -3,15 +3,13 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use taintgate_api::keys;
-use taintgate_cluster::now;
-use taintgate_core::{
+use taintgate_base::{
     Text,
-    decide::Obstacles,
-    engine::Engine,
-    facts::Node,
     selector::{Labels, Operator, Selector},
     taint::{Effect, Taint},
 };
+use taintgate_cluster::now;
+use taintgate_core::{decide::Obstacles, engine::Engine, facts::Node};
 
 pub const KARPENTER: &str = "karpenter.sh/nodepool";
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use taintgate_base::{Key, Text};
 use taintgate_core::{
-    Text,
     decide::{Decision, Obstacles},
-    facts::Key,
     placement::Placement,
     rules::{Gate, effective_placement},
 };

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use serde::Serialize;
-use taintgate_core::{Text, text::one_line};
+use taintgate_base::{Text, text::one_line};
 
 use super::{
     journey::{Journey, Mark},

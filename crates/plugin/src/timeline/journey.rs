@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 use taintgate_api::{keys, policy::ConditionStatus};
+use taintgate_base::{Text, Time};
 use taintgate_core::{
-    Text, Time,
     decide::{Check, Decision, Outcome, Verdict},
     facts::Node,
     record::Phase,

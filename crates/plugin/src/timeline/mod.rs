@@ -8,12 +8,13 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use taintgate_base::{Text, selector::Selector, store::Event};
 use taintgate_cluster::{
-    Client, feeds, now,
-    settings::SettingsFlags,
-    watch::{self, Event, Target},
+    Client, now,
+    watch::{self, Target},
 };
-use taintgate_core::{Text, engine::Engine, index::Feed, selector::Selector};
+use taintgate_core::{engine::Engine, index::Feed};
+use taintgate_gate_client::{feeds, settings::SettingsFlags};
 
 use self::{fleet::Fleet, journey::Journey, waterfall::Waterfall};
 use crate::{

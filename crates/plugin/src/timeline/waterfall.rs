@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use taintgate_api::duration;
-use taintgate_core::{Time, text::one_line};
+use taintgate_base::{Time, text::one_line};
 
 use super::journey::{Journey, Mark};
 use crate::{

@@ -6,13 +6,12 @@ use std::{
 };
 
 use taintgate_api::keys;
+use taintgate_base::{Text, taint::TaintId};
 use taintgate_core::{
-    Text,
     decide::{Check, Decision, Stranding, Verdict},
     facts::Node,
     need::Reason,
     rules::Rules,
-    taint::TaintId,
 };
 
 use super::is_unknown_gate;

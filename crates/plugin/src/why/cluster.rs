@@ -4,14 +4,13 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use serde::Serialize;
+use taintgate_base::{Key, Text, text::one_line};
 use taintgate_cluster::Client;
 use taintgate_core::{
-    Text,
     decide::{Check, Decision},
     engine::Engine,
-    facts::{Key, Node},
+    facts::Node,
     rules::{Gate, Settings},
-    text::one_line,
 };
 
 use super::{

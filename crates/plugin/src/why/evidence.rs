@@ -1,8 +1,9 @@
 //! One step past "not ready": what one pod of a group, or its DaemonSet, has to say.
 
 use serde::Deserialize;
+use taintgate_base::{Key, Text, Time};
 use taintgate_cluster::{Client, watch::Target};
-use taintgate_core::{Text, Time, facts::Key, need::Reason};
+use taintgate_core::need::Reason;
 
 use crate::pod::{Container, Pod};
 

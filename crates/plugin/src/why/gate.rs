@@ -2,12 +2,12 @@
 
 use serde::Serialize;
 use taintgate_api::{duration, keys, policy::TimeoutAction};
+use taintgate_base::{Key, Text, Time};
 use taintgate_cluster::now;
 use taintgate_core::{
-    Text, Time,
     decide::{Check, Hold, Opening, Past, State, Stranding, Verdict, Waiting},
     engine::Engine,
-    facts::{Key, Node},
+    facts::Node,
     need::Reason,
     record::Phase,
 };

@@ -1,7 +1,8 @@
 //! A group of held nodes in words: its cause and its fix.
 
 use serde::Serialize;
-use taintgate_core::{Text, decide::Check, engine::Engine, need::Reason, taint::TaintId};
+use taintgate_base::{Text, taint::TaintId};
+use taintgate_core::{decide::Check, engine::Engine, need::Reason};
 
 use super::{
     causes::{self, Cause},

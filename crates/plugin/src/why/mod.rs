@@ -11,7 +11,8 @@ mod suspects;
 
 use anyhow::Result;
 use clap::Args;
-use taintgate_cluster::{Client, settings::SettingsFlags};
+use taintgate_cluster::Client;
+use taintgate_gate_client::settings::SettingsFlags;
 
 pub use self::owners::is_unknown_gate;
 use crate::{Outcome, lease, output::Format, snapshot};

@@ -3,15 +3,12 @@
 use anyhow::{Context, Result};
 use serde::Serialize;
 use taintgate_api::keys;
-use taintgate_cluster::{Client, now};
-use taintgate_core::{
+use taintgate_base::{
     Text,
-    decide::Decision,
-    engine::Engine,
-    facts::Node,
-    rules::Settings,
     taint::{Taint, TaintId},
 };
+use taintgate_cluster::{Client, now};
+use taintgate_core::{decide::Decision, engine::Engine, facts::Node, rules::Settings};
 
 use super::{
     gate::{self, Gate},

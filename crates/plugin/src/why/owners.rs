@@ -8,8 +8,9 @@ use taintgate_api::{
     fence::{OUT_OF_SERVICE, OUT_OF_SERVICE_RECORD},
     keys,
 };
-use taintgate_cluster::{Client, slim::Meta, watch::Target};
-use taintgate_core::{facts::Node, record::Stored, rules::Rules, taint::Taint};
+use taintgate_base::taint::Taint;
+use taintgate_cluster::{Client, meta::Meta, watch::Target};
+use taintgate_core::{facts::Node, record::Stored, rules::Rules};
 
 const NIDHOGG_PREFIX: &str = "nidhogg.uswitch.com";
 

@@ -4,7 +4,8 @@
 
 use std::collections::BTreeSet;
 
-use taintgate_core::{facts::Key, rules::Requirement, taint::TaintId};
+use taintgate_base::{Key, taint::TaintId};
+use taintgate_core::rules::Requirement;
 
 use crate::{kept_out::KeptOut, pending::Pending, workload::is_named_like};
 

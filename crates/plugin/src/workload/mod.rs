@@ -7,8 +7,9 @@ pub mod scaler;
 
 use serde::Deserialize;
 use serde_json::Value;
-use taintgate_cluster::slim::{self, Meta};
-use taintgate_core::selector::Labels;
+use taintgate_base::selector::Labels;
+use taintgate_cluster::meta::Meta;
+use taintgate_gate_client::slim;
 
 pub use self::{
     needs::{Workloads, is_named_like},

@@ -5,8 +5,9 @@ use std::{collections::BTreeSet, fmt, time::Duration};
 use serde::Deserialize;
 use serde_json::json;
 use taintgate_api::keys;
+use taintgate_base::{Key, Text};
 use taintgate_cluster::watch::{Slim, Target};
-use taintgate_core::{Text, facts::Key, placement::Placement};
+use taintgate_core::placement::Placement;
 
 use super::{Role, Workload, role, scaler::Scaler};
 

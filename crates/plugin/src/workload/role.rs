@@ -1,6 +1,6 @@
 //! The part that a workload plays on a node or in a cluster, told from its pod spec.
 
-use taintgate_core::{Text, selector::is_subdomain, text::one_line};
+use taintgate_base::{Text, selector::is_subdomain, text::one_line};
 
 use super::{Container, Kind, Workload};
 

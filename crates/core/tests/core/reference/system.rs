@@ -1,15 +1,13 @@
 //! The product under test: a leader and a standby that learn of the world through an API server in memory.
 
 use serde_json::json;
+use taintgate_base::{Key, Time, selector::Selector, taint::Taint};
 use taintgate_core::{
-    Time,
     decide::admit,
     early::{self, Resident},
     engine::{Change, Engine},
-    facts::{Condition, Key, Node, StoredPolicy},
+    facts::{Condition, Node, StoredPolicy},
     index::{Event, Feed, Object},
-    selector::Selector,
-    taint::Taint,
 };
 
 use super::world::{self, AGENTS, Act, POLICIES, TIMEOUT, World};

@@ -19,8 +19,8 @@ use rustls::{
     server::{ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
 };
+use taintgate_base::selector::is_subdomain;
 use taintgate_cluster::Client;
-use taintgate_core::selector::is_subdomain;
 
 /// The flags with which the operator makes and renews the certificate itself.
 #[derive(Args, Clone, Debug)]

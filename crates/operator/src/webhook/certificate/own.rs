@@ -16,9 +16,9 @@ use serde_json::json;
 use taintgate_cluster::{
     Client, Error,
     client::Patch,
+    meta::Meta,
     now,
     retry::{Retry, missing_rule},
-    slim::Meta,
     watch::Target,
 };
 

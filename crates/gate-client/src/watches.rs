@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use prometheus_client::metrics::counter::Counter;
+use taintgate_cluster::Client;
 use taintgate_core::index::{Event, Feed};
 use tokio::{sync::mpsc, task::AbortHandle};
 
-use crate::{Client, feeds};
+use crate::feeds;
 
 /// An event, and the number of the watch that sent it.
 pub type Numbered = (u64, Event);

@@ -1,9 +1,4 @@
-//! The wire forms of the objects that the gate watches: only the fields it needs, each of them optional.
-
-mod node;
-mod pod;
-mod policy;
-mod workload;
+//! The metadata of any object, decoded without the parts that the reader does not need.
 
 use std::{collections::BTreeMap, fmt, marker::PhantomData};
 
@@ -11,14 +6,7 @@ use serde::{
     Deserialize, Deserializer,
     de::{IgnoredAny, MapAccess, Visitor},
 };
-use taintgate_core::{Text, Time, facts::Key};
-
-pub use self::{
-    node::{CsiNode, Node},
-    pod::{Pod, PodSpec},
-    policy::Policy,
-    workload::{DaemonSet, Namespace, RuntimeClass},
-};
+use taintgate_base::{Key, Text, Time};
 
 /// An object's metadata. Labels and annotations are skipped unless a type is given for them.
 #[derive(Default, Deserialize)]

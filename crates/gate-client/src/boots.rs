@@ -5,13 +5,13 @@
 use std::collections::HashMap;
 
 use serde::Deserialize;
-use taintgate_core::{Text, Time, facts::Key, index::Boot};
-
-use crate::{
+use taintgate_base::{Key, Text, Time, store::Event};
+use taintgate_cluster::{
     Client, Error,
-    slim::Meta,
-    watch::{self, Event, Slim, Target},
+    meta::Meta,
+    watch::{self, Slim, Target},
 };
+use taintgate_core::index::Boot;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -1,17 +1,17 @@
 //! Pods, and the scheduling part of a pod spec.
 
 use serde::Deserialize;
-use taintgate_core::{
-    Text, Time,
-    facts::{self, Key, PodState},
-    placement::{Placement, Term},
+use taintgate_base::{
+    Key, Text, Time,
     selector::{Labels, Operator, Selector},
     taint::Toleration,
     text::one_line,
 };
-
-use super::Meta;
-use crate::watch::Slim;
+use taintgate_cluster::{meta::Meta, watch::Slim};
+use taintgate_core::{
+    facts::{self, PodState},
+    placement::{Placement, Term},
+};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

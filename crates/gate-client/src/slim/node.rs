@@ -3,17 +3,12 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-
-use taintgate_core::{
-    Text, Time,
-    facts::{self, Key},
-    selector::Labels,
-    taint::Taint,
-    text::one_line,
+use taintgate_base::{Key, Text, Time, selector::Labels, taint::Taint, text::one_line};
+use taintgate_cluster::{
+    meta::{Annotations, Keep, Meta},
+    watch::Slim,
 };
-
-use super::{Annotations, Keep, Meta};
-use crate::watch::Slim;
+use taintgate_core::facts;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
-use taintgate_core::{Text, Time, early::Resident, facts::Key, selector::Labels, taint::Toleration};
-
-use crate::{
+use taintgate_base::{Key, Text, Time, selector::Labels, store::Event, taint::Toleration};
+use taintgate_cluster::{
     Client, Error,
-    slim::{Annotations, Keep, Meta},
-    watch::{self, Event, Slim, Target},
+    meta::{Annotations, Keep, Meta},
+    watch::{self, Slim, Target},
 };
+use taintgate_core::early::Resident;
 
 struct Mirror;
 

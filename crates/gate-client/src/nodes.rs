@@ -1,14 +1,15 @@
 //! Writes to Nodes. `spec.taints` is one atomic list, so every write to it is conditional on the resourceVersion.
 
 use serde_json::{Map, Value, json};
-use taintgate_core::{decide::ConditionChange, facts::Node, index::Feed, taint::Taint};
-
-use crate::{
+use taintgate_base::taint::Taint;
+use taintgate_cluster::{
     Client, Error,
     client::Patch,
-    feeds, slim,
     watch::{Slim, Target},
 };
+use taintgate_core::{decide::ConditionChange, facts::Node, index::Feed};
+
+use crate::{feeds, slim};
 
 fn all() -> Target {
     feeds::target(&Feed::Nodes)
@@ -51,7 +52,7 @@ pub async fn write_conditions(
             "reason": condition.reason,
             "message": condition.message,
             "lastTransitionTime": condition.since,
-            "lastHeartbeatTime": crate::now().second(),
+            "lastHeartbeatTime": taintgate_cluster::now().second(),
         }),
     });
     let patch =

@@ -1,9 +1,8 @@
 //! Who last wrote a node's taints, by the API server's own books.
 
 use serde::{Deserialize, de::IgnoredAny};
-use taintgate_core::text::one_line;
-
-use crate::{Client, Error, watch::Target};
+use taintgate_base::text::one_line;
+use taintgate_cluster::{Client, Error, watch::Target};
 
 /// The name under which the API server books the operator's writes. It comes from the User-Agent.
 const OWN: &str = "taintgate";

@@ -5,15 +5,15 @@ use std::time::Duration;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 use taintgate_api::overrides::NodeTaintOverrideSpec;
-use taintgate_core::{facts::Key, overrides::Override};
-use tokio::{sync::mpsc, time::sleep};
-
-use crate::{
+use taintgate_base::{Key, store::Event};
+use taintgate_cluster::{
     Client, Error,
+    meta::Meta,
     retry::Retry,
-    slim::Meta,
-    watch::{self, Event, Slim, Target},
+    watch::{self, Slim, Target},
 };
+use taintgate_core::overrides::Override;
+use tokio::{sync::mpsc, time::sleep};
 
 /// The time between two looks for a CRD or a right that is missing.
 const REST: Duration = Duration::from_secs(5);

@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use taintgate_cluster::file;
 use taintgate_core::{nidhogg, rules::Settings};
-
-use crate::file;
 
 #[derive(Args, Clone, Debug, Default)]
 pub struct SettingsFlags {
@@ -21,7 +20,7 @@ pub struct SettingsFlags {
 
 /// Checks a value of `--transient-taint`.
 pub fn transient_taint(pattern: &str) -> Result<String, String> {
-    taintgate_core::selector::check_key(
+    taintgate_base::selector::check_key(
         &pattern.strip_suffix('*').map_or(pattern.to_owned(), |head| format!("{head}x")),
     )?;
     Ok(pattern.to_owned())

@@ -1,12 +1,13 @@
 //! The watch behind each of the engine's feeds.
 
+use taintgate_cluster::{
+    Client, Error,
+    watch::{self, Target},
+};
 use taintgate_core::index::{Event, Feed, Object};
 use tokio::sync::mpsc;
 
-use crate::{
-    Client, Error, slim,
-    watch::{self, Target},
-};
+use crate::slim;
 
 /// Where NodeTaintPolicies are.
 pub const POLICIES: &str = "/apis/taintgate.dev/v1alpha1/nodetaintpolicies";

@@ -2,14 +2,17 @@
 
 use serde::Deserialize;
 use taintgate_api::keys;
-use taintgate_core::{
-    annotation::looks_ours,
-    facts::{self, Key},
+use taintgate_base::{
+    Key,
     selector::{Labels, Selector},
 };
+use taintgate_cluster::{
+    meta::{Annotations, Keep, Meta},
+    watch::Slim,
+};
+use taintgate_core::{annotation::looks_ours, facts};
 
-use super::{Annotations, Keep, Meta, PodSpec};
-use crate::watch::Slim;
+use super::PodSpec;
 
 struct Ours;
 

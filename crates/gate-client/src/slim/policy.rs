@@ -3,13 +3,9 @@
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 use taintgate_api::keys;
-use taintgate_core::{
-    facts::{Key, StoredPolicy},
-    selector::Labels,
-};
-
-use super::Meta;
-use crate::watch::Slim;
+use taintgate_base::{Key, selector::Labels};
+use taintgate_cluster::{meta::Meta, watch::Slim};
+use taintgate_core::facts::StoredPolicy;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

@@ -2,11 +2,40 @@
 
 use std::collections::HashMap;
 
-use crate::facts::Key;
+use crate::Key;
+
+/// What a watch reports. A list may begin again before it has ended.
+#[derive(Clone, Debug)]
+pub enum Event<T> {
+    Listing,
+    Put(Key, T),
+    Delete(Key),
+    /// The object exists but could not be decoded.
+    Unreadable(Key),
+    Listed,
+    /// The watch or the list has failed, and changes may be passing unseen.
+    Interrupted,
+    /// The watch goes on where it broke.
+    Resumed,
+}
+
+impl<T> Event<T> {
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Event<U> {
+        match self {
+            Self::Listing => Event::Listing,
+            Self::Put(key, object) => Event::Put(key, convert(object)),
+            Self::Delete(key) => Event::Delete(key),
+            Self::Unreadable(key) => Event::Unreadable(key),
+            Self::Listed => Event::Listed,
+            Self::Interrupted => Event::Interrupted,
+            Self::Resumed => Event::Resumed,
+        }
+    }
+}
 
 /// Each row carries the number of the last list, or the watch after it, that showed it.
 #[derive(Debug)]
-pub(crate) struct Table<T> {
+pub struct Table<T> {
     rows: HashMap<Key, (u32, T)>,
     list: u32,
 }
@@ -41,7 +70,7 @@ impl<T> Table<T> {
 }
 
 /// The part of a table that does not depend on what it holds.
-pub(crate) trait Sweep {
+pub trait Sweep {
     /// Starts a list. An unfinished earlier one needs no undoing.
     fn begin_list(&mut self);
     /// Keeps a row through the current list as it is.

@@ -1,0 +1,11 @@
+//! The gate's reads and writes of Kubernetes objects, which the operator and `kubectl ntp` share.
+
+pub mod boots;
+pub mod feeds;
+pub mod nodes;
+pub mod overrides;
+pub mod residents;
+pub mod rival;
+pub mod settings;
+pub mod slim;
+pub mod watches;

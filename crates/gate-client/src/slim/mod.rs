@@ -1,0 +1,13 @@
+//! The wire forms of the objects that the gate watches: only the fields it needs, each of them optional.
+
+mod node;
+mod pod;
+mod policy;
+mod workload;
+
+pub use self::{
+    node::{CsiNode, Node},
+    pod::{Pod, PodSpec},
+    policy::Policy,
+    workload::{DaemonSet, Namespace, RuntimeClass},
+};
