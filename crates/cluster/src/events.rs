@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use taintgate_base::{Key, Text, Time, text::one_line};
-use tokio::{sync::mpsc, task::JoinHandle};
+use tokio::sync::mpsc;
 
 use crate::{
     Client, Error,
@@ -63,16 +63,19 @@ struct Queued {
 
 pub struct Recorder {
     queue: mpsc::Sender<Queued>,
-    sender: JoinHandle<()>,
     lost: Counter,
 }
 
 impl Recorder {
-    /// `lost` counts the Events that could not be queued or sent.
-    pub fn start(client: &Client, component: &'static str, lost: Counter) -> Self {
+    /// The future sends the Events, and ends once the recorder is dropped and its queue is empty.
+    pub(crate) fn new(
+        client: &Client,
+        component: &'static str,
+        lost: Counter,
+    ) -> (Self, impl Future<Output = ()> + use<>) {
         let (queue, queued) = mpsc::channel(QUEUE);
-        let sender = tokio::spawn(send_all(client.in_lane(Lane::Background), component, queued, lost.clone()));
-        Self { queue, sender, lost }
+        let sender = send_all(client.in_lane(Lane::Background), component, queued, lost.clone());
+        (Self { queue, lost }, sender)
     }
 
     /// Queues an Event, and never waits.
@@ -94,13 +97,6 @@ impl Recorder {
             self.lost.inc();
         }
     }
-
-    /// Sends what is queued, for at most this long.
-    pub async fn flush(mut self, patience: Duration) {
-        drop(self.queue);
-        _ = tokio::time::timeout(patience, &mut self.sender).await;
-        self.sender.abort();
-    }
 }
 
 async fn send_all(client: Client, component: &'static str, mut queued: mpsc::Receiver<Queued>, lost: Counter) {
@@ -115,7 +111,7 @@ async fn send_all(client: Client, component: &'static str, mut queued: mpsc::Rec
 }
 
 async fn send(client: &Client, event: &Queued, component: &str, retry: &mut Retry) -> Result<(), Error> {
-    let namespace = Some(&*event.subject.key.namespace).filter(|it| !it.is_empty()).unwrap_or("default");
+    let namespace = Some(&*event.subject.key.namespace).filter(|namespace| !namespace.is_empty()).unwrap_or("default");
     let (path, event) = (Target::all("", "v1", "events").within(namespace).path(), body(event, component));
     let mut tries = 0;
     loop {

@@ -47,6 +47,16 @@ impl GoBool for clap::Arg {
     }
 }
 
+#[derive(Args, Clone, Debug)]
+pub struct RuntimeFlags {
+    #[command(flatten)]
+    pub client: ClientFlags,
+    #[command(flatten)]
+    pub leader: LeaderFlags,
+    #[command(flatten)]
+    pub process: ProcessFlags,
+}
+
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Connection")]
 pub struct ClientFlags {

@@ -47,57 +47,101 @@ enum State {
     },
 }
 
-/// Whether this process may write. It is right even just after the process was paused.
-#[derive(Clone, Debug)]
-pub struct Leadership(watch::Receiver<State>);
-
-impl Leadership {
+impl State {
     /// The present spell as leader. A new number means that another replica may have led in between.
-    pub fn term(&self) -> Option<u64> {
-        match *self.0.borrow() {
-            State::Leading { term, renewed, .. } if renewed.is_none_or(|at| at.elapsed() < LEAD) => Some(term),
+    fn term(self) -> Option<u64> {
+        match self {
+            Self::Leading { term, renewed, .. } if renewed.is_none_or(|at| at.elapsed() < LEAD) => Some(term),
             _ => None,
         }
     }
 
-    /// How often the Lease had changed hands when this process last renewed it.
-    pub fn transitions(&self) -> Option<i32> {
-        if let State::Leading { transitions, .. } = *self.0.borrow() { Some(transitions) } else { None }
+    fn renewed(self) -> Option<Instant> {
+        if let Self::Leading { renewed, .. } = self { renewed } else { None }
+    }
+}
+
+/// Whether this process may write. It is right even just after the process was paused.
+#[derive(Clone, Debug)]
+pub struct Leadership {
+    state: watch::Receiver<State>,
+    stop: CancellationToken,
+}
+
+impl Leadership {
+    /// Each spell as the leader or as a standby, until the process is to stop. Take the next when the last is over.
+    pub fn terms(&self) -> impl Iterator<Item = Term> + use<> {
+        let present = |leadership: Self| {
+            let state = leadership.state();
+            let transitions = if let State::Leading { transitions, .. } = state { transitions } else { 0 };
+            Term { leadership, number: state.term(), transitions }
+        };
+        std::iter::repeat(self.clone()).take_while(|leadership| !leadership.stop.is_cancelled()).map(present)
     }
 
     /// How long a write that starts now may take, if one may start.
-    pub fn write_window(&self) -> Option<Duration> {
-        self.term()?;
-        match *self.0.borrow() {
-            State::Leading { renewed, .. } => {
-                Some(renewed.map_or(Duration::MAX, |at| WRITES_END.saturating_sub(at.elapsed())))
-            }
-            State::Standby => None,
-        }
+    pub(crate) fn write_window(&self) -> Option<Duration> {
+        let state = self.state();
+        state.term().map(|_| state.renewed().map_or(Duration::MAX, |at| WRITES_END.saturating_sub(at.elapsed())))
     }
 
-    /// Waits until [`term`](Self::term) may have changed.
-    pub async fn changed(&mut self) {
-        if self.0.changed().await.is_err() {
-            std::future::pending().await
+    fn state(&self) -> State {
+        *self.state.borrow()
+    }
+}
+
+/// One unbroken spell as the leader, or as a standby.
+#[derive(Clone, Debug)]
+pub struct Term {
+    leadership: Leadership,
+    number: Option<u64>,
+    /// For a leader, how often the Lease had changed hands when the term began.
+    pub transitions: i32,
+}
+
+impl Term {
+    pub fn is_leader(&self) -> bool {
+        self.number.is_some()
+    }
+
+    /// Whether the Lease has been won or lost since, or the process is to stop.
+    pub fn is_over(&self) -> bool {
+        self.leadership.stop.is_cancelled() || self.leadership.state().term() != self.number
+    }
+
+    /// Waits until it [is over](Self::is_over).
+    pub async fn ended(&self) {
+        let mut state = self.leadership.state.clone();
+        while !self.is_over() {
+            // A Lease that runs out tells no one.
+            let expiry = self.number.and(self.leadership.state().renewed()).map(|at| at + LEAD);
+            tokio::select! {
+                Ok(()) = state.changed() => {}
+                () = sleep_until(expiry.unwrap_or_else(Instant::now)), if expiry.is_some() => {}
+                () = self.leadership.stop.cancelled() => {}
+            }
         }
     }
 }
 
 /// A running candidacy.
-pub struct Election {
-    leadership: Leadership,
-    stop: CancellationToken,
+pub(crate) struct Election {
+    resigned: CancellationToken,
     task: Option<JoinHandle<()>>,
 }
 
 impl Election {
     /// Stands for the Lease that the flags name, or else `default_name`. Without `--leader-election` it leads at once.
-    pub fn start(client: &Client, flags: &LeaderFlags, default_name: &str) -> Self {
-        let stop = CancellationToken::new();
+    pub fn start(
+        client: &Client,
+        flags: &LeaderFlags,
+        default_name: &str,
+        stop: CancellationToken,
+    ) -> (Self, Leadership) {
+        let resigned = CancellationToken::new();
         if !flags.leader_election {
             let (_, state) = watch::channel(State::Leading { term: 0, renewed: None, transitions: 0 });
-            return Self { leadership: Leadership(state), stop, task: None };
+            return (Self { resigned, task: None }, Leadership { state, stop });
         }
         let given = |flag: &Option<String>| flag.clone().filter(|text| !text.is_empty());
         let namespace = given(&flags.leader_namespace).unwrap_or_else(|| client.namespace().to_owned());
@@ -111,16 +155,12 @@ impl Election {
             terms: 0,
             observed: None,
         };
-        Self { leadership: Leadership(state), task: Some(tokio::spawn(candidate.run(stop.clone()))), stop }
-    }
-
-    pub fn leadership(&self) -> Leadership {
-        self.leadership.clone()
+        (Self { task: Some(tokio::spawn(candidate.run(resigned.clone()))), resigned }, Leadership { state, stop })
     }
 
     /// Gives the Lease up, so that a standby takes over at once. Call it only after all writes have ended.
     pub async fn resign(self) {
-        self.stop.cancel();
+        self.resigned.cancel();
         if let Some(task) = self.task {
             _ = task.await;
         }
@@ -159,7 +199,7 @@ impl Candidate {
                     Instant::now() + retry.failed(&error, &fix).min(RENEW_EVERY)
                 }
             };
-            if Leadership(self.state.subscribe()).term().is_none() {
+            if self.term().is_none() {
                 self.step_down("the lease could not be renewed in time");
             }
             stop.run_until_cancelled(sleep_until(next)).await;
@@ -178,8 +218,10 @@ impl Candidate {
         match lease.as_ref().map(|lease| lease.spec.clone().unwrap_or_default()) {
             Some(spec) if holder(&spec).is_none_or(|holder| holder == self.identity) => self.observed = None,
             Some(spec) if self.observed.as_ref().is_none_or(|observed| observed.spec != spec) => {
-                let lasts =
-                    spec.lease_duration_seconds.and_then(|it| it.try_into().ok()).map_or(LEASE, Duration::from_secs);
+                let lasts = spec
+                    .lease_duration_seconds
+                    .and_then(|seconds| seconds.try_into().ok())
+                    .map_or(LEASE, Duration::from_secs);
                 self.observed = Some(Observed { spec, expires: now + lasts });
                 self.step_down("another replica holds the lease");
             }
@@ -190,8 +232,7 @@ impl Candidate {
             return Ok(observed.expires.min(now + POLL_EVERY));
         }
         let transitions = self.claim(lease).await?.spec.and_then(|spec| spec.lease_transitions).unwrap_or_default();
-        let unbroken = Leadership(self.state.subscribe()).term();
-        let term = unbroken.unwrap_or_else(|| {
+        let term = self.term().unwrap_or_else(|| {
             tracing::info!(identity = self.identity, "leading");
             self.terms += 1;
             self.terms
@@ -227,6 +268,10 @@ impl Candidate {
             self.client.replace::<IgnoredAny>(&self.leases.path_of(&self.name)?, &json!(lease)).await?;
         }
         Ok(())
+    }
+
+    fn term(&self) -> Option<u64> {
+        self.state.borrow().term()
     }
 
     fn step_down(&self, why: &str) {

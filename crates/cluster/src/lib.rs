@@ -12,6 +12,7 @@ pub mod metrics;
 mod page;
 pub mod process;
 pub mod retry;
+pub mod runtime;
 pub mod serve;
 mod target;
 pub mod watch;

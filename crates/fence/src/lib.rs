@@ -16,7 +16,7 @@ mod table;
 pub mod wire;
 
 use clap::Subcommand;
-use taintgate_cluster::flags::LogFormat;
+use taintgate_cluster::{flags::LogFormat, runtime::Error};
 use tokio_util::sync::CancellationToken;
 
 #[derive(Subcommand, Clone, Debug)]
@@ -30,7 +30,7 @@ pub enum Command {
 impl Command {
     pub fn log_format(&self) -> LogFormat {
         match self {
-            Self::Controller(flags) => flags.process.log_format,
+            Self::Controller(flags) => flags.runtime.process.log_format,
             Self::Agent(flags) => flags.process.log_format,
         }
     }
@@ -42,15 +42,4 @@ impl Command {
             Self::Agent(flags) => agent::run(flags, stop).await,
         }
     }
-}
-
-/// Why a component cannot run. A failed request is never one of these: it is retried.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("{0}")]
-    Input(String),
-    #[error(transparent)]
-    Client(#[from] taintgate_cluster::Error),
-    #[error(transparent)]
-    Listen(#[from] std::io::Error),
 }

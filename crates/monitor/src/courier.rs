@@ -6,8 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use taintgate_cluster::lease::Term;
 use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
 
 use crate::{
     Now, Shared,
@@ -39,16 +39,15 @@ impl Courier {
         Self { track, sink, shared, counts, in_flight: JoinSet::new(), logged: HashSet::new() }
     }
 
-    /// `leads` says whether a delivery may start. It must be right even just after the process was paused.
-    pub async fn run(mut self, leads: impl Fn() -> bool, stop: CancellationToken) {
+    pub async fn run(mut self, term: Term) {
         let mut changed = self.shared.changed.subscribe();
-        while !stop.is_cancelled() && leads() {
+        while !term.is_over() {
             let due = self.dispatch();
             tokio::select! {
                 Some(Ok(outcome)) = self.in_flight.join_next() => self.record(outcome),
                 _ = changed.changed() => {}
                 () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now).into()), if due.is_some() => {}
-                () = stop.cancelled() => {}
+                () = term.ended() => {}
             }
         }
         let last = async {

@@ -9,7 +9,7 @@ use taintgate_base::{
     selector::{Selector, is_subdomain},
 };
 use taintgate_cluster::{
-    flags::{ClientFlags, GoBool, LeaderFlags, ProcessFlags},
+    flags::{GoBool, RuntimeFlags},
     process::hostname,
 };
 
@@ -84,11 +84,7 @@ pub struct Flags {
     pub(crate) cronjob_debounce: Duration,
 
     #[command(flatten)]
-    pub client: ClientFlags,
-    #[command(flatten)]
-    pub leader: LeaderFlags,
-    #[command(flatten)]
-    pub process: ProcessFlags,
+    pub runtime: RuntimeFlags,
 }
 
 fn wait(text: &str) -> Result<Duration, String> {
@@ -107,7 +103,7 @@ impl Flags {
         if !self.local {
             return Ok(None);
         }
-        if self.leader.leader_election {
+        if self.runtime.leader.leader_election {
             return Err("with --local each monitor reports a node of its own; drop --leader-election".to_owned());
         }
         let given = std::env::var("NODE_NAME").ok().filter(|name| !name.is_empty());

@@ -32,8 +32,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use taintgate_base::{Text, Time, store::Event};
 use taintgate_cluster::{
     Client,
-    lease::Election,
-    serve,
+    runtime::{Error, Runtime},
     watch::{self, Target},
 };
 use tokio::sync::mpsc;
@@ -47,23 +46,12 @@ use crate::{
     sink::Sinks,
     snapshot::{Node, Snapshot},
     state::StateFile,
-    term::Term,
+    term::Reporter,
     track::Start,
 };
 
 /// How long each watch lasts when every node holds one: 5,000 of them are renewed 17 times a second.
 const LOCAL_WATCH_SECONDS: std::ops::Range<u32> = 270..330;
-
-/// Why the monitor could not start. Once it runs, every failure is retried.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("{0}")]
-    Input(String),
-    #[error(transparent)]
-    Client(#[from] taintgate_cluster::Error),
-    #[error(transparent)]
-    Listen(#[from] std::io::Error),
-}
 
 /// One reading of both clocks: reports carry the wall's, and waits use the steady one.
 #[derive(Clone, Copy, Debug)]
@@ -99,7 +87,8 @@ impl Shared {
 pub async fn run(flags: Flags, stop: CancellationToken) -> Result<(), Error> {
     let local = flags.local_node().map_err(Error::Input)?;
     let sinks = Sinks::check(&flags).map_err(Error::Input)?;
-    let client = Client::new(&flags.client).await?;
+    let runtime = Runtime::new("taintgate-monitor", flags.runtime.clone()).await?;
+    let client = runtime.client();
     let sinks = sinks.connect(&client);
 
     let mut ledger = Ledger::new(flags.state_file.is_some(), fastrand::u64(..));
@@ -112,18 +101,15 @@ pub async fn run(flags: Flags, stop: CancellationToken) -> Result<(), Error> {
     let (metrics, registry) = Metrics::new(shared.clone(), sinks.iter().map(|sink| sink.name()));
     let probed = shared.clone();
     let ready = move || probed.lock().is_synced().then_some(()).ok_or_else(|| "not listed yet: nodes".to_owned());
-    serve::observability(flags.process.metrics_addr, registry, ready).await?;
-
-    let election = Election::start(&client, &flags.leader, "taintgate-monitor");
-    let term =
-        Term { flags: &flags, sinks: &sinks, shared: &shared, metrics: &metrics, leadership: election.leadership() };
-    let outcome = tokio::select! {
-        biased;
-        outcome = term.serve_all(&stop) => outcome,
-        () = follow(client.clone(), &flags, local, &shared, &metrics) => Ok(()),
+    let reporter = Reporter { flags: &flags, sinks: &sinks, shared: &shared, metrics: &metrics };
+    let work = async |leadership| {
+        tokio::select! {
+            biased;
+            outcome = reporter.run(leadership) => outcome.map_err(Error::Input),
+            () = follow(client, &flags, local, &shared, &metrics) => Ok(()),
+        }
     };
-    election.resign().await;
-    outcome.inspect(|()| tracing::info!("stopped"))
+    runtime.run(registry, ready, stop, work).await
 }
 
 /// Feeds the ledger from a watch of the chosen nodes.

@@ -1,54 +1,45 @@
 //! One spell as the replica that reports: from winning the Lease, through the state file and the couriers, to its loss.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use taintgate_cluster::lease::Leadership;
+use taintgate_cluster::lease::{Leadership, Term};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Error, Flags, Now, Shared, courier::Courier, metrics::Metrics, sink::Sink, state::StateFile};
+use crate::{Flags, Now, Shared, courier::Courier, metrics::Metrics, sink::Sink, state::StateFile};
 
-/// A Lease that runs out tells no one.
-const LOOK_EVERY: Duration = Duration::from_millis(250);
-
-pub struct Term<'a> {
+pub struct Reporter<'a> {
     pub flags: &'a Flags,
     pub sinks: &'a [Arc<dyn Sink>],
     pub shared: &'a Shared,
     pub metrics: &'a Metrics,
-    pub leadership: Leadership,
 }
 
-impl Term<'_> {
+impl Reporter<'_> {
     /// Reports whenever it leads, until it is stopped.
-    pub async fn serve_all(&self, stop: &CancellationToken) -> Result<(), Error> {
+    pub async fn run(&self, leadership: Leadership) -> Result<(), String> {
         let mut last = None;
-        while let Some(term) = stop.run_until_cancelled(self.other_than(None)).await {
-            let transitions = self.leadership.transitions();
-            let file =
-                self.take_over(transitions, last.replace(transitions) == Some(transitions)).map_err(Error::Input)?;
-            self.serve(term, file, stop).await;
-            self.shared.lock().stand_by(Now::read());
+        for term in leadership.terms() {
+            if term.is_leader() {
+                let follows_itself = last.replace(term.transitions) == Some(term.transitions);
+                self.serve(&term, self.take_over(term.transitions, follows_itself)?).await;
+                self.shared.lock().stand_by(Now::read());
+            }
+            term.ended().await;
         }
         Ok(())
     }
 
-    async fn serve(&self, term: Option<u64>, file: Option<StateFile>, stop: &CancellationToken) {
+    async fn serve(&self, term: &Term, file: Option<StateFile>) {
         let Self { sinks, shared, metrics, .. } = *self;
         let destinations: Vec<String> = sinks.iter().map(ToString::to_string).collect();
         tracing::info!(version = env!("CARGO_PKG_VERSION"), "reporting to {}", destinations.join(", "));
 
-        let (ended, delivered) = (stop.child_token(), CancellationToken::new());
+        let delivered = CancellationToken::new();
         let keeper =
             file.map(|file| tokio::spawn(file.keep(shared.clone(), metrics.failures("state"), delivered.clone())));
-        let courier = |(track, sink)| {
-            let leadership = self.leadership.clone();
-            Courier::new(track, sink, shared.clone(), metrics).run(move || leadership.term() == term, ended.clone())
-        };
+        let courier = |(track, sink)| Courier::new(track, sink, shared.clone(), metrics).run(term.clone());
         let couriers: JoinSet<()> = sinks.iter().cloned().enumerate().map(courier).collect();
-        stop.run_until_cancelled(self.other_than(term)).await;
-
-        ended.cancel();
         couriers.join_all().await;
         delivered.cancel();
         if let Some(keeper) = keeper {
@@ -56,19 +47,11 @@ impl Term<'_> {
         }
     }
 
-    async fn other_than(&self, term: Option<u64>) -> Option<u64> {
-        let mut leadership = self.leadership.clone();
-        while leadership.term() == term {
-            _ = tokio::time::timeout(LOOK_EVERY, leadership.changed()).await;
-        }
-        leadership.term()
-    }
-
-    fn take_over(&self, transitions: Option<i32>, follows_itself: bool) -> Result<Option<StateFile>, String> {
+    fn take_over(&self, transitions: i32, follows_itself: bool) -> Result<Option<StateFile>, String> {
         let (mut ledger, mut file) = (self.shared.lock(), None);
         if let Some(path) = &self.flags.state_file {
             let name = path.display();
-            match (StateFile::lock(path)?, transitions.filter(|_| self.flags.leader.leader_election)) {
+            match (StateFile::lock(path)?, self.flags.runtime.leader.leader_election.then_some(transitions)) {
                 (None, None) => {
                     return Err(format!("another monitor is using --state-file {name}; give each a file of its own"));
                 }

@@ -17,7 +17,6 @@ use tokio::{
     sync::{mpsc, watch},
     time::{Instant, sleep_until},
 };
-use tokio_util::sync::CancellationToken;
 
 use crate::{
     Shared,
@@ -61,7 +60,6 @@ pub struct EventLoop<'a> {
     client: Client,
     errand_client: Client,
     leadership: Leadership,
-    term: Option<u64>,
     reporter: Reporter<'a>,
     metrics: Metrics,
     /// For the webhook, from the first sync on.
@@ -100,7 +98,6 @@ impl<'a> EventLoop<'a> {
             client: client.guarded_by(leadership.clone()),
             errand_client: client.with_own_connections()?.guarded_by(leadership.clone()).in_lane(Lane::Background),
             leadership,
-            term: None,
             reporter,
             errands: Errands::new(metrics.clone()),
             metrics,
@@ -119,16 +116,22 @@ impl<'a> EventLoop<'a> {
         })
     }
 
-    pub async fn run(mut self, stop: CancellationToken) {
+    pub async fn run(mut self) {
         let engine = self.engine.clone();
         let mut inbox = Vec::new();
-        while !stop.is_cancelled() {
-            let wake = self.step(&mut engine.lock(), &mut inbox);
-            tokio::select! {
-                _ = self.receiver.recv_many(&mut inbox, CHANNEL) => {}
-                () = sleep_until(wake) => {}
-                () = self.leadership.changed() => {}
-                () = stop.cancelled() => {}
+        for term in self.leadership.terms() {
+            engine.lock().lead(term.is_leader());
+            if term.is_leader() {
+                self.watches.follow(&[]);
+                self.followed = None;
+            }
+            while !term.is_over() {
+                let wake = self.step(&mut engine.lock(), &mut inbox);
+                tokio::select! {
+                    _ = self.receiver.recv_many(&mut inbox, CHANNEL) => {}
+                    () = sleep_until(wake) => {}
+                    () = term.ended() => {}
+                }
             }
         }
         self.watches.follow(&[]);
@@ -147,7 +150,6 @@ impl<'a> EventLoop<'a> {
 
     /// Does all that can be done now, and returns when there will be more.
     fn step(&mut self, engine: &mut Engine, inbox: &mut Vec<Message>) -> Instant {
-        self.track_lease(engine);
         inbox.drain(..).for_each(|message| self.take(engine, message));
         let settled = engine.catch_up(now());
         self.track_rules(engine);
@@ -167,18 +169,6 @@ impl<'a> EventLoop<'a> {
             .map_or(TICK, |deadline| deadline.since(now()).min(TICK));
         let waits = [Some(self.writes_paused_until), self.policies_at].into_iter().flatten().filter(|at| *at > moment);
         waits.fold(if settled { moment + sleep } else { moment }, Instant::min)
-    }
-
-    fn track_lease(&mut self, engine: &mut Engine) {
-        let term = self.leadership.term();
-        if term != self.term {
-            self.term = term;
-            engine.lead(term.is_some());
-            if term.is_some() {
-                self.watches.follow(&[]);
-                self.followed = None;
-            }
-        }
     }
 
     fn track_rules(&mut self, engine: &mut Engine) {

@@ -24,16 +24,12 @@ mod writer;
 use std::{
     path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
 };
 
 use clap::Args;
 use taintgate_cluster::{
-    Client,
-    events::Recorder,
-    flags::{ClientFlags, LeaderFlags, Listen, ProcessFlags},
-    lease::Election,
-    serve,
+    flags::{Listen, RuntimeFlags},
+    runtime::{Error, Runtime},
 };
 use taintgate_core::engine::Engine;
 use taintgate_gate_client::settings::SettingsFlags;
@@ -47,9 +43,6 @@ use crate::{
     report::Reporter,
     webhook::Certificate,
 };
-
-/// How long a stop waits for the Events that are queued.
-const FLUSH: Duration = Duration::from_secs(1);
 
 #[derive(Args, Clone, Debug)]
 pub struct Flags {
@@ -67,22 +60,7 @@ pub struct Flags {
     #[command(flatten)]
     pub own_certificate: OwnCertificate,
     #[command(flatten)]
-    pub client: ClientFlags,
-    #[command(flatten)]
-    pub leader: LeaderFlags,
-    #[command(flatten)]
-    pub process: ProcessFlags,
-}
-
-/// Why the operator could not start. Once it runs, every failure is retried.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("{0}")]
-    Input(String),
-    #[error(transparent)]
-    Client(#[from] taintgate_cluster::Error),
-    #[error(transparent)]
-    Listen(#[from] std::io::Error),
+    pub runtime: RuntimeFlags,
 }
 
 /// The engine, which the event loop changes and the metrics and probes read.
@@ -101,7 +79,9 @@ pub async fn run(flags: Flags, stop: CancellationToken) -> Result<(), Error> {
     if settings.nidhogg.as_ref().is_some_and(|config| config.daemon_sets.is_empty()) {
         tracing::warn!("the config names no daemonsets, so no node is held");
     }
-    let client = Client::new(&flags.client).await?;
+    let parallel = writer::parallelism(flags.runtime.client.kube_api_qps);
+    let mut runtime = Runtime::new("taintgate", flags.runtime).await?;
+    let client = runtime.client();
     let engine = Shared(Arc::new(Mutex::new(Engine::new(settings))));
     let (rules, synced_rules) = watch::channel(None);
     let (metrics, registry) = Metrics::new(engine.clone());
@@ -114,19 +94,15 @@ pub async fn run(flags: Flags, stop: CancellationToken) -> Result<(), Error> {
     }
     let probed = engine.clone();
     let ready = move || readiness(&probed.lock(), certificate.as_deref());
-    serve::observability(flags.process.metrics_addr, registry, ready).await?;
-
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
-    let election = Election::start(&client, &flags.leader, "taintgate");
-    let recorder = Recorder::start(&client, "taintgate", metrics.failures(Failure::Event));
+    let recorder = runtime.recorder(metrics.failures(Failure::Event));
     // With a queue of their own, so that a mass of them holds up no node's.
-    let pod_recorder = Recorder::start(&client, "taintgate", metrics.failures(Failure::Event));
-    let reporter = Reporter::new(&recorder, &pod_recorder, metrics.clone());
-    let parallel = writer::parallelism(flags.client.kube_api_qps);
-    EventLoop::new(engine, client, election.leadership(), reporter, metrics, rules, parallel)?.run(stop).await;
-    tokio::join!(election.resign(), recorder.flush(FLUSH), pod_recorder.flush(FLUSH));
-    tracing::info!("stopped");
-    Ok(())
+    let pod_recorder = runtime.recorder(metrics.failures(Failure::Event));
+    let work = async move |leadership| {
+        let reporter = Reporter::new(&recorder, &pod_recorder, metrics.clone());
+        EventLoop::new(engine, client, leadership, reporter, metrics, rules, parallel)?.run().await;
+        Ok(())
+    };
+    runtime.run(registry, ready, stop, work).await
 }
 
 /// A replica stays ready once it has synced: its last rules serve the webhook better than none.

@@ -23,7 +23,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use prometheus_client::metrics::counter::Counter;
 use taintgate_api::fence::agent::Standby;
-use taintgate_cluster::{Client, client::Lane, serve};
+use taintgate_cluster::{Client, client::Lane, runtime::Error, serve};
 use taintgate_fence_core::{
     Moment,
     agent::{Agent, Settings},
@@ -33,7 +33,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::flags::Flags;
 use self::{greeter::Greeted, key::Key, watchdog::Watchdog};
-use crate::{Error, errors};
+use crate::errors;
 
 struct Shared {
     settings: Settings,

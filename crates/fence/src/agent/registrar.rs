@@ -5,16 +5,13 @@
 use futures::future::join_all;
 use serde_json::json;
 use taintgate_api::fence::{AGENTS, CIRCLE, agent::NodeFenceAgentSpec};
-use taintgate_cluster::{Error as ApiError, retry::Retry};
+use taintgate_cluster::{Error as ApiError, retry::Retry, runtime::Error};
 use taintgate_core::facts::Node;
 use taintgate_fence_core::agent::witnesses;
 use tokio_util::sync::CancellationToken;
 
 use super::{Flags, Shared, lock, peer, sight::Sight, survey::Survey, watchdog::Watchdog};
-use crate::{
-    Error,
-    wire::{self, Registration},
-};
+use crate::wire::{self, Registration};
 
 struct Registrar<'a> {
     shared: &'a Shared,

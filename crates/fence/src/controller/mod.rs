@@ -12,19 +12,15 @@ use std::{sync::atomic::Ordering, time::Duration};
 
 use clap::Args;
 use taintgate_cluster::{
-    Client,
-    events::Recorder,
-    flags::{ClientFlags, GoBool, LeaderFlags, ProcessFlags},
-    lease::Election,
-    serve,
+    flags::{GoBool, RuntimeFlags},
+    lease::Leadership,
+    runtime::{Error, Runtime},
 };
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use self::{cache::Cache, metrics::Metrics, pass::Leader, report::Reporter};
-use crate::Error;
 
-const NAME: &str = "taintgate-fence";
 const TICK: Duration = Duration::from_secs(1);
 const SPACING: Duration = Duration::from_millis(100);
 
@@ -35,46 +31,41 @@ pub struct Flags {
     pub remediations: bool,
 
     #[command(flatten)]
-    pub client: ClientFlags,
-    #[command(flatten)]
-    pub leader: LeaderFlags,
-    #[command(flatten)]
-    pub process: ProcessFlags,
+    pub runtime: RuntimeFlags,
 }
 
 pub async fn run(flags: Flags, stop: CancellationToken) -> Result<(), Error> {
-    let client = Client::new(&flags.client).await?;
+    let mut runtime = Runtime::new("taintgate-fence", flags.runtime).await?;
     let (metrics, registry) = Metrics::new();
     let synced = metrics.synced.clone();
     let unsynced = || "Nodes, NodeFencePolicies and NodeFences are not listed yet".to_owned();
     let ready = move || synced.load(Ordering::Relaxed).then_some(()).ok_or_else(unsynced);
-    serve::observability(flags.process.metrics_addr, registry, ready).await?;
-
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
-    let election = Election::start(&client, &flags.leader, NAME);
-    let leadership = election.leadership();
-    let recorder = Recorder::start(&client, NAME, metrics.event_failures.clone());
-    let mut cache = Cache::start(&client, &metrics.watch_failures, flags.remediations);
-    let mut spell: Option<(u64, Leader<'_>)> = None;
-    while !stop.is_cancelled() {
-        let term = leadership.term();
-        metrics.leader.set(term.is_some().into());
-        metrics.synced.fetch_or(cache.is_current(), Ordering::Relaxed);
-        // Another replica may have led in between, so a new term starts with no waits behind it.
-        let fresh = || Leader::new(client.guarded_by(leadership.clone()), Reporter::new(&recorder, &metrics));
-        spell = term.map(|term| spell.take().filter(|(last, _)| *last == term).unwrap_or_else(|| (term, fresh())));
-        match &mut spell {
-            Some((_, leader)) => leader.pass(&mut cache).await,
-            None => metrics.show([].iter()),
+    let (client, recorder) = (runtime.client(), runtime.recorder(metrics.event_failures.clone()));
+    let work = async move |leadership: Leadership| {
+        let mut cache = Cache::start(&client, &metrics.watch_failures, flags.remediations);
+        for term in leadership.terms() {
+            metrics.leader.set(term.is_leader().into());
+            metrics.show([].iter());
+            // Another replica may have led in between, so a new term starts with no waits behind it.
+            let mut leader = Leader::new(client.guarded_by(leadership.clone()), Reporter::new(&recorder, &metrics));
+            while !term.is_over() {
+                metrics.synced.fetch_or(cache.is_current(), Ordering::Relaxed);
+                if term.is_leader() {
+                    leader.pass(&mut cache).await;
+                }
+                tokio::select! {
+                    () = rest(&mut cache) => {}
+                    () = term.ended() => {}
+                }
+            }
         }
-        let ended = Instant::now();
-        let rest = async {
-            cache.follow_until(ended + TICK).await;
-            sleep_until(ended + SPACING).await;
-        };
-        stop.run_until_cancelled(rest).await;
-    }
-    tokio::join!(election.resign(), recorder.flush(Duration::from_secs(1)));
-    tracing::info!("stopped");
-    Ok(())
+        Ok(())
+    };
+    runtime.run(registry, ready, stop, work).await
+}
+
+async fn rest(cache: &mut Cache) {
+    let began = Instant::now();
+    cache.follow_until(began + TICK).await;
+    sleep_until(began + SPACING).await;
 }

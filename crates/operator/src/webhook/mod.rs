@@ -18,6 +18,7 @@ use hyper::body::Incoming;
 use taintgate_cluster::{
     flags::Listen,
     now,
+    runtime::Error,
     serve::{self, Response, plain, respond},
 };
 use taintgate_core::{engine::Engine, overrides::Overrides, rules::Rules};
@@ -26,7 +27,7 @@ use tokio_rustls::TlsAcceptor;
 
 pub use self::certificate::{Certificate, OwnCertificate};
 use crate::{
-    Error, Shared,
+    Shared,
     metrics::{Failure, Metrics},
 };
 

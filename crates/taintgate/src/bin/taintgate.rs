@@ -42,10 +42,10 @@ fn main() -> ExitCode {
             if is_nidhogg() {
                 flags.settings.config_file.get_or_insert_with(|| "config.json".into());
             }
-            serve(flags.process.log_format, async |stop| Ok(taintgate_operator::run(*flags, stop).await?))
+            serve(flags.runtime.process.log_format, async |stop| Ok(taintgate_operator::run(*flags, stop).await?))
         }
         Command::Monitor(flags) => {
-            serve(flags.process.log_format, async |stop| Ok(taintgate_monitor::run(*flags, stop).await?))
+            serve(flags.runtime.process.log_format, async |stop| Ok(taintgate_monitor::run(*flags, stop).await?))
         }
         Command::Fence(command) => serve(command.log_format(), async |stop| Ok(command.run(stop).await?)),
         Command::Crds => print_crds().map_or_else(
