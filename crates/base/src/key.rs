@@ -17,6 +17,13 @@ impl Key {
     }
 }
 
+/// The key of a cluster-scoped object.
+impl From<Text> for Key {
+    fn from(name: Text) -> Self {
+        Self { namespace: Text::default(), name }
+    }
+}
+
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::Key;
+use crate::{Key, Text};
 
 /// What a watch reports. A list may begin again before it has ended.
 #[derive(Clone, Debug)]
@@ -20,6 +20,10 @@ pub enum Event<T> {
 }
 
 impl<T> Event<T> {
+    pub fn into_object(self) -> Option<T> {
+        if let Self::Put(_, object) = self { Some(object) } else { None }
+    }
+
     pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Event<U> {
         match self {
             Self::Listing => Event::Listing,
@@ -38,15 +42,52 @@ impl<T> Event<T> {
 pub struct Table<T> {
     rows: HashMap<Key, (u32, T)>,
     list: u32,
+    is_current: bool,
 }
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
-        Self { rows: HashMap::new(), list: 0 }
+        Self { rows: HashMap::new(), list: 0, is_current: false }
     }
 }
 
 impl<T> Table<T> {
+    /// Follows a watch. An object that cannot be decoded counts as absent.
+    pub fn apply(&mut self, event: Event<T>) {
+        match event {
+            Event::Listing => {
+                self.begin_list();
+                self.is_current = false;
+            }
+            Event::Put(key, row) => _ = self.put(key, row),
+            Event::Delete(key) | Event::Unreadable(key) => _ = self.remove(&key),
+            Event::Listed => {
+                self.rows.retain(|_, (list, _)| *list == self.list);
+                self.is_current = true;
+            }
+            Event::Interrupted => self.is_current = false,
+            Event::Resumed => self.is_current = true,
+        }
+    }
+
+    /// Whether the watch that it [follows](Self::apply) has listed, and is unbroken.
+    pub fn is_current(&self) -> bool {
+        self.is_current
+    }
+
+    /// The row of a cluster-scoped object.
+    pub fn named(&self, name: &Text) -> Option<&T> {
+        self.get(&name.clone().into())
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&Key, &T)> {
+        self.rows.iter().map(|(key, (_, row))| (key, row))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
     pub fn get(&self, key: &Key) -> Option<&T> {
         self.rows.get(key).map(|(_, row)| row)
     }

@@ -12,7 +12,6 @@ pub mod agent;
 pub mod controller;
 mod errors;
 pub mod jobs;
-mod table;
 pub mod wire;
 
 use clap::Subcommand;

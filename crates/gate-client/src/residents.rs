@@ -122,7 +122,7 @@ pub fn target(node: &str) -> Target {
 /// From the API server's cache, which has an index by node. Any other list makes etcd read every pod of the cluster.
 pub async fn list(client: &Client, node: &str) -> Result<Vec<Resident>, Error> {
     let (events, _) = watch::list_cached::<Pod>(client, &target(node)).await?;
-    Ok(events.into_iter().filter_map(|event| if let Event::Put(_, pod) = event { Some(pod) } else { None }).collect())
+    Ok(events.into_iter().filter_map(Event::into_object).collect())
 }
 
 pub async fn evict(client: &Client, pod: &Key, uid: &Text) -> Result<(), Error> {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use serde::{Deserialize, Serialize};
-use taintgate_base::{Text, Time};
+use taintgate_base::{Text, Time, store::Table};
 
 use crate::{
     Now,
@@ -27,11 +27,17 @@ pub enum Start {
 
 /// What a track needs of the ledger.
 pub struct Context<'a> {
-    pub nodes: &'a Nodes,
+    pub nodes: &'a Table<Arc<Snapshot>>,
     pub now: Now,
     /// Counts the changes that the state file must take up.
     pub revision: &'a mut u64,
     pub ids: &'a mut fastrand::Rng,
+}
+
+impl Context<'_> {
+    pub fn all_nodes(&self) -> Nodes {
+        self.nodes.iter().map(|(key, node)| (key.name.clone(), Arc::clone(node))).collect()
+    }
 }
 
 pub struct Pending {
@@ -73,11 +79,17 @@ impl Track {
     /// Starts reporting, once the nodes have first been listed.
     pub fn begin(&mut self, context: &mut Context<'_>) {
         if self.start == Start::Skip {
-            self.confirmed = context.nodes.clone();
+            self.confirmed = context.all_nodes();
         }
         let first = if self.start == Start::Replay { Kind::Sync } else { Kind::Added };
-        let mut names: Vec<Text> =
-            context.nodes.keys().chain(self.confirmed.keys()).chain(self.pending.keys()).cloned().collect();
+        let mut names: Vec<Text> = context
+            .nodes
+            .iter()
+            .map(|(key, _)| &key.name)
+            .chain(self.confirmed.keys())
+            .chain(self.pending.keys())
+            .cloned()
+            .collect();
         names.sort();
         names.dedup();
         for name in names {
@@ -168,7 +180,7 @@ impl Track {
     /// Brings the report of a node that is not scheduled up to date. A new report is scheduled; one that stands is
     /// returned.
     fn revise(&mut self, name: &Text, first: Kind, context: &mut Context<'_>) -> Option<Arc<Report>> {
-        let (from, current): (State, State) = (self.confirmed.get(name).cloned(), context.nodes.get(name).cloned());
+        let (from, current): (State, State) = (self.confirmed.get(name).cloned(), context.nodes.named(name).cloned());
         let old = self.pending.get(name);
         let unconfirmed = old.map(|old| Unconfirmed { report: &old.report, may_have_arrived: old.may_have_arrived });
         match report::next(&from, unconfirmed, &current, first) {

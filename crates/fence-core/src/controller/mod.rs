@@ -16,7 +16,7 @@ pub mod taints;
 mod verdict;
 mod watchdog;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use taintgate_api::fence::episode::Phase;
 use taintgate_base::Text;
@@ -41,17 +41,18 @@ pub struct Controller {
 impl Controller {
     /// Starts a pass: counts the nodes for the budget, and finds those that should have a NodeFence and have none.
     /// `fences` must come from a consistent read, and `policies` be sorted oldest first.
-    pub fn survey<'a>(
+    pub fn survey<'a, 'n>(
         &mut self,
         policies: &'a [Policy],
-        nodes: &BTreeMap<Text, Node>,
+        nodes: impl Iterator<Item = &'n Node>,
         fences: &BTreeMap<Text, Fence>,
         now: Moment,
     ) -> (Census<'a>, Vec<Text>) {
-        self.health.retain(|name| nodes.contains_key(name));
         self.timers.retain(|name, _| fences.contains_key(name));
-        let (mut census, mut suspects) = (Census::new(policies), Vec::new());
-        for (name, node) in nodes {
+        let (mut census, mut suspects, mut present) = (Census::new(policies), Vec::new(), HashSet::new());
+        for node in nodes {
+            let name = &node.facts.name;
+            present.insert(name);
             let health = self.health.observe(&node.facts, census.rules(node), now);
             let fence = fences.get(name);
             census.count(node, health.is_healthy() && fence.is_none());
@@ -61,6 +62,8 @@ impl Controller {
                 _ => {}
             }
         }
+        self.health.retain(|name| present.contains(name));
+        suspects.sort();
         (census, suspects)
     }
 

@@ -69,9 +69,8 @@ impl Bench {
         let policies = policy(self.spec.clone());
         for _ in 0..seconds * 10 {
             self.now += Duration::from_millis(100);
-            let nodes = BTreeMap::from([("n0".into(), self.node.clone())]);
             let fences = BTreeMap::from([("n0".into(), self.fence.clone())]);
-            let (census, _) = self.controller.survey(&policies, &nodes, &fences, self.now);
+            let (census, _) = self.controller.survey(&policies, [&self.node].into_iter(), &fences, self.now);
             let evidence = if self.fence.needs_evidence() { self.evidence.clone() } else { Evidence::default() };
             let stamp = Time(self.now.as_millis() as i64);
             let view = View { node: Some(&self.node), evidence: &evidence, began: self.now, ended: self.now, stamp };

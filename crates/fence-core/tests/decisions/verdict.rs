@@ -26,10 +26,11 @@ fn a_policy_that_can_never_fence_says_why() {
         let nodes = (0..size).map(|at| {
             let mut node = node(&at.to_string(), ConditionStatus::True);
             node.facts.labels = serde_json::from_value(json!({format!("node-role.kubernetes.io/{role}"): ""})).unwrap();
-            (node.facts.name.clone(), node)
+            node
         });
         let policies = policy(spec);
-        let (census, _) = Controller::default().survey(&policies, &nodes.collect(), &BTreeMap::new(), Duration::ZERO);
+        let (census, _) =
+            Controller::default().survey(&policies, Vec::from_iter(nodes).iter(), &BTreeMap::new(), Duration::ZERO);
         let (_, verdict) = census.policies().next().unwrap();
         assert_eq!((verdict.sound, verdict.reason), (reason != "CannotFence", reason), "{message}");
         assert!(verdict.message.contains(message), "{verdict:?}");

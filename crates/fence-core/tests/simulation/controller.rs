@@ -39,7 +39,7 @@ impl World {
         }
         let policies = self.api.policies.clone();
         let (mut census, suspects) =
-            self.leader.controller.survey(&policies, &self.api.nodes, &self.api.fences, self.now);
+            self.leader.controller.survey(&policies, self.api.nodes.values(), &self.api.fences, self.now);
         for at in 0..self.machines.len() {
             let Some(fence) = self.api.fences.get(&self.api.names[at]) else { continue };
             let (node, evidence) = (self.api.node(at), self.evidence(at));

@@ -1,7 +1,7 @@
 //! The agent's watches: its Node, its registration and the policies. No permit rests on them.
 
 use taintgate_api::fence::agent::Standby;
-use taintgate_base::store::Event;
+use taintgate_base::store::{Event, Table};
 use taintgate_cluster::watch::{self, Slim, Target};
 use taintgate_core::facts::Node;
 use taintgate_fence_core::controller::standby;
@@ -9,10 +9,7 @@ use taintgate_gate_client::slim;
 use tokio::sync::mpsc;
 
 use super::Shared;
-use crate::{
-    table::Table,
-    wire::{self, Registration, StoredPolicy},
-};
+use crate::wire::{self, Registration, StoredPolicy};
 
 const WATCH_SECONDS: std::ops::Range<u32> = 600..840;
 
@@ -75,20 +72,19 @@ impl Sight {
     /// The resourceVersions of the Node and the registration. A watch that is not current shows nothing, and one that
     /// shows no object an empty version.
     pub fn versions(&self) -> [Option<String>; 2] {
-        let node = self.node.rows.values().next().map(|it| it.version.to_string());
-        let registration = self.registration.rows.values().next().cloned();
-        [(self.node.current, node), (self.registration.current, registration)]
+        let node = self.node.values().next().map(|it| it.version.to_string());
+        let registration = self.registration.values().next().cloned();
+        [(self.node.is_current(), node), (self.registration.is_current(), registration)]
             .map(|(is_current, version)| is_current.then(|| version.unwrap_or_default()))
     }
 
     pub fn node(&self) -> Option<&Node> {
-        self.node.rows.values().next()
+        self.node.values().next()
     }
 
     /// Whether the node should stand by, if the policies are known.
     pub fn standby(&self, node: &Node) -> Option<Option<Standby>> {
-        let policies: Vec<_> =
-            wire::oldest_first(self.policies.rows.values()).iter().map(|it| it.policy.clone()).collect();
-        self.policies.current.then(|| standby(&policies, &node.labels))
+        let policies: Vec<_> = wire::oldest_first(self.policies.values()).iter().map(|it| it.policy.clone()).collect();
+        self.policies.is_current().then(|| standby(&policies, &node.labels))
     }
 }

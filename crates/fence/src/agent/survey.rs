@@ -86,6 +86,6 @@ async fn peers(shared: &Shared) -> Result<Vec<Peer>, Error> {
     }
     let circle = Target { label_selector: format!("{CIRCLE}={}", witnesses::circle(&shared.settings.node)), ..all };
     let (events, _) = watch::list_cached::<Registration>(&shared.client, &circle).await?;
-    let circle = events.into_iter().filter_map(|event| if let Event::Put(_, it) = event { peer(it) } else { None });
+    let circle = events.into_iter().filter_map(Event::into_object).filter_map(peer);
     Ok(witnesses::sample(circle.collect(), page))
 }

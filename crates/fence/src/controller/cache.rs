@@ -1,7 +1,7 @@
 //! The watched Nodes and policies, and whether any NodeFence or NodeFenceRemediation exists.
 
 use prometheus_client::metrics::counter::Counter;
-use taintgate_base::store::Event;
+use taintgate_base::store::{Event, Table};
 use taintgate_cluster::{
     Client,
     watch::{self, Slim, Target},
@@ -10,10 +10,7 @@ use taintgate_fence_core::controller::Node;
 use tokio::{sync::mpsc, time::Instant};
 
 use super::remediation;
-use crate::{
-    table::Table,
-    wire::{self, StoredPolicy},
-};
+use crate::wire::{self, StoredPolicy};
 
 enum Message {
     Node(Event<Node>),
@@ -57,7 +54,7 @@ impl Cache {
     }
 
     pub fn is_current(&self) -> bool {
-        self.nodes.current && self.policies.current && self.fences.current
+        self.nodes.is_current() && self.policies.is_current() && self.fences.is_current()
     }
 
     /// Takes in events until the deadline, or until anything but a Node changes.

@@ -49,8 +49,8 @@ impl<'a> Leader<'a> {
 
     pub async fn pass(&mut self, cache: &mut Cache) {
         let began = self.start.elapsed();
-        let has_requests = cache.requests.as_ref().is_some_and(|it| !it.rows.is_empty());
-        let fences = match cache.fences.rows.is_empty() && !has_requests {
+        let has_requests = cache.requests.as_ref().is_some_and(|requests| !requests.is_empty());
+        let fences = match cache.fences.is_empty() && !has_requests {
             true => Some(Vec::new()),
             false => {
                 let list =
@@ -66,13 +66,13 @@ impl<'a> Leader<'a> {
         let fences: BTreeMap<Text, Fence> = fences.into_iter().map(|fence| (fence.name.clone(), fence)).collect();
         self.reporter.metrics.show(fences.values());
 
-        let stored = wire::oldest_first(cache.policies.rows.values());
+        let stored = wire::oldest_first(cache.policies.values());
         let policies: Vec<Policy> = stored.iter().map(|it| it.policy.clone()).collect();
         let (mut census, suspects) =
-            self.controller.survey(&policies, &cache.nodes.rows, &fences, self.start.elapsed());
+            self.controller.survey(&policies, cache.nodes.values(), &fences, self.start.elapsed());
 
         if has_requests || (cache.requests.is_some() && fences.values().any(|it| it.for_request)) {
-            self.serve_requests(&census, &cache.nodes.rows, &fences).await;
+            self.serve_requests(&census, &cache.nodes, &fences).await;
         }
         self.resting.retain(|_, (_, looked)| looked.elapsed() < REST);
         let (urgent, others): (Vec<_>, Vec<_>) =
@@ -81,7 +81,7 @@ impl<'a> Leader<'a> {
         let (always, slice_ends) = (urgent.len(), Instant::now() + SLICE);
         for (at, fence) in urgent.into_iter().chain(others).enumerate() {
             if at < always || Instant::now() < slice_ends {
-                let node = cache.nodes.rows.get(&fence.name);
+                let node = cache.nodes.named(&fence.name);
                 let versions = (fence.version.clone(), node.map(|it| it.facts.version.clone()), generations);
                 if fence.is_parked() {
                     if self.resting.get(&fence.name).is_some_and(|(known, _)| *known == versions) {
@@ -95,7 +95,7 @@ impl<'a> Leader<'a> {
         }
         let slice_ends = Instant::now() + SLICE;
         for name in suspects.iter().take_while(|_| Instant::now() < slice_ends) {
-            let (action, node) = (format!("create the NodeFence {name}"), cache.nodes.rows.get(name));
+            let (action, node) = (format!("create the NodeFence {name}"), cache.nodes.named(name));
             self.attempt(action, node, async |this| this.open(&census, name).await).await;
         }
         for (stored, (counts, verdict)) in stored.into_iter().zip(census.policies()) {

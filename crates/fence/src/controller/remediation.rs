@@ -9,7 +9,7 @@ use taintgate_api::fence::{
     episode::Phase,
     remediation::{NODE_NAME, PROCESSING, SUCCEEDED, TIMED_OUT},
 };
-use taintgate_base::{Key, Text, Time, selector::is_subdomain};
+use taintgate_base::{Key, Text, Time, selector::is_subdomain, store::Table};
 use taintgate_cluster::{
     Client, Error,
     client::Patch,
@@ -132,12 +132,7 @@ impl Stored {
 
 impl Leader<'_> {
     /// `fences` must come from a consistent read that was made before this call.
-    pub async fn serve_requests(
-        &mut self,
-        census: &Census<'_>,
-        nodes: &BTreeMap<Text, Node>,
-        fences: &BTreeMap<Text, Fence>,
-    ) {
+    pub async fn serve_requests(&mut self, census: &Census<'_>, nodes: &Table<Node>, fences: &BTreeMap<Text, Fence>) {
         let list = async |this: &mut Self| wire::list::<Stored>(&this.client, &all()).await;
         let Some(requests) = self.attempt("list NodeFenceRemediations".to_owned(), None, list).await else { return };
         let (mut wanted, mut is_whole) = (BTreeSet::new(), true);
@@ -150,7 +145,8 @@ impl Leader<'_> {
             }
         }
         for fence in fences.values().filter(|it| is_whole && !wanted.contains(&it.name)) {
-            let (node, end) = (nodes.get(&fence.name), Action::Delete("no NodeFenceRemediation asks for it any more"));
+            let (node, end) =
+                (nodes.named(&fence.name), Action::Delete("no NodeFenceRemediation asks for it any more"));
             if is_abandoned(fence, self.is_healthy(census, node)) {
                 let delete = async |this: &mut Self| write::apply(&this.client, fence, node, &end).await;
                 if self.attempt(format!("end the NodeFence {}", fence.name), node, delete).await.is_some() {
@@ -164,7 +160,7 @@ impl Leader<'_> {
     async fn serve(
         &mut self,
         census: &Census<'_>,
-        nodes: &BTreeMap<Text, Node>,
+        nodes: &Table<Node>,
         fences: &BTreeMap<Text, Fence>,
         stored: &Stored,
     ) -> Result<Option<Text>, Error> {
@@ -179,7 +175,7 @@ impl Leader<'_> {
         // The first look decides for good, so it does not go by the watch.
         let node = match !request.is_begun && is_subdomain(&name) {
             true => wire::node(&self.client, &name).await?,
-            false => nodes.get(&name).cloned(),
+            false => nodes.named(&name).cloned(),
         };
         let Some(progress) = progress(request, fences.get(&name), self.is_healthy(census, node.as_ref())) else {
             return write::create(&self.client, &name, SOURCE_REMEDIATION).await.map(|()| Some(name));

@@ -1,12 +1,15 @@
 //! The nodes as they are, and every sink's track. Nothing is reported before the first list is complete.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use taintgate_base::{Text, store::Event};
+use taintgate_base::{
+    Key, Text,
+    store::{Event, Sweep, Table},
+};
 
 use crate::{
     Now,
@@ -14,7 +17,7 @@ use crate::{
     schedule::Pace,
     sink::Failure,
     snapshot::Snapshot,
-    track::{Context, Nodes, Start, Track},
+    track::{Context, Start, Track},
 };
 
 /// How far back a replica that takes over reports again. The last leader is taken to have delivered what is older.
@@ -24,13 +27,10 @@ pub struct Ledger {
     pub tracks: Vec<Track>,
     /// How each track begins.
     beginnings: Vec<(Pace, Start)>,
-    nodes: Nodes,
-    /// During a list, the nodes that it has not shown yet.
-    unseen: HashSet<Text>,
+    nodes: Table<Arc<Snapshot>>,
     synced: bool,
     /// While it stands by: when each node last changed, and how it was if it has gone.
     standby: Option<HashMap<Text, (Instant, State)>>,
-    watching: bool,
     revision: u64,
     /// The newest revision that reports need not wait for.
     saved: u64,
@@ -43,11 +43,9 @@ impl Ledger {
         Self {
             tracks: Vec::new(),
             beginnings: Vec::new(),
-            nodes: Nodes::new(),
-            unseen: HashSet::new(),
+            nodes: Table::default(),
             synced: false,
             standby: None,
-            watching: false,
             revision: 0,
             saved: if durable { 0 } else { u64::MAX },
             ids: fastrand::Rng::with_seed(seed),
@@ -65,7 +63,7 @@ impl Ledger {
         for (track, (pace, start)) in self.tracks.iter_mut().zip(&self.beginnings) {
             for (name, pending) in std::mem::replace(track, Track::new(track.sink, *pace, *start)).pending {
                 let last = pending.report.from.clone().or(pending.report.to.clone());
-                lately.insert(name.clone(), (now.steady, last.filter(|_| !self.nodes.contains_key(&name))));
+                lately.insert(name.clone(), (now.steady, last.filter(|_| self.nodes.named(&name).is_none())));
             }
         }
         self.standby = Some(lately);
@@ -82,7 +80,7 @@ impl Ledger {
         let (tracks, mut context) = self.split(now);
         for track in tracks {
             if track.start == Start::Skip {
-                track.confirmed = context.nodes.clone();
+                track.confirmed = context.all_nodes();
                 track.confirmed.retain(|name, _| !lately.contains_key(name));
             }
             if track.start != Start::Resume {
@@ -102,17 +100,15 @@ impl Ledger {
     /// Takes in what the watch saw. Returns whether there may be something new to report.
     pub fn observe(&mut self, event: Event<Snapshot>, now: Now) -> bool {
         match event {
-            Event::Listing => (self.unseen, self.watching) = (self.nodes.keys().cloned().collect(), false),
-            Event::Put(key, node) => return self.set(key.name, Some(node), now),
-            Event::Delete(key) => return self.set(key.name, None, now),
-            Event::Unreadable(key) => self.keep(key.name),
-            Event::Interrupted => self.watching = false,
-            Event::Resumed => self.watching = true,
+            Event::Put(key, node) => return self.set(key, Some(node), now),
+            Event::Delete(key) => return self.set(key, None, now),
+            Event::Unreadable(key) => self.keep(key),
+            Event::Listing | Event::Interrupted | Event::Resumed => self.nodes.apply(event.map(Arc::new)),
             Event::Listed => {
-                for name in std::mem::take(&mut self.unseen) {
-                    self.set(name, None, now);
+                for key in self.nodes.unmarked() {
+                    self.set(key, None, now);
                 }
-                self.watching = true;
+                self.nodes.apply(Event::Listed);
                 if !std::mem::replace(&mut self.synced, true) && self.is_leading() {
                     let (tracks, mut context) = self.split(now);
                     tracks.iter_mut().for_each(|track| track.begin(&mut context));
@@ -123,25 +119,25 @@ impl Ledger {
         false
     }
 
-    fn set(&mut self, name: Text, node: Option<Snapshot>, now: Now) -> bool {
-        self.unseen.remove(&name);
-        if self.nodes.get(&name).map(|known| &**known) == node.as_ref() {
+    fn set(&mut self, key: Key, node: Option<Snapshot>, now: Now) -> bool {
+        self.nodes.mark(&key);
+        if self.nodes.get(&key).map(|known| &**known) == node.as_ref() {
             return false;
         }
-        let is_gone = node.is_none();
+        let (name, is_gone) = (key.name.clone(), node.is_none());
         let last = match node {
             Some(node) => {
                 // After a restart most nodes are as the state file has them, and one copy serves.
                 let same = self.confirmed(&name).find(|confirmed| ***confirmed == node).cloned();
-                self.nodes.insert(name.clone(), same.unwrap_or_else(|| node.into()))
+                self.nodes.put(key, same.unwrap_or_else(|| node.into()))
             }
-            None => self.nodes.remove(&name),
+            None => self.nodes.remove(&key),
         };
         if !self.synced {
             return false;
         }
         if let Some(lately) = &mut self.standby {
-            if lately.len() == lately.capacity() && lately.len() > 2 * self.nodes.len() {
+            if lately.len() == lately.capacity() && lately.len() > 2 * self.nodes.iter().len() {
                 lately.retain(|_, (at, _)| now.steady < *at + HANDOVER);
             }
             lately.insert(name, (now.steady, last.filter(|_| is_gone)));
@@ -153,10 +149,11 @@ impl Ledger {
     }
 
     /// A node that cannot be decoded still exists, so it stays as it was last known.
-    fn keep(&mut self, name: Text) {
-        self.unseen.remove(&name);
-        let last = self.nodes.get(&name).or_else(|| self.confirmed(&name).next().filter(|_| !self.synced)).cloned();
-        self.nodes.extend(last.map(|node| (name, node)));
+    fn keep(&mut self, key: Key) {
+        let restored = || self.confirmed(&key.name).next().filter(|_| !self.synced);
+        if let Some(last) = self.nodes.get(&key).or_else(restored).cloned() {
+            self.nodes.put(key, last);
+        }
     }
 
     fn confirmed(&self, name: &Text) -> impl Iterator<Item = &Arc<Snapshot>> {
@@ -193,7 +190,7 @@ impl Ledger {
     }
 
     pub fn nodes(&self) -> usize {
-        self.nodes.len()
+        self.nodes.iter().len()
     }
 
     pub fn is_synced(&self) -> bool {
@@ -201,7 +198,7 @@ impl Ledger {
     }
 
     pub fn is_watching(&self) -> bool {
-        self.watching
+        self.nodes.is_current()
     }
 }
 

@@ -90,7 +90,7 @@ impl Trigger {
         let target = Target { namespace: Some(self.namespace.clone()), ..Target::all("batch", "v1", "jobs") };
         let listed =
             watch::list::<Job>(&self.client, &target).await.map_err(|error| failure(&error, "list", "jobs"))?;
-        let jobs = listed.into_iter().filter_map(|event| if let Event::Put(_, job) = event { Some(job) } else { None });
+        let jobs = listed.into_iter().filter_map(Event::into_object);
         Ok(jobs.filter(|job| job.belongs_to(cronjob)).collect())
     }
 

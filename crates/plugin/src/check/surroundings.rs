@@ -98,8 +98,5 @@ async fn profiles<W: Slim<Fact = Profile>>(client: &Client, gaps: &Gaps, kind: K
     let target = kind.target();
     let (events, missing) = (gaps.list::<W>(client, &target).await)
         .unwrap_or_else(|error| (Vec::new(), Some(list_failure(&target, &error).to_string())));
-    (
-        events.into_iter().filter_map(|event| if let Event::Put(_, it) = event { Some(it) } else { None }).collect(),
-        missing,
-    )
+    (events.into_iter().filter_map(Event::into_object).collect(), missing)
 }

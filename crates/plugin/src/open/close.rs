@@ -57,8 +57,7 @@ struct Ended {
 pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Result<Outcome> {
     let target = overrides::target();
     let events = overrides::list(client).await.map_err(|error| list_failure(&target, &error))?;
-    let stored: Vec<Override> =
-        events.into_iter().filter_map(|it| if let Event::Put(_, it) = it { Some(it) } else { None }).collect();
+    let stored: Vec<Override> = events.into_iter().filter_map(Event::into_object).collect();
     let active: Vec<&Override> = stored.iter().filter(|it| it.is_active(now()) || it.is_reported_active()).collect();
     let chosen = match &flags.name {
         None => active,
