@@ -4,18 +4,22 @@
 //! that lands minutes late is worse than one that fails.
 
 use std::{
+    ops::Range,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
-use http::{Method, Request, Response, StatusCode, header};
+use bytes::Bytes;
+use http::{Method, Request, Response, header};
 use http_body_util::BodyExt;
+use hyper::body::Frame;
 use kube::{
     client::Body,
     config::{KubeConfigOptions, Kubeconfig},
+    core::Status,
 };
 use leaky_bucket::RateLimiter;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use taintgate_base::text::one_line;
 
@@ -32,8 +36,8 @@ pub enum Error {
     Transport { server: String, cause: String },
     #[error("the API server at {server} did not answer in time")]
     Timeout { server: String },
-    #[error("{message} (HTTP {})", code.as_u16())]
-    Status { code: StatusCode, message: String, retry_after: Option<Duration> },
+    #[error("{} (HTTP {})", status.message, status.code)]
+    Status { status: Box<Status>, retry_after: Option<Duration> },
     #[error("the API server's answer cannot be read: {0}")]
     Decode(#[from] serde_json::Error),
     #[error("this replica does not hold the lease")]
@@ -43,11 +47,27 @@ pub enum Error {
 impl Error {
     /// The HTTP status, if the server answered.
     pub fn code(&self) -> Option<u16> {
-        if let Self::Status { code, .. } = self { Some(code.as_u16()) } else { None }
+        self.status().map(|status| status.code)
+    }
+
+    /// The server's refusal, with its reason and causes.
+    pub fn status(&self) -> Option<&Status> {
+        if let Self::Status { status, .. } = self { Some(status) } else { None }
+    }
+
+    /// Whether RBAC refused it. A quota or an admission rule gives the same code and reason, so only the words tell.
+    pub fn lacks_permission(&self) -> bool {
+        self.status().is_some_and(|status| status.code == 403 && status.message.contains(" in API group "))
     }
 
     pub fn retry_after(&self) -> Option<Duration> {
         if let Self::Status { retry_after, .. } = self { *retry_after } else { None }
+    }
+}
+
+impl From<Status> for Error {
+    fn from(status: Status) -> Self {
+        Self::Status { status: status.boxed(), retry_after: None }
     }
 }
 
@@ -173,19 +193,29 @@ impl Client {
         Ok(self.within(self.deadline, opening).await?.into_body())
     }
 
-    /// Gives up on the work after a time. The other pooled connections may have died as silently, so they go too.
-    pub(crate) async fn within<T>(
-        &self,
-        time: Duration,
-        work: impl Future<Output = Result<T, Error>>,
-    ) -> Result<T, Error> {
-        tokio::time::timeout(time, work).await.unwrap_or_else(|_| {
+    /// Gives up on a request after a time. The other connections of its pool may have died as silently, so they go too.
+    async fn within<T>(&self, time: Duration, request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        tokio::time::timeout(time, request).await.unwrap_or_else(|_| Err(self.timed_out(self.pool..self.pool + 1)))
+    }
+
+    /// The next piece of a watch. A busy server still ends a watch on time, so silence means that the route has
+    /// died, and every pool goes. Otherwise the next write would spend its whole deadline to find that out.
+    pub(crate) async fn next_frame(&self, body: &mut Body, patience: Duration) -> Result<Option<Frame<Bytes>>, Error> {
+        let Ok(frame) = tokio::time::timeout(patience, body.frame()).await else {
             let count = self.pools().len();
-            for (pool, fresh) in (0..count).filter_map(|pool| Some((pool, new_pool(&self.shared.config).ok()?))) {
+            return Err(self.timed_out(0..count));
+        };
+        frame.transpose().map_err(|error| self.transport(&error))
+    }
+
+    /// Replaces these pools.
+    fn timed_out(&self, pools: Range<usize>) -> Error {
+        for pool in pools {
+            if let Ok(fresh) = new_pool(&self.shared.config) {
                 self.pools()[pool] = fresh;
             }
-            Err(Error::Timeout { server: self.server() })
-        })
+        }
+        Error::Timeout { server: self.server() }
     }
 
     pub(crate) fn transport(&self, error: &dyn std::error::Error) -> Error {
@@ -249,9 +279,9 @@ impl Client {
         }
         let seconds = response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         let retry_after = seconds.map(|seconds| Duration::from_secs(seconds).min(LONGEST_RETRY_AFTER));
-        let mut status = Vec::new();
-        self.read(response.into_body(), gather(&mut status)).await?;
-        Err(Error::Status { code, message: status_message(&status), retry_after })
+        let mut body = Vec::new();
+        self.read(response.into_body(), gather(&mut body)).await?;
+        Err(Error::Status { status: status(&body).with_code(code.as_u16()).boxed(), retry_after })
     }
 
     async fn read(&self, mut body: Body, mut reader: impl Reader) -> Result<(), Error> {
@@ -328,14 +358,11 @@ async fn load(flags: &ClientFlags) -> Result<kube::Config, String> {
     Ok(config)
 }
 
-fn status_message(body: &[u8]) -> String {
-    #[derive(Deserialize)]
-    struct Status {
-        message: String,
-    }
-    let message = serde_json::from_slice(body)
-        .map_or_else(|_| String::from_utf8_lossy(body).into_owned(), |it: Status| it.message);
-    one_line(message.trim(), 600)
+/// Reads a Status. What a proxy sends in its place becomes the message.
+fn status(body: &[u8]) -> Status {
+    let status = serde_json::from_slice(body).ok().filter(|status: &Status| !status.message.is_empty());
+    let status = status.unwrap_or_else(|| Status::failure(&String::from_utf8_lossy(body), ""));
+    Status { message: one_line(status.message.trim(), 600), ..status }
 }
 
 fn root_cause(error: &dyn std::error::Error) -> String {

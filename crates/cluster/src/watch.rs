@@ -5,7 +5,7 @@
 
 use std::{ops::Range, time::Duration};
 
-use http_body_util::BodyExt;
+use kube::core::Status;
 use serde::{Deserialize, de::DeserializeOwned};
 use taintgate_base::{Key, Text, store::Event, text::one_line};
 use tokio::{sync::mpsc, time::Instant};
@@ -45,13 +45,11 @@ struct Meta {
     next: String,
 }
 
-/// What can be read of any object or Status, however odd the rest.
+/// What can be read of any object, however odd the rest.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Envelope {
     metadata: Meta,
-    code: serde_json::Value,
-    message: serde_json::Value,
 }
 
 #[derive(Deserialize)]
@@ -260,11 +258,11 @@ impl<M, Wrap, Failed: Fn()> Watcher<M, Wrap, Failed> {
     /// Fails if the server is behind the last version seen, as after a restore of etcd, which ends every watch. The
     /// server would accept a watch from that version, and send nothing.
     async fn check_version(&mut self) -> Result<(), Error> {
-        let Envelope { metadata, .. } = self.client.get(&self.target.page(Some(1), "")?).await?;
+        let Envelope { metadata } = self.client.get(&self.target.page(Some(1), "")?).await?;
         match (metadata.resource_version.parse::<u64>(), self.version.parse::<u64>()) {
             (Ok(current), Ok(seen)) if current < seen => {
                 let message = format!("the API server has gone back from version {seen} to {current}");
-                Err(Error::Status { code: http::StatusCode::GONE, message, retry_after: None })
+                Err(Status::failure(&message, "Expired").with_code(410).into())
             }
             _ => Ok(()),
         }
@@ -284,8 +282,7 @@ impl<M, Wrap, Failed: Fn()> Watcher<M, Wrap, Failed> {
         let mut pending: Vec<u8> = Vec::new();
         loop {
             let patience = length.saturating_sub(started.elapsed()) + WATCH_SLACK;
-            let next = client
-                .within(patience, async { body.frame().await.transpose().map_err(|error| client.transport(&error)) });
+            let next = client.next_frame(&mut body, patience);
             tokio::pin!(next);
             // The server sends what was missed, or its refusal, at once. Until then the facts are still behind.
             let proven = started + Duration::from_millis(250);
@@ -329,11 +326,12 @@ impl<M, Wrap, Failed: Fn()> Watcher<M, Wrap, Failed> {
             }
             other => other.err(),
         };
-        let Line { kind, object: Envelope { mut metadata, code, message } } = serde_json::from_slice(line)?;
+        let Line { kind, object: Envelope { mut metadata } } = serde_json::from_slice(line)?;
         if kind == "ERROR" {
-            let code = code.as_u64().and_then(|code| http::StatusCode::from_u16(code.try_into().ok()?).ok());
-            let message = one_line(message.as_str().unwrap_or_default(), 400);
-            return Err(Error::Status { code: code.unwrap_or(http::StatusCode::GONE), message, retry_after: None });
+            let status =
+                serde_json::from_slice(line).map_or_else(|_| Status::default(), |line: Line<'_, _>| line.object);
+            let code = if status.code == 0 { 410 } else { status.code };
+            return Err(Status { code, message: one_line(&status.message, 400), ..status }.into());
         }
         self.version = std::mem::take(&mut metadata.resource_version);
         Ok(match (kind, problem) {

@@ -77,16 +77,22 @@ fn note(retry: &mut Retry, error: Option<&Error>, (resource, verb): (&str, &str)
     retry.failed(error, &missing_rule(error, "", resource, &[verb]));
 }
 
-/// The API server gives 429 for a budget and for its own load, and 500 for a pod that two budgets cover.
+/// The API server gives 429 for a budget and for its own load. Only the message tells a pod that was replaced from
+/// another conflict, and a pod that two budgets cover from another failure.
 fn fate(error: &Error) -> Fate {
-    let says = |words: &str| error.to_string().to_lowercase().replace(' ', "").contains(words);
-    match error.code() {
-        Some(404) => Fate::Gone,
-        Some(409) if says("uid") => Fate::Gone,
-        Some(403 | 429 | 500) if says("disruptionbudget") => Fate::Blocked,
-        Some(403) if says("pods/eviction") => Fate::Forbidden,
-        Some(400..500) => Fate::Refused,
-        None if matches!(error, Error::NotLeader) => Fate::Refused,
+    let Some(status) = error.status() else {
+        return if matches!(error, Error::NotLeader) { Fate::Refused } else { Fate::Unknown };
+    };
+    let names_a_budget = status.details.as_ref().is_some_and(|details| {
+        details.kind == "poddisruptionbudget" || details.causes.iter().any(|cause| cause.reason == "DisruptionBudget")
+    });
+    match status.code {
+        404 => Fate::Gone,
+        409 if status.message.contains("UID") => Fate::Gone,
+        403 | 429 if names_a_budget => Fate::Blocked,
+        500 if status.message.contains("PodDisruptionBudget") => Fate::Blocked,
+        _ if error.lacks_permission() => Fate::Forbidden,
+        400..500 => Fate::Refused,
         _ => Fate::Unknown,
     }
 }

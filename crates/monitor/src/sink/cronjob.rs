@@ -116,9 +116,7 @@ fn held(cause: String) -> Failure {
 }
 
 fn failure(error: &Error, verb: &str, resource: &str) -> Failure {
-    // A quota or an admission rule answers 403 too.
-    let rule = Some(missing_rule(error, "batch", resource, &[verb]))
-        .filter(|rule| !rule.is_empty() && error.to_string().contains(&format!("cannot {verb} resource")));
+    let rule = error.lacks_permission().then(|| missing_rule(error, "batch", resource, &[verb]));
     let fix = rule.map(|rule| format!("; {rule}")).unwrap_or_default();
     let cause = format!("cannot {verb} {resource}: {error}{fix}");
     Failure { wait: error.retry_after().unwrap_or_default(), ..Failure::refused(cause) }

@@ -84,7 +84,7 @@ pub async fn run(client: &Client, release: &mut Release, version: String) -> Res
             Some(written) = writes.next() => match written {
                 Ok(()) => swept.removed_directly += 1,
                 Err(error) => {
-                    is_forbidden |= error.code() == Some(403) && error.to_string().contains("cannot patch");
+                    is_forbidden |= error.lacks_permission();
                     let fix = if is_forbidden { "; start the operator, or get the ClusterRole taintgate-patch-nodes" } else { "" };
                     if swept.error.replace(format!("{error}{fix}")).is_none() {
                         bar.suspend(|| output::warning(&format!("{error}{fix}; waiting for an operator")));
