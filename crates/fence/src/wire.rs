@@ -1,13 +1,12 @@
 //! The wire forms of the objects that fencing reads.
 
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
 use taintgate_api::{
     fence::{
         self as api,
         agent::NodeFenceAgentSpec,
         episode::{NodeFenceSpec, NodeFenceStatus},
-        pulse::Heartbeats,
     },
     keys,
 };
@@ -15,7 +14,8 @@ use taintgate_base::{
     Key, Text, Time,
     selector::Labels,
     store::Event,
-    taint::{Effect, Toleration},
+    taint::{Effect, Taint, Toleration},
+    text::one_line,
 };
 use taintgate_cluster::{
     Client, Error,
@@ -23,11 +23,14 @@ use taintgate_cluster::{
     watch::{self, Slim, Target},
 };
 use taintgate_fence_core::controller::{self as facts, taints};
-use taintgate_gate_client::slim;
 
 /// One of fencing's own resources.
 pub fn target(resource: &'static str) -> Target {
     Target::all("taintgate.dev", "v1alpha1", resource)
+}
+
+pub fn nodes() -> Target {
+    Target::all("", "v1", "nodes")
 }
 
 /// Reads an object that need not exist.
@@ -52,35 +55,6 @@ pub async fn list<W: Slim>(client: &Client, target: &Target) -> Result<Vec<W::Fa
     facts.collect()
 }
 
-/// The gate's form of a Node, the one annotation that fencing adds to it, and Ready's heartbeat.
-#[derive(Deserialize)]
-#[serde(try_from = "Box<RawValue>")]
-pub struct Node(slim::Node, Option<String>, String);
-
-struct Record;
-
-impl Keep for Record {
-    fn keeps(key: &str) -> bool {
-        key == api::OUT_OF_SERVICE_RECORD
-    }
-}
-
-impl TryFrom<Box<RawValue>> for Node {
-    type Error = serde_json::Error;
-
-    fn try_from(raw: Box<RawValue>) -> Result<Self, Self::Error> {
-        #[derive(Deserialize)]
-        struct Annotated {
-            metadata: Meta<serde::de::IgnoredAny, Annotations<Record>>,
-            #[serde(default)]
-            status: Heartbeats,
-        }
-        let Annotated { mut metadata, status } = serde_json::from_str(raw.get())?;
-        let record = metadata.annotations.0.remove(api::OUT_OF_SERVICE_RECORD);
-        Ok(Self(serde_json::from_str(raw.get())?, record, status.of_ready()))
-    }
-}
-
 /// Implements [`Slim`] for a type with a field `metadata`.
 macro_rules! slim {
     ($wire:ty => $fact:ty, |$it:ident| $shrink:expr) => {
@@ -99,17 +73,75 @@ macro_rules! slim {
     };
 }
 
-impl Slim for Node {
-    type Fact = facts::Node;
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    metadata: Meta<Labels, Annotations<Record>>,
+    spec: NodeSpec,
+    status: NodeStatus,
+}
 
-    fn identity(&self) -> (Key, &str) {
-        self.0.identity()
-    }
+struct Record;
 
-    fn shrink(self) -> facts::Node {
-        facts::Node { facts: self.0.shrink(), record: self.1, heartbeat: self.2 }
+impl Keep for Record {
+    fn keeps(key: &str) -> bool {
+        key == api::OUT_OF_SERVICE_RECORD
     }
 }
+
+#[derive(Default, Deserialize)]
+struct NodeSpec {
+    taints: Option<Vec<Taint>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeStatus {
+    conditions: Option<Vec<Condition>>,
+    node_info: NodeInfo,
+}
+
+#[derive(Default, Deserialize)]
+struct NodeInfo {
+    #[serde(default, rename = "bootID")]
+    boot_id: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Condition {
+    #[serde(rename = "type")]
+    kind: Text,
+    status: Text,
+    last_transition_time: Option<Time>,
+    last_heartbeat_time: Option<Time>,
+}
+
+slim!(Node => facts::Node, |node| {
+    let Node { metadata, spec, status } = node;
+    let conditions = status.conditions.unwrap_or_default();
+    // The heartbeat comes first because only the kubelet moves it. The transition time also moves when Kubernetes
+    // marks a dead node Unknown.
+    let ready = conditions.iter().find(|condition| condition.kind == "Ready");
+    let heartbeat = ready.and_then(|ready| ready.last_heartbeat_time.or(ready.last_transition_time));
+    let conditions = conditions.into_iter().map(|condition| facts::Condition {
+        kind: condition.kind,
+        status: condition.status.parse().unwrap_or_default(),
+        since: condition.last_transition_time,
+        reported: condition.last_heartbeat_time,
+    });
+    facts::Node {
+        name: metadata.name,
+        uid: metadata.uid.into(),
+        version: metadata.resource_version,
+        boot_id: one_line(&status.node_info.boot_id, 128).into(),
+        labels: metadata.labels,
+        taints: spec.taints.unwrap_or_default(),
+        conditions: conditions.collect(),
+        record: metadata.annotations.0.into_values().next(),
+        heartbeat: heartbeat.map(|time| time.to_string()).unwrap_or_default(),
+    }
+});
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

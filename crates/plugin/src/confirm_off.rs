@@ -7,22 +7,26 @@ use std::{io::Write, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
-use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde::{Serialize, de::IgnoredAny};
 use serde_json::json;
 use taintgate_api::{
     fence::{
         NodeFence, SOURCE_CONFIRM_OFF,
         episode::{Confirmation, NodeFenceStatus, Phase},
-        pulse::{Heartbeats, Lease, Pulse},
+        pulse::{Lease, Pulse},
     },
     keys,
     policy::ConditionStatus,
 };
 use taintgate_base::{selector::is_subdomain, text::one_line};
-use taintgate_cluster::{Client, client::Patch, now, watch::Target};
-use taintgate_core::{facts::Node, index::Feed};
-use taintgate_fence_core::controller::refusal;
-use taintgate_gate_client::{feeds, nodes};
+use taintgate_cluster::{
+    Client,
+    client::Patch,
+    now,
+    watch::{Slim, Target},
+};
+use taintgate_fence::wire;
+use taintgate_fence_core::controller::{Node, refusal};
 
 use crate::{
     Outcome, fence,
@@ -114,26 +118,25 @@ async fn confirm(client: &Client, node: &Node, last: Pulse, pinned: Option<Strin
 }
 
 async fn pulse(client: &Client, name: &str) -> Result<Pulse> {
-    #[derive(Deserialize)]
-    struct Reported {
-        #[serde(default)]
-        status: Heartbeats,
-    }
     let leases = Target::all("coordination.k8s.io", "v1", "leases").within("kube-node-lease");
     let lease = leases.find::<Lease>(client, name).await;
     let lease = lease.with_context(|| format!("cannot read the Lease {name} in kube-node-lease"))?.unwrap_or_default();
-    let node = feeds::target(&Feed::Nodes).get::<Reported>(client, name).await;
-    let node = node.with_context(|| format!("cannot read the node {name}"))?;
-    Ok(Pulse {
-        lease_renew_time: lease.spec.renew_time.unwrap_or_default(),
-        ready_heartbeat_time: node.status.of_ready(),
-    })
+    let ready_heartbeat_time = read_node(client, name).await?.heartbeat;
+    Ok(Pulse { lease_renew_time: lease.spec.renew_time.unwrap_or_default(), ready_heartbeat_time })
+}
+
+async fn read_node(client: &Client, name: &str) -> Result<Node> {
+    wire::nodes()
+        .get(client, name)
+        .await
+        .map(wire::Node::shrink)
+        .with_context(|| format!("cannot read the node {name}"))
 }
 
 async fn silent_node(client: &Client, name: &str) -> Result<Node> {
-    let node = nodes::get(client, name).await.with_context(|| format!("cannot read the node {name}"))?;
+    let node = read_node(client, name).await?;
     ensure!(
-        node.condition("Ready").is_none_or(|ready| ready.status != ConditionStatus::True),
+        node.ready() != Some(ConditionStatus::True),
         "{name} is Ready; if the machine is off, Kubernetes notices within a minute, so try again then"
     );
     Ok(node)

@@ -32,28 +32,3 @@ pub struct LeaseSpec {
     pub renew_time: Option<String>,
     pub lease_duration_seconds: u32,
 }
-
-/// The times in a Node's status.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Heartbeats {
-    conditions: Option<Vec<Heartbeat>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Heartbeat {
-    #[serde(rename = "type")]
-    kind: String,
-    last_heartbeat_time: Option<String>,
-    last_transition_time: Option<String>,
-}
-
-impl Heartbeats {
-    /// The heartbeat comes first because only the kubelet moves it. The transition time also moves when Kubernetes
-    /// marks a dead node Unknown.
-    pub fn of_ready(self) -> String {
-        let ready = self.conditions.into_iter().flatten().find(|it| it.kind == "Ready");
-        ready.and_then(|it| it.last_heartbeat_time.or(it.last_transition_time)).unwrap_or_default()
-    }
-}

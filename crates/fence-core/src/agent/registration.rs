@@ -1,9 +1,9 @@
 //! The agent's registration: what it says, and which of its armings may stand.
 
 use taintgate_api::fence::agent::{Arming, Heard, NodeFenceAgentSpec, Witness};
-use taintgate_core::facts::Node;
 
 use super::{Agent, Order, Place, witnesses::Peer};
+use crate::controller::Node;
 
 impl Agent {
     /// Takes in the agent's Node, and the registration as it is stored.

@@ -40,7 +40,7 @@ impl<'a> Census<'a> {
     }
 
     fn place(&self, node: &Node) -> usize {
-        self.policies.iter().take_while(|policy| !policy.selector.matches(&node.facts.labels)).count()
+        self.policies.iter().take_while(|policy| !policy.selector.matches(&node.labels)).count()
     }
 
     pub(super) fn policy(&self, node: &Node) -> Option<&'a Policy> {
@@ -75,12 +75,12 @@ impl<'a> Census<'a> {
     /// Call before writing an admission: one whose answer is lost may still have landed.
     pub fn spend(&mut self, node: &Node) {
         let place = self.place(node);
-        self.counts[place].fencing += u32::from(self.counted.insert(node.facts.name.clone()));
+        self.counts[place].fencing += u32::from(self.counted.insert(node.name.clone()));
         self.control_plane_busy |= node.is_control_plane();
     }
 
     pub(super) fn has_counted(&self, node: &Node) -> bool {
-        self.counted.contains(&node.facts.name)
+        self.counted.contains(&node.name)
     }
 
     /// The status of each policy, in their order.

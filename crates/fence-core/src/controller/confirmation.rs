@@ -6,19 +6,18 @@ use taintgate_api::fence::{
     episode::{Confirmation, NodeFenceStatus, Proof},
     pulse::Pulse,
 };
-use taintgate_core::facts;
 
-use super::step::Case;
+use super::{Node, step::Case};
 
 /// Why a confirmation does not count for this node, with this pulse, in this episode.
-pub fn refusal(given: &Confirmation, node: &facts::Node, pulse: &Pulse, status: &NodeFenceStatus) -> Option<String> {
+pub fn refusal(given: &Confirmation, node: &Node, pulse: &Pulse, status: &NodeFenceStatus) -> Option<String> {
     mismatch(given, node, status).or_else(|| {
         let void = given.pulse != *pulse || status.voided.contains(&claim_of(given));
         void.then(|| "the kubelet renewed its Lease or reported after the confirmation, so the machine was on".into())
     })
 }
 
-fn mismatch(given: &Confirmation, node: &facts::Node, status: &NodeFenceStatus) -> Option<String> {
+fn mismatch(given: &Confirmation, node: &Node, status: &NodeFenceStatus) -> Option<String> {
     let differs = |what: &str, given: &str, actual: &str| {
         (given != actual).then(|| format!("the confirmation is for the {what} {given:?}, not {actual:?}"))
     };
@@ -45,8 +44,8 @@ impl Case<'_> {
     pub fn is_confirmed(&self, status: &mut NodeFenceStatus) -> bool {
         status.refusal.clear();
         let Some(given) = &self.fence.confirmation else { return false };
-        let Some(why) = refusal(given, &self.node.facts, &self.pulse(), status) else { return true };
-        if mismatch(given, &self.node.facts, status).is_none() && !status.voided.contains(&claim_of(given)) {
+        let Some(why) = refusal(given, self.node, &self.pulse(), status) else { return true };
+        if mismatch(given, self.node, status).is_none() && !status.voided.contains(&claim_of(given)) {
             status.voided.push(claim_of(given));
         }
         status.refusal = why;

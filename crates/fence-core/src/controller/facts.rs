@@ -5,8 +5,7 @@ use taintgate_api::fence::{
     episode::{Confirmation, NodeFenceStatus, Phase},
 };
 use taintgate_api::policy::ConditionStatus;
-use taintgate_base::{Key, Text, Time};
-use taintgate_core::facts;
+use taintgate_base::{Key, Text, Time, selector::Labels, taint::Taint};
 
 use super::Action;
 use crate::{
@@ -16,20 +15,41 @@ use crate::{
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
-    pub facts: facts::Node,
+    pub name: Text,
+    pub uid: Text,
+    /// The resourceVersion.
+    pub version: String,
+    pub boot_id: Text,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub conditions: Vec<Condition>,
     /// The annotation that marks an out-of-service taint as ours.
     pub record: Option<String>,
     /// When the kubelet last reported Ready's status. It is compared with itself, never with a clock.
     pub heartbeat: String,
 }
 
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Condition {
+    pub kind: Text,
+    pub status: ConditionStatus,
+    /// The lastTransitionTime.
+    pub since: Option<Time>,
+    /// The lastHeartbeatTime.
+    pub reported: Option<Time>,
+}
+
 impl Node {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
     pub fn ready(&self) -> Option<ConditionStatus> {
-        self.facts.condition("Ready").map(|condition| condition.status)
+        self.condition("Ready").map(|condition| condition.status)
     }
 
     pub fn is_control_plane(&self) -> bool {
-        crate::is_control_plane(&self.facts.labels)
+        crate::is_control_plane(&self.labels)
     }
 }
 

@@ -7,9 +7,8 @@ use taintgate_api::{
     policy::{ConditionStatus, Effect},
 };
 use taintgate_base::{Text, Time};
-use taintgate_core::facts::{Condition, Node};
 
-use super::{Rules, policy::Symptom};
+use super::{Condition, Node, Rules, policy::Symptom};
 use crate::Moment;
 
 /// Longer than the five minutes after which reporters renew a condition.
@@ -35,13 +34,13 @@ struct Streak {
     /// By condition type, so that Unknown and False are one streak.
     failing: Vec<(Text, Moment)>,
     /// With Ready's transition time, which betrays a flap between two looks.
-    healthy: Option<(Time, Moment)>,
+    healthy: Option<(Option<Time>, Moment)>,
 }
 
 /// A symptom as it stood when the quarantine, which may have evicted its reporter, was first seen with it.
 struct Report {
     /// The Node's UID, and the condition's two times.
-    mark: (Text, Time, Time),
+    mark: (Text, Option<Time>, Option<Time>),
     boot_id: Text,
     seen: Moment,
     is_outdated: bool,
@@ -71,7 +70,8 @@ impl Streaks {
     /// Whether the condition says nothing any more: its node is Ready in quarantine, and has rebooted since it was last
     /// reported, or that was long ago.
     fn is_outdated(&mut self, node: &Node, condition: &Condition, now: Moment) -> bool {
-        if condition.is_kubelets() {
+        // The kubelet writes these together with the boot ID, so they are never of another boot.
+        if matches!(&*condition.kind, "Ready" | "MemoryPressure" | "DiskPressure" | "PIDPressure") {
             return false;
         }
         let key = (node.name.clone(), condition.kind.clone());

@@ -24,7 +24,7 @@ use taintgate_base::Text;
 pub use self::{
     budget::Census,
     confirmation::refusal,
-    facts::{Evidence, Fence, Node, Pod, View},
+    facts::{Condition, Evidence, Fence, Node, Pod, View},
     policy::{Policy, PowerRules, Rules, governing, standby},
     step::Action,
     verdict::Verdict,
@@ -51,9 +51,9 @@ impl Controller {
         self.timers.retain(|name, _| fences.contains_key(name));
         let (mut census, mut suspects, mut present) = (Census::new(policies), Vec::new(), HashSet::new());
         for node in nodes {
-            let name = &node.facts.name;
+            let name = &node.name;
             present.insert(name);
-            let health = self.health.observe(&node.facts, census.rules(node), now);
+            let health = self.health.observe(node, census.rules(node), now);
             let fence = fences.get(name);
             census.count(node, health.is_healthy() && fence.is_none());
             match fence {
@@ -72,18 +72,18 @@ impl Controller {
         const REBOOT: Moment = Moment::from_secs(120);
         let Some(status) = &fence.status else { return false };
         let is_fresh = self.timers.get(&fence.name).and_then(|it| it.ordered).is_none_or(|at| now < at + REBOOT);
-        let is_ordered = status.reset.as_ref().is_some_and(|order| order.boot_id == *node.facts.boot_id);
+        let is_ordered = status.reset.as_ref().is_some_and(|order| order.boot_id == *node.boot_id);
         status.holds_a_place() || (status.phase == Phase::Admitted && is_ordered && is_fresh)
     }
 
     /// By the node's policy.
     pub fn is_healthy(&mut self, census: &Census<'_>, node: &Node, now: Moment) -> bool {
-        self.health.observe(&node.facts, census.rules(node), now).is_healthy()
+        self.health.observe(node, census.rules(node), now).is_healthy()
     }
 
     /// Whether a node that the survey named still needs a NodeFence, now that it has been read afresh.
     pub fn suspects(&mut self, census: &Census<'_>, node: &Node, now: Moment) -> bool {
-        is_suspect(census, node, self.health.observe(&node.facts, census.rules(node), now))
+        is_suspect(census, node, self.health.observe(node, census.rules(node), now))
     }
 
     /// The one write that the NodeFence needs next, if any.
@@ -94,7 +94,7 @@ impl Controller {
             return step::end(fence, view.node);
         }
         let Some(node) = view.node else { return Some(Action::Delete("there is no Node of this name")) };
-        let health = self.health.observe(&node.facts, census.rules(node), view.ended);
+        let health = self.health.observe(node, census.rules(node), view.ended);
         let timers = self.timers.entry(fence.name.clone()).or_default();
         step::Case { census, fence, node, health, view }.next(timers)
     }

@@ -60,7 +60,7 @@ impl Case<'_> {
     }
 
     pub fn next(&self, timers: &mut Timers) -> Option<Action> {
-        if self.fence.status.as_ref().is_some_and(|status| status.node_uid != *self.node.facts.uid) {
+        if self.fence.status.as_ref().is_some_and(|status| status.node_uid != *self.node.uid) {
             return Some(Action::Delete("the Node was created again under its name"));
         }
         if !self.fence.is_guarded() {
@@ -89,7 +89,7 @@ impl Case<'_> {
     fn episode(&self, number: u64) -> NodeFenceStatus {
         NodeFenceStatus {
             episode: format!("{}.{number}", self.fence.uid),
-            node_uid: self.node.facts.uid.to_string(),
+            node_uid: self.node.uid.to_string(),
             policy: self.policy_name(),
             ..NodeFenceStatus::default()
         }
@@ -231,7 +231,7 @@ impl Case<'_> {
 
     /// The node's present boot and pulse.
     pub fn as_stopped(&self) -> Stopped {
-        Stopped { boot_id: self.node.facts.boot_id.to_string(), pulse: self.pulse() }
+        Stopped { boot_id: self.node.boot_id.to_string(), pulse: self.pulse() }
     }
 
     pub fn quarantine(&self) -> Option<Action> {

@@ -29,7 +29,7 @@ pub fn out_of_service() -> Taint {
 }
 
 pub fn has(node: &Node, key: &str) -> bool {
-    node.facts.taints.iter().any(|taint| taint.key == key)
+    node.taints.iter().any(|taint| taint.key == key)
 }
 
 pub(super) fn any_ours(node: &Node) -> bool {
@@ -44,23 +44,23 @@ fn proof_of<'a>(node: &'a Node, taint: &Taint) -> Option<&'a str> {
 
 /// The proof on which we took the node out of service, while our taint stands.
 pub(super) fn proof(node: &Node) -> Option<&str> {
-    node.facts.taints.iter().find_map(|taint| proof_of(node, taint))
+    node.taints.iter().find_map(|taint| proof_of(node, taint))
 }
 
 fn adding(node: &Node, taint: Taint, record: Option<String>, why: &str) -> Change {
     let summary = format!("added {taint}: {why}");
-    Change { taints: node.facts.taints.iter().cloned().chain([taint]).collect(), record, summary }
+    Change { taints: node.taints.iter().cloned().chain([taint]).collect(), record, summary }
 }
 
 /// Adds the fencing taint with this effect, unless the node has it.
 pub(super) fn hold(node: &Node, effect: Effect, why: &str) -> Option<Change> {
-    let present = node.facts.taints.iter().any(|taint| taint.key == FENCING && taint.effect == effect);
+    let present = node.taints.iter().any(|taint| taint.key == FENCING && taint.effect == effect);
     (!present).then(|| adding(node, fencing(effect), node.record.clone(), why))
 }
 
 /// Removes the fencing taint that evicts, if the node has it.
 pub(super) fn end_quarantine(node: &Node, why: &str) -> Option<Change> {
-    let mut taints = node.facts.taints.clone();
+    let mut taints = node.taints.clone();
     let at = taints.iter().position(|taint| taint.key == FENCING && taint.effect == Effect::NoExecute)?;
     let summary = format!("removed {}: {why}", taints.remove(at));
     Some(Change { taints, record: node.record.clone(), summary })
@@ -74,7 +74,7 @@ pub(super) fn take_out_of_service(node: &Node, proof: Proof, stamp: Time, why: &
 /// Removes our out-of-service taint and its record, and the fencing taints too if `all`.
 pub(super) fn lift(node: &Node, all: bool, why: &str) -> Option<Change> {
     let goes = |taint: &Taint| proof_of(node, taint).is_some() || (all && taint.key == FENCING);
-    let (gone, taints): (Vec<_>, Vec<_>) = node.facts.taints.iter().cloned().partition(goes);
+    let (gone, taints): (Vec<_>, Vec<_>) = node.taints.iter().cloned().partition(goes);
     let mut names: Vec<String> = gone.iter().map(Taint::to_string).collect();
     if names.is_empty() {
         node.record.as_ref()?;

@@ -27,7 +27,7 @@ impl Reach {
     pub fn add(&mut self, node: &Node, rules: &Rules) {
         self.has_workers |= !node.is_control_plane();
         for symptom in &rules.symptoms {
-            if !self.reported.contains(&symptom.kind) && node.facts.condition(&symptom.kind).is_some() {
+            if !self.reported.contains(&symptom.kind) && node.condition(&symptom.kind).is_some() {
                 self.reported.insert(symptom.kind.clone());
             }
         }

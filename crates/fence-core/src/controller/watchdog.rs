@@ -33,7 +33,7 @@ fn time_to_reset(arming: &Arming) -> Duration {
 impl Case<'_> {
     /// The node's agent, if it runs in the boot that the Node reports.
     fn agent(&self) -> Option<&NodeFenceAgentSpec> {
-        let node = &self.node.facts;
+        let node = self.node;
         self.view.evidence.agent.as_ref().filter(|it| it.node_uid == *node.uid && it.boot_id == *node.boot_id)
     }
 
@@ -72,7 +72,7 @@ impl Case<'_> {
         if !self.rules().watchdog {
             return Err("proofs.watchdog is off");
         }
-        if status.reset.as_ref().is_some_and(|order| order.boot_id != *self.node.facts.boot_id) {
+        if status.reset.as_ref().is_some_and(|order| order.boot_id != *self.node.boot_id) {
             return Err("the node has booted since its reset, and may have started its pods again");
         }
         if [Proof::Watchdog, Proof::Softdog].iter().any(|proof| status.is_void(*proof)) {
@@ -100,7 +100,7 @@ impl Case<'_> {
     }
 
     pub fn by_watchdog(&self, status: &NodeFenceStatus, old: &mut Timers, timers: &mut Timers) -> Standing {
-        let (order, boot) = (status.reset.as_ref(), &*self.node.facts.boot_id);
+        let (order, boot) = (status.reset.as_ref(), &*self.node.boot_id);
         if order.is_some_and(|order| order.contained && !boot.is_empty() && order.boot_id != boot) {
             return Standing::Proven(Proof::NewBoot);
         }

@@ -17,7 +17,7 @@ fn reprieved(device: Option<Device>) -> Agent {
         permit_seconds: 6,
         software_reboot: false,
     });
-    agent.located(&node("n0", ConditionStatus::True).facts, None);
+    agent.located(&node("n0", ConditionStatus::True), None);
     device.into_iter().for_each(|device| agent.opened(device));
     let order = Order { node: "n0".into(), boot_id: "first".into(), episode: "1".into(), witnesses: Vec::new() };
     agent.read(vec![order], Duration::ZERO);

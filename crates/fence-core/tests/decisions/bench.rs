@@ -13,14 +13,11 @@ use taintgate_api::{
     policy::ConditionStatus,
 };
 use taintgate_base::Time;
-use taintgate_core::facts;
-use taintgate_fence_core::controller::{Action, Controller, Evidence, Fence, Node, Policy, View, taints};
+use taintgate_fence_core::controller::{Action, Condition, Controller, Evidence, Fence, Node, Policy, View, taints};
 
 pub fn node(name: &str, ready: ConditionStatus) -> Node {
-    let conditions = vec![facts::Condition { kind: "Ready".into(), status: ready, ..Default::default() }];
-    let facts =
-        facts::Node { name: name.into(), uid: name.into(), boot_id: "first".into(), conditions, ..Default::default() };
-    Node { facts, ..Node::default() }
+    let conditions = vec![Condition { kind: "Ready".into(), status: ready, ..Default::default() }];
+    Node { name: name.into(), uid: name.into(), boot_id: "first".into(), conditions, ..Node::default() }
 }
 
 pub fn policy(spec: Value) -> [Policy; 1] {
@@ -76,9 +73,7 @@ impl Bench {
             let view = View { node: Some(&self.node), evidence: &evidence, began: self.now, ended: self.now, stamp };
             match self.controller.step(&census, &self.fence, &view) {
                 Some(Action::Status(status)) => self.fence.status = Some(*status),
-                Some(Action::Taints(change)) => {
-                    (self.node.facts.taints, self.node.record) = (change.taints, change.record)
-                }
+                Some(Action::Taints(change)) => (self.node.taints, self.node.record) = (change.taints, change.record),
                 other => assert_eq!(other, None),
             }
         }
@@ -89,7 +84,7 @@ impl Bench {
         self.run(1);
         self.fence.confirmation = Some(Confirmation {
             node_uid: "n0".into(),
-            boot_id: self.node.facts.boot_id.to_string(),
+            boot_id: self.node.boot_id.to_string(),
             episode: self.status().episode.clone(),
             pulse: Pulse {
                 lease_renew_time: self.evidence.lease.clone(),
@@ -101,7 +96,7 @@ impl Bench {
     }
 
     pub fn set_ready(&mut self, status: ConditionStatus) {
-        self.node.facts.conditions[0].status = status;
+        self.node.conditions[0].status = status;
     }
 
     pub fn status(&self) -> &NodeFenceStatus {

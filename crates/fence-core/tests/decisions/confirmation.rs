@@ -53,8 +53,7 @@ fn a_confirmation_buys_no_reset_past_the_budget_and_its_admission_ends_with_it()
     for ((field, value, reason), end) in cases.iter().flat_map(|case| endings.map(|end| (case, end))) {
         let mut bench = Bench::new().with(field, value.clone());
         if *field == "controlPlane" {
-            bench.node.facts.labels =
-                serde_json::from_value(json!({"node-role.kubernetes.io/control-plane": ""})).unwrap();
+            bench.node.labels = serde_json::from_value(json!({"node-role.kubernetes.io/control-plane": ""})).unwrap();
         }
         bench.confirm();
         bench.run(1);
@@ -62,7 +61,7 @@ fn a_confirmation_buys_no_reset_past_the_budget_and_its_admission_ends_with_it()
         end(&mut bench);
         bench.run(30);
         assert_eq!((bench.standing(), &bench.status().reset), ((Phase::Suspect, *reason), &None));
-        assert_eq!(bench.node.facts.taints, [taints::fencing(Effect::NoSchedule)]);
+        assert_eq!(bench.node.taints, [taints::fencing(Effect::NoSchedule)]);
 
         bench.spec = json!({"minHealthy": 0, "controlPlane": true});
         bench.run(1);

@@ -18,7 +18,7 @@ fn draining() -> Bench {
 }
 
 fn remove_the_taint(bench: &mut Bench) {
-    bench.node.facts.taints.retain(|taint| taint.key != OUT_OF_SERVICE);
+    bench.node.taints.retain(|taint| taint.key != OUT_OF_SERVICE);
     bench.controller = Controller::default();
     bench.run(1);
 }
@@ -27,18 +27,18 @@ fn remove_the_taint(bench: &mut Bench) {
 fn a_node_that_is_ready_again_loses_the_taint_and_keeps_the_quarantine() {
     for (boot, voided) in [("second", 0), ("first", 1)] {
         let mut bench = draining();
-        bench.node.facts.boot_id = boot.into();
+        bench.node.boot_id = boot.into();
         bench.set_ready(ConditionStatus::True);
         bench.run(1);
         assert_eq!((bench.standing(), bench.status().voided.len()), ((Phase::Recovering, "Holding"), voided));
-        assert_eq!(bench.node.facts.taints, [Effect::NoSchedule, Effect::NoExecute].map(taints::fencing));
+        assert_eq!(bench.node.taints, [Effect::NoSchedule, Effect::NoExecute].map(taints::fencing));
     }
 }
 
 #[test]
 fn a_node_that_runs_under_a_taint_that_stays_is_reported() {
     let mut not_ready = draining();
-    not_ready.node.facts.boot_id = "second".into();
+    not_ready.node.boot_id = "second".into();
     let mut not_ours = draining();
     not_ours.node.record = None;
     not_ours.set_ready(ConditionStatus::True);
@@ -61,7 +61,7 @@ fn a_removed_taint_is_restored_while_the_proof_stands_and_is_still_ours() {
 #[test]
 fn a_removed_taint_is_only_reported_once_the_proof_is_in_doubt() {
     let doubts: [fn(&mut Bench); 4] = [
-        |it| it.node.facts.boot_id = "second".into(),
+        |it| it.node.boot_id = "second".into(),
         |it| it.fence.confirmation = None,
         |it| it.spec["paused"] = json!(true),
         // The NodeFence is removed by force, and another takes over.

@@ -25,7 +25,7 @@ fn a_policy_that_can_never_fence_says_why() {
     for (spec, size, role, reason, message) in cases {
         let nodes = (0..size).map(|at| {
             let mut node = node(&at.to_string(), ConditionStatus::True);
-            node.facts.labels = serde_json::from_value(json!({format!("node-role.kubernetes.io/{role}"): ""})).unwrap();
+            node.labels = serde_json::from_value(json!({format!("node-role.kubernetes.io/{role}"): ""})).unwrap();
             node
         });
         let policies = policy(spec);

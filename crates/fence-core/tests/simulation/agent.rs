@@ -189,7 +189,7 @@ impl World {
             return;
         }
         (process.next_round, process.rounds) = (self.now + self.round(), process.rounds + 1);
-        let node = &self.api.node(at).facts;
+        let node = self.api.node(at);
         process.agent.located(node, self.api.agents[at].as_ref());
         process.agent.stand_by(standby(&self.api.policies, &node.labels));
         let lacks = process.agent.chosen().len() < MOST.min(self.machines.len() - 1);

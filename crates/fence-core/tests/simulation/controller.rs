@@ -49,7 +49,7 @@ impl World {
             if fence.is_admitted_by(&action) {
                 census.spend(node);
             }
-            let write = Write(at, action, fence.version.clone(), node.facts.version.clone());
+            let write = Write(at, action, fence.version.clone(), node.version.clone());
             if let Some(time) = self.leader.pause_at_next_write.take() {
                 self.leader.paused = Some((self.now + time, write));
                 return;
@@ -85,9 +85,9 @@ impl World {
         let name = self.api.names[at].clone();
         let fence_unchanged = self.api.fences.get(&name).is_some_and(|fence| fence.version == fence_version);
         match action {
-            Action::Taints(change) if self.api.node(at).facts.version == node_version => {
+            Action::Taints(change) if self.api.node(at).version == node_version => {
                 let was = taints::has(self.api.node(at), OUT_OF_SERVICE);
-                self.api.edit_node(at, |node| (node.facts.taints, node.record) = (change.taints, change.record));
+                self.api.edit_node(at, |node| (node.taints, node.record) = (change.taints, change.record));
                 if !was && taints::has(self.api.node(at), OUT_OF_SERVICE) {
                     self.tainted_alive |= !self.machines[at].running.is_empty();
                     self.proofs.extend(

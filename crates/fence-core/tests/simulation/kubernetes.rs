@@ -8,10 +8,9 @@ use taintgate_api::{
     policy::{ConditionStatus, Effect},
 };
 use taintgate_base::{Text, Time};
-use taintgate_core::facts;
 use taintgate_fence_core::{
     agent::witnesses::circle,
-    controller::{Fence, Node, Policy, taints},
+    controller::{Condition, Fence, Node, Policy, taints},
 };
 
 use crate::{
@@ -95,7 +94,7 @@ impl Api {
         let version = self.fresh();
         let node = self.nodes.get_mut(&self.names[at]).unwrap();
         edit(node);
-        node.facts.version = version;
+        node.version = version;
     }
 
     pub fn edit_fence(&mut self, at: usize, edit: impl FnOnce(&mut Fence)) {
@@ -111,9 +110,8 @@ impl Api {
         let role = if at < self.control_plane { "control-plane" } else { "worker" };
         let labels =
             serde_json::from_value(serde_json::json!({format!("node-role.kubernetes.io/{role}"): ""})).unwrap();
-        let facts =
-            facts::Node { name: self.names[at].clone(), uid: self.fresh().into(), labels, ..Default::default() };
-        self.nodes.insert(facts.name.clone(), Node { facts, ..Node::default() });
+        let node = Node { name: self.names[at].clone(), uid: self.fresh().into(), labels, ..Default::default() };
+        self.nodes.insert(node.name.clone(), node);
         self.boots[at] = None;
         self.report(at, "Ready", ConditionStatus::Unknown);
     }
@@ -124,18 +122,18 @@ impl Api {
 
     /// Sets a condition, unless it has this status.
     fn report(&mut self, at: usize, kind: &str, status: ConditionStatus) {
-        if self.node(at).facts.condition(kind).is_none_or(|it| it.status != status) {
+        if self.node(at).condition(kind).is_none_or(|it| it.status != status) {
             let since = Time(self.revision as i64);
             self.edit_node(at, |node| {
-                node.facts.conditions.retain(|it| it.kind != kind);
-                node.facts.conditions.push(facts::Condition { kind: kind.into(), status, since, ..Default::default() });
+                node.conditions.retain(|it| it.kind != kind);
+                node.conditions.push(Condition { kind: kind.into(), status, since: Some(since), ..Default::default() });
             });
         }
     }
 
     pub fn confirm(&mut self, at: usize) {
         let pulse = Pulse { lease_renew_time: self.leases[at].1.to_string(), ..Pulse::default() };
-        let node = &self.node(at).facts;
+        let node = self.node(at);
         let (node_uid, boot_id, time) = (node.uid.to_string(), node.boot_id.to_string(), self.fresh());
         self.edit_fence(at, |fence| {
             let episode = fence.status.as_ref().map(|status| status.episode.clone()).unwrap_or_default();
@@ -157,11 +155,11 @@ impl Api {
         let is_ready = |at: usize| nodes[at].ready() == Some(ConditionStatus::True);
         for pod in &mut self.pods {
             let Some(at) = pod.node else {
-                let node = (0..nodes.len()).find(|at| is_ready(*at) && nodes[*at].facts.taints.is_empty());
+                let node = (0..nodes.len()).find(|at| is_ready(*at) && nodes[*at].taints.is_empty());
                 *pod = Pod { node, generation: pod.generation + u32::from(node.is_some()), terminating: false };
                 continue;
             };
-            pod.terminating |= nodes[at].facts.taints.iter().any(|taint| taint.effect == Effect::NoExecute);
+            pod.terminating |= nodes[at].taints.iter().any(|taint| taint.effect == Effect::NoExecute);
             if pod.terminating && !is_ready(at) && taints::has(nodes[at], OUT_OF_SERVICE) {
                 pod.node = None;
             }
@@ -183,7 +181,7 @@ impl World {
         let has_runtime = machine.runtime_fails_from.is_none_or(|boot| machine.boot < boot);
         if !machine.node_writes_fail {
             if api.boots[at].replace(machine.boot) != Some(machine.boot) {
-                api.edit_node(at, |node| node.facts.boot_id = machine.boot.to_string().into());
+                api.edit_node(at, |node| node.boot_id = machine.boot.to_string().into());
             }
             api.report(at, "Ready", [ConditionStatus::False, ConditionStatus::True][usize::from(has_runtime)]);
         }
@@ -196,8 +194,8 @@ impl World {
             machine.agent_starts = machine.agent_starts.max(self.now + seconds(self.rng.u64(..4)));
         }
         let is_deadlocked = machine.deadlocked_in == Some(machine.boot);
-        let has_reporter = api.node(at).facts.taints.iter().all(|it| it.effect != Effect::NoExecute);
-        if has_reporter && (is_deadlocked || api.node(at).facts.condition(DEADLOCK).is_some()) {
+        let has_reporter = api.node(at).taints.iter().all(|it| it.effect != Effect::NoExecute);
+        if has_reporter && (is_deadlocked || api.node(at).condition(DEADLOCK).is_some()) {
             api.report(at, DEADLOCK, [ConditionStatus::False, ConditionStatus::True][usize::from(is_deadlocked)]);
         }
         machine.running.clear();

@@ -45,13 +45,13 @@ fn random_fault(world: &mut World) -> Fault {
 
 /// Whether all is there that the docs ask for to fence a failed node by its watchdog.
 fn can_be_fenced(world: &World, at: usize) -> bool {
-    let (api, node) = (&world.api, &world.api.node(at).facts);
+    let (api, node) = (&world.api, world.api.node(at));
     let agent = api.agents[at].as_ref().filter(|it| it.node_uid == *node.uid && it.boot_id == *node.boot_id);
     let Some(arming) = agent.and_then(|it| it.armed.as_ref()) else { return false };
     let serving = arming.witnesses.iter().filter_map(|witness| {
         let there: usize = witness.node.parse().unwrap();
         let is_sound = world.reaches_api(there) && api.is_ready(there) && world.crash_looping != Some(there);
-        world.machines[there].agent.as_ref().filter(|_| is_sound && *api.node(there).facts.uid == witness.node_uid)
+        world.machines[there].agent.as_ref().filter(|_| is_sound && *api.node(there).uid == witness.node_uid)
     });
     let heard: Vec<Option<_>> = serving.map(|process| process.heard.get(&at)).collect();
     let control_plane = api.control_plane.min(world.machines.len());
@@ -122,7 +122,7 @@ fn schedule(seed: u64) -> (Vec<String>, u32) {
     assert!(!world.two_copies, "seed {seed} ran a pod twice: {faults:?}");
     assert!(!world.tainted_alive, "seed {seed} took a live node out of service: {faults:?}");
     assert!(world.api.fences.is_empty(), "seed {seed} left {:?}: {faults:?}", world.api.fences);
-    assert!(world.api.nodes.values().all(|node| node.facts.taints.is_empty()), "seed {seed} left a taint: {faults:?}");
+    assert!(world.api.nodes.values().all(|node| node.taints.is_empty()), "seed {seed} left a taint: {faults:?}");
     let needless = needless_resets(&world, &faults);
     let had_outage = faults.iter().any(|(_, fault)| matches!(fault, Fault::ApiDown));
     assert!(needless == 0 || had_outage, "seed {seed} reset a sound machine: {faults:?}");

@@ -6,8 +6,7 @@ use futures::future::join_all;
 use serde_json::json;
 use taintgate_api::fence::{AGENTS, CIRCLE, agent::NodeFenceAgentSpec};
 use taintgate_cluster::{Error as ApiError, retry::Retry, runtime::Error};
-use taintgate_core::facts::Node;
-use taintgate_fence_core::agent::witnesses;
+use taintgate_fence_core::{agent::witnesses, controller::Node};
 use tokio_util::sync::CancellationToken;
 
 use super::{Flags, Shared, lock, peer, sight::Sight, survey::Survey, watchdog::Watchdog};
@@ -120,7 +119,7 @@ impl Registrar<'_> {
         match self.sight.node().filter(|node| self.node.as_ref().is_some_and(|known| known.uid == node.uid)) {
             Some(node) if node_changed => self.node = Some(node.clone()),
             None if node_changed || is_first => {
-                self.node = wire::node(&self.shared.client, &settings.node).await?.map(|it| it.facts);
+                self.node = wire::node(&self.shared.client, &settings.node).await?;
             }
             _ => {}
         }

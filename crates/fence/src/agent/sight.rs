@@ -3,9 +3,7 @@
 use taintgate_api::fence::agent::Standby;
 use taintgate_base::store::{Event, Table};
 use taintgate_cluster::watch::{self, Slim, Target};
-use taintgate_core::facts::Node;
-use taintgate_fence_core::controller::standby;
-use taintgate_gate_client::slim;
+use taintgate_fence_core::controller::{Node, standby};
 use tokio::sync::mpsc;
 
 use super::Shared;
@@ -47,7 +45,7 @@ impl Sight {
             ));
         }
         let own = |all| Target { field_selector: format!("metadata.name={}", shared.settings.node), ..all };
-        follow::<slim::Node>(shared, &sender, own(Target::all("", "v1", "nodes")), Message::Node);
+        follow::<wire::Node>(shared, &sender, own(wire::nodes()), Message::Node);
         follow::<Registration>(shared, &sender, own(wire::target("nodefenceagents")), |event| {
             Message::Registration(event.map(|it| it.metadata.resource_version))
         });

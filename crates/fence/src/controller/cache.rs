@@ -42,7 +42,7 @@ impl Cache {
         }
         let (sender, receiver) = mpsc::channel(1024);
         let shared = || (client.clone(), sender.clone(), failures.clone());
-        follow::<wire::Node>(shared(), Target::all("", "v1", "nodes"), Message::Node);
+        follow::<wire::Node>(shared(), wire::nodes(), Message::Node);
         follow::<wire::Policy>(shared(), wire::target("nodefencepolicies"), Message::Policy);
         follow::<wire::Fence>(shared(), wire::target("nodefences"), |event| Message::Fence(event.map(drop)));
         let requests = with_requests.then(|| {

@@ -25,7 +25,7 @@ impl<'a> Reporter<'a> {
         let tell = |severity, reason, message: &str| {
             tracing::info!(node = &*fence.name, reason, "{}", one_line(message, 1000));
             // The Node outlives its NodeFence, so the story is told there while there is one.
-            let subject = node.map_or_else(|| subject_of(fence), |it| Subject::node(&it.facts.name, &it.facts.uid));
+            let subject = node.map_or_else(|| subject_of(fence), |node| Subject::node(&node.name, &node.uid));
             self.recorder.record(subject, severity, reason, message);
         };
         match action {
@@ -75,9 +75,9 @@ impl<'a> Reporter<'a> {
     /// Counts a failure, and tells it on the node, if one is given.
     pub fn failed(&self, action: &str, error: &Error, node: Option<&Node>) {
         self.metrics.fence_failures.inc();
-        if let Some(Node { facts, .. }) = node {
+        if let Some(node) = node {
             let message = format!("cannot {action}: {error}");
-            self.recorder.record(Subject::node(&facts.name, &facts.uid), Severity::Warning, "FenceFailed", &message);
+            self.recorder.record(Subject::node(&node.name, &node.uid), Severity::Warning, "FenceFailed", &message);
         }
     }
 }

@@ -9,7 +9,6 @@ use taintgate_api::{
 use taintgate_base::Time;
 use taintgate_cluster::{Client, Error, client::Patch, watch::Slim};
 use taintgate_fence_core::controller::{Action, Fence, Node, Verdict};
-use taintgate_gate_client::nodes;
 
 use crate::{
     jobs::Jobs,
@@ -48,9 +47,11 @@ pub async fn apply(
             ]);
             client.patch(&format!("{path}/status"), Patch::Json, &patch).await.map(wire::Fence::shrink).map(Some)
         }
-        (Action::Taints(change), Some(Node { facts, .. })) => {
-            let record = [(api::OUT_OF_SERVICE_RECORD.to_owned(), change.record.clone())];
-            nodes::write(client, &facts.name, &facts.version, Some(&change.taints), &record).await?;
+        (Action::Taints(change), Some(node)) => {
+            let annotations = json!({api::OUT_OF_SERVICE_RECORD: change.record});
+            let metadata = json!({"resourceVersion": node.version, "annotations": annotations});
+            let patch = json!({"metadata": metadata, "spec": {"taints": change.taints}});
+            client.patch::<IgnoredAny>(&wire::nodes().path_of(&node.name)?, Patch::Merge, &patch).await?;
             Ok(Some(fence.clone()))
         }
         (Action::Taints(_), None) => Ok(None),

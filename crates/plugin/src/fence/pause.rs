@@ -116,10 +116,9 @@ async fn look(client: &Client, policies: Vec<String>, paused: bool) -> Result<Sw
     }
     let all: Vec<_> = stored.into_iter().map(|it| it.policy).collect();
     for node in wire::list::<wire::Node>(client, &feeds::target(&Feed::Nodes)).await.context("cannot list the nodes")? {
-        let is_meant =
-            governing(&all, &node.facts.labels).is_some_and(|it| switched.policies.contains(&it.name.to_string()));
-        let name = node.facts.name.to_string();
-        match lagging.get(&node.facts.name).filter(|(_, uid)| is_meant && **uid == *node.facts.uid) {
+        let is_meant = governing(&all, &node.labels).is_some_and(|it| switched.policies.contains(&it.name.to_string()));
+        let name = node.name.to_string();
+        match lagging.get(&node.name).filter(|(_, uid)| is_meant && **uid == *node.uid) {
             Some((why, _)) if node.ready() == Some(ConditionStatus::True) => {
                 switched.waiting.entry(why).or_default().push(name)
             }
