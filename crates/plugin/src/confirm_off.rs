@@ -12,7 +12,7 @@ use serde_json::json;
 use taintgate_api::{
     fence::{
         NodeFence, SOURCE_CONFIRM_OFF,
-        episode::{Confirmation, NodeFenceStatus, Phase},
+        episode::{Confirmation, NodeFenceStatus, Phase, Reason},
         pulse::{Lease, Pulse},
     },
     keys,
@@ -110,7 +110,9 @@ async fn confirm(client: &Client, node: &Node, last: Pulse, pinned: Option<Strin
     let patch = json!({"spec": {"confirmation": confirmation}});
     let written = client.patch::<IgnoredAny>(&fence::all().path_of(name)?, Patch::Merge, &patch).await;
     written.with_context(|| format!("cannot write the confirmation to the NodeFence {name}"))?;
-    if let Some(halt) = status.blocker.filter(|it| matches!(&*it.reason, "Paused" | "PolicyInvalid")) {
+    if let Some(halt) =
+        status.blocker.filter(|blocker| matches!(blocker.reason, Reason::Paused | Reason::PolicyInvalid))
+    {
         let (why, policy) = (one_line(&halt.message, 1000), one_line(&status.policy, 253));
         eprintln!("warning: the confirmation has no effect yet: {why}; run: kubectl edit nodefencepolicy {policy}");
     }

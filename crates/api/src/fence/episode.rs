@@ -103,9 +103,16 @@ impl NodeFenceStatus {
 
     /// Whether the node counts against `maxConcurrent`. One that can only wait for a person gives up its place.
     pub fn holds_a_place(&self) -> bool {
-        const PARKED: [&str; 7] =
-            ["NoProof", "WrongMachine", "MaxConcurrent", "TooFewHealthy", "ControlPlane", "Paused", "PolicyInvalid"];
-        self.phase.uses_budget() && !self.blocker.as_ref().is_some_and(|it| PARKED.contains(&&*it.reason))
+        use Reason::*;
+        let is_parked = matches!(
+            self.waits_for(),
+            Some(NoProof | WrongMachine | MaxConcurrent | TooFewHealthy | ControlPlane | Paused | PolicyInvalid)
+        );
+        self.phase.uses_budget() && !is_parked
+    }
+
+    pub fn waits_for(&self) -> Option<&Reason> {
+        self.blocker.as_ref().map(|blocker| &blocker.reason)
     }
 }
 
@@ -164,12 +171,55 @@ impl fmt::Display for Phase {
 }
 
 /// What is missing.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Blocker {
     /// One word, such as NoProof.
-    pub reason: String,
+    #[schemars(with = "String")]
+    pub reason: Reason,
     /// The details, and what a person can do.
     pub message: String,
+}
+
+/// What an episode waits for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reason {
+    NotConfirmed,
+    Paused,
+    PolicyInvalid,
+    MaxConcurrent,
+    TooFewHealthy,
+    ControlPlane,
+    NoProof,
+    WrongMachine,
+    Settling,
+    PoweringOff,
+    WitnessesPending,
+    WatchdogTimer,
+    EvictionPending,
+    NodeReady,
+    PodsRemain,
+    VolumesRemain,
+    NodeReturned,
+    TaintRemoved,
+    UnknownProof,
+    PowerOnFailed,
+    NodeUnhealthy,
+    Holding,
+    /// A word of a later version.
+    #[serde(untagged)]
+    Other(String),
+}
+
+impl Reason {
+    pub fn because(self, message: impl Into<String>) -> Blocker {
+        Blocker { reason: self, message: message.into() }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Self::Other(word) = self { f.write_str(word) } else { fmt::Debug::fmt(self, f) }
+    }
 }
 
 /// A node that is proven to have stopped. If it differs from this later, it has run since.

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use taintgate_api::fence::{episode::Blocker, policy::FenceCounts};
+use taintgate_api::fence::{
+    episode::{Blocker, Reason},
+    policy::FenceCounts,
+};
 use taintgate_base::Text;
 
 use super::{
     Node, Policy, Rules,
     health::Health,
-    step::blocker,
     verdict::{Reach, Verdict},
 };
 
@@ -94,15 +96,15 @@ impl<'a> Census<'a> {
         let (rules, counts) = (self.rules(node), self.counts[self.place(node)]);
         let allowed = rules.max_concurrent.of(counts.governed);
         if node.is_control_plane() && !rules.control_plane {
-            Some(blocker("ControlPlane", "this is a control-plane node; set spec.controlPlane in its policy"))
+            Some(Reason::ControlPlane.because("this is a control-plane node; set spec.controlPlane in its policy"))
         } else if let Some(shortage) = rules.shortage(counts) {
-            Some(blocker("TooFewHealthy", shortage))
+            Some(Reason::TooFewHealthy.because(shortage))
         } else if counts.fencing >= allowed {
             let message =
                 format!("maxConcurrent allows {allowed} at once; see the others with: kubectl get nodefences");
-            Some(blocker("MaxConcurrent", message))
+            Some(Reason::MaxConcurrent.because(message))
         } else if node.is_control_plane() && self.control_plane_busy {
-            Some(blocker("ControlPlane", "another control-plane node is being fenced"))
+            Some(Reason::ControlPlane.because("another control-plane node is being fenced"))
         } else {
             self.risk_to_quorum(node)
         }
@@ -112,7 +114,7 @@ impl<'a> Census<'a> {
     pub(super) fn risk_to_quorum(&self, node: &Node) -> Option<Blocker> {
         let [all, healthy] = self.control_plane;
         let message = "without this node, most of the control plane's would not be healthy; mend the others first";
-        (node.is_control_plane() && healthy * 2 <= all).then(|| blocker("ControlPlane", message))
+        (node.is_control_plane() && healthy * 2 <= all).then(|| Reason::ControlPlane.because(message))
     }
 }
 

@@ -3,14 +3,14 @@
 use taintgate_api::{
     fence::{
         CLOUD_SHUTDOWN, OUT_OF_SERVICE,
-        episode::{Blocker, NodeFenceStatus, Phase, Proof},
+        episode::{Blocker, NodeFenceStatus, Phase, Proof, Reason},
     },
     policy::ConditionStatus,
 };
 use taintgate_base::text::one_line;
 
 use super::{
-    step::{Action, Case, blocker, names},
+    step::{Action, Case, names},
     taints,
 };
 
@@ -26,7 +26,7 @@ impl Case<'_> {
                  kubectl delete nodefence {name}",
                 one_line(&status.proof, 64)
             );
-            blocker("UnknownProof", message)
+            Reason::UnknownProof.because(message)
         });
         let wrong = self.wrong_machine(status).filter(|_| proof == Some(Proof::PowerOff));
         if let Some(stop) = unknown.or(wrong).filter(|_| !ready) {
@@ -49,7 +49,7 @@ impl Case<'_> {
                     "the node is Ready under an out-of-service taint that someone else added; remove it with: \
                      kubectl taint node {name} {OUT_OF_SERVICE}-"
                 );
-                status.blocker = Some(blocker("NodeReturned", message));
+                status.blocker = Some(Reason::NodeReturned.because(message));
             } else {
                 (status.phase, status.reset) = (Phase::Recovering, None);
             }
@@ -61,7 +61,7 @@ impl Case<'_> {
                  or end the episode with: kubectl delete nodefence {name}; {}",
                 remains.message
             );
-            status.blocker = Some(blocker("NodeReturned", message));
+            status.blocker = Some(Reason::NodeReturned.because(message));
         } else {
             status.blocker = Some(remains);
         }
@@ -80,12 +80,12 @@ impl Case<'_> {
     fn remains(&self) -> Option<Blocker> {
         let evidence = self.view.evidence;
         if let Some(pods) = names(evidence.pods.iter().filter(|pod| pod.must_leave()).map(|pod| &pod.key)) {
-            return Some(blocker("PodsRemain", format!("waiting for Kubernetes to delete {pods}")));
+            return Some(Reason::PodsRemain.because(format!("waiting for Kubernetes to delete {pods}")));
         }
         let attachments = names(evidence.attachments.iter())?;
         let message =
             format!("waiting for Kubernetes and the CSI driver to remove the VolumeAttachments {attachments}");
-        Some(blocker("VolumesRemain", message))
+        Some(Reason::VolumesRemain.because(message))
     }
 
     /// After the proof `NewBoot` it is expected to.
@@ -102,13 +102,13 @@ impl Case<'_> {
                 "the out-of-service taint was removed, and is not added again because {why}; start over with: \
                  kubectl delete nodefence {name}; then, once the machine is off: kubectl ntp confirm-off {name}"
             );
-            status.blocker = Some(blocker("TaintRemoved", message));
+            status.blocker = Some(Reason::TaintRemoved.because(message));
         } else if let Some(halt) = self.halt() {
             let message = format!(
                 "the out-of-service taint was removed, and is added again once this is mended: {}",
                 halt.message
             );
-            status.blocker = Some(blocker("TaintRemoved", message));
+            status.blocker = Some(Reason::TaintRemoved.because(message));
         } else if let Some(quarantine) = self.quarantine() {
             return Some(quarantine);
         } else if let Some(eviction) = self.eviction_pending() {

@@ -8,14 +8,14 @@ use std::time::Duration;
 use taintgate_api::{
     duration,
     fence::{
-        episode::{Blocker, NodeFenceStatus, Proof},
+        episode::{Blocker, NodeFenceStatus, Proof, Reason},
         power::{Power, PowerStep},
     },
 };
 
 use super::{
     proof::{Standing, Timers},
-    step::{Action, Case, blocker},
+    step::{Action, Case},
 };
 use crate::job::{Job, JobState, Report, Verb};
 
@@ -75,12 +75,12 @@ impl Case<'_> {
     }
 
     pub fn wrong_machine(&self, status: &NodeFenceStatus) -> Option<Blocker> {
-        status.is_void(Proof::PowerOff).then(|| blocker("WrongMachine", wrong_machine(&self.fence.name, status)))
+        status.is_void(Proof::PowerOff).then(|| Reason::WrongMachine.because(wrong_machine(&self.fence.name, status)))
     }
 
     pub fn by_power(&self, status: &NodeFenceStatus, old: &mut Timers, timers: &mut Timers) -> Standing {
         timers.power = old.power;
-        let pending = |message: &str| Standing::Pending(blocker("PoweringOff", message));
+        let pending = |message: &str| Standing::Pending(Reason::PoweringOff.because(message));
         match status.power.as_ref().filter(|_| self.rules().power.is_some() && !status.is_void(Proof::PowerOff)) {
             _ if self.is_due_for_power(status, timers) => pending("its machine is about to be switched off"),
             Some(Power { step: PowerStep::SwitchingOff, .. }) => pending("a Job is switching its machine off"),
@@ -133,7 +133,7 @@ impl Case<'_> {
         match (power.step, job) {
             (PowerStep::On, _) => {}
             (PowerStep::StillOff, _) if self.waited(power, timers) < RETRY => {
-                status.blocker = Some(blocker("PowerOnFailed", &power.message))
+                status.blocker = Some(Reason::PowerOnFailed.because(&power.message))
             }
             (PowerStep::SwitchingOn, Some(job)) => match self.outcome(job, power, rules.timeout, timers) {
                 Err(action) => return action,

@@ -9,17 +9,13 @@ use taintgate_api::{
     duration,
     fence::{
         CLOUD_SHUTDOWN,
-        episode::{Blocker, NodeFenceStatus, Proof},
+        episode::{Blocker, NodeFenceStatus, Proof, Reason},
         power::PowerStep,
     },
     policy::ConditionStatus,
 };
 
-use super::{
-    confirmation::claim_of,
-    step::{Case, blocker},
-    taints,
-};
+use super::{confirmation::claim_of, step::Case, taints};
 use crate::Moment;
 
 /// The kubelet's default leaseDurationSeconds.
@@ -123,7 +119,7 @@ impl Case<'_> {
             Standing::Proven(proof)
         } else {
             let message = format!("{proof} counts once the kubelet has stayed silent for {}", duration::format(time));
-            Standing::Pending(blocker("Settling", message))
+            Standing::Pending(Reason::Settling.because(message))
         }
     }
 }

@@ -6,7 +6,7 @@ use taintgate_api::{
     duration,
     fence::{
         OUT_OF_SERVICE,
-        episode::{Blocker, NodeFenceStatus, Phase, Proof, Stopped},
+        episode::{Blocker, NodeFenceStatus, Phase, Proof, Reason, Stopped},
     },
     policy::{ConditionStatus, Effect},
 };
@@ -33,10 +33,6 @@ pub enum Action {
     /// Create this Job, which may take so long.
     RunJob(Job, Duration),
     StopJob(Job),
-}
-
-pub fn blocker(reason: &str, message: impl Into<String>) -> Blocker {
-    Blocker { reason: reason.to_owned(), message: message.into() }
 }
 
 /// Every episode ends here, released or deleted midway. Removing a taint cannot give a volume a second writer.
@@ -129,8 +125,8 @@ impl Case<'_> {
     /// Why the policy lets no node be taken out of service, whatever the proof.
     pub fn halt(&self) -> Option<Blocker> {
         match self.census.policy(self.node).map(|policy| &policy.rules)? {
-            Err(error) => Some(blocker("PolicyInvalid", error)),
-            Ok(rules) => rules.paused.then(|| blocker("Paused", "its policy has spec.paused set")),
+            Err(error) => Some(Reason::PolicyInvalid.because(error)),
+            Ok(rules) => rules.paused.then(|| Reason::Paused.because("its policy has spec.paused set")),
         }
     }
 
@@ -142,7 +138,7 @@ impl Case<'_> {
                 "confirm-off opened this episode, and no confirmation counts; power the machine off and run it again, \
                  or end the episode with: kubectl delete nodefence {name}"
             );
-            return Some(blocker("NotConfirmed", message));
+            return Some(Reason::NotConfirmed.because(message));
         }
         self.census.objection(self.node)
     }
@@ -185,7 +181,7 @@ impl Case<'_> {
             let name = &self.fence.name;
             status.blocker = pending.or_else(|| self.wrong_machine(status)).or_else(|| {
                 let fix = format!("power the machine off, then run: kubectl ntp confirm-off {name}");
-                Some(blocker("NoProof", format!("{}; {fix}", missing.join("; "))))
+                Some(Reason::NoProof.because(format!("{}; {fix}", missing.join("; "))))
             });
             return None;
         };
@@ -199,7 +195,7 @@ impl Case<'_> {
 
     /// Whether the stored status says that no proof is in reach.
     pub fn lacked_proof(&self) -> bool {
-        self.fence.status.iter().flat_map(|stored| &stored.blocker).any(|it| it.reason == "NoProof")
+        self.fence.status.as_ref().and_then(NodeFenceStatus::waits_for) == Some(&Reason::NoProof)
     }
 
     /// A parked node needs a place again. One that has its place must still not cost the control plane its quorum.
@@ -214,7 +210,8 @@ impl Case<'_> {
 
     fn take_out_of_service(&self, status: &mut NodeFenceStatus, proof: Proof) -> Option<Action> {
         if self.node.ready() == Some(ConditionStatus::True) {
-            status.blocker = Some(blocker("NodeReady", "the node reports Ready, so it is not taken out of service"));
+            status.blocker =
+                Some(Reason::NodeReady.because("the node reports Ready, so it is not taken out of service"));
         } else if let Some(eviction) = self.eviction_pending() {
             status.blocker = Some(eviction);
         } else if status.stopped.as_ref().is_none_or(|it| *it != self.as_stopped() && proof != Proof::NewBoot) {
@@ -242,7 +239,7 @@ impl Case<'_> {
         let unevicted = self.view.evidence.pods.iter().filter(|pod| pod.evicted_by_quarantine && !pod.terminating);
         let pods = names(unevicted.map(|it| &it.key))?;
         let message = format!("{pods} would start again after a reboot; is the taint-eviction controller running?");
-        Some(blocker("EvictionPending", message))
+        Some(Reason::EvictionPending.because(message))
     }
 
     fn needs_a_request(&self) -> bool {
@@ -260,7 +257,7 @@ impl Case<'_> {
             }
             Health::Healthy { .. } => {
                 status.phase = Phase::Recovering;
-                status.blocker = Some(blocker("Holding", format!("the node must stay healthy for {hold}")));
+                status.blocker = Some(Reason::Holding.because(format!("the node must stay healthy for {hold}")));
             }
             Health::Failing { due: true } if status.phase == Phase::Recovering && self.needs_a_request() => {
                 return Some(Action::Delete("the node has failed again, and that is for a health check to report"));
@@ -271,7 +268,8 @@ impl Case<'_> {
                 *status = self.episode(last.unwrap_or_default().wrapping_add(1));
             }
             Health::Failing { .. } => {
-                status.blocker = Some(blocker("NodeUnhealthy", "waiting for the node to return, or to be deleted"));
+                status.blocker =
+                    Some(Reason::NodeUnhealthy.because("waiting for the node to return, or to be deleted"));
                 if status.phase == Phase::Drained {
                     return self.switch_on(status, timers);
                 }

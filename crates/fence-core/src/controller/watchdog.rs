@@ -6,14 +6,14 @@ use taintgate_api::{
     duration,
     fence::{
         agent::{Arming, NodeFenceAgentSpec, WatchdogKind, Witness},
-        episode::{NodeFenceStatus, Proof, Reset},
+        episode::{NodeFenceStatus, Proof, Reason, Reset},
     },
 };
 use taintgate_base::Time;
 
 use super::{
     proof::{Standing, Timers},
-    step::{Case, blocker},
+    step::Case,
 };
 
 /// By how much the kubelet's last sign of life may follow the arming's last renewal. It spans two greetings, and is
@@ -119,7 +119,7 @@ impl Case<'_> {
             let is_overdue = |since| self.view.began >= since + time_to_reset(arming) * 2 || self.lacked_proof();
             return match timers.ordered.is_some_and(is_overdue) {
                 true => Standing::Absent(message),
-                false => Standing::Pending(blocker("WitnessesPending", message)),
+                false => Standing::Pending(Reason::WitnessesPending.because(message)),
             };
         }
         let known = old.acknowledged.take().filter(|(id, _)| *id == arming.id);
@@ -127,7 +127,7 @@ impl Case<'_> {
         timers.acknowledged = Some((arming.id.clone(), since));
         if self.view.began < since + time_to_reset(arming) {
             let message = format!("the watchdog resets the node within {}", duration::format(time_to_reset(arming)));
-            return Standing::Pending(blocker("WatchdogTimer", message));
+            return Standing::Pending(Reason::WatchdogTimer.because(message));
         }
         if arming.reset_seconds.is_some() && order.is_some_and(|order| !order.renewed) {
             let stale = "no witness heard the agent hold its watchdog up to the kubelet's last sign of life";

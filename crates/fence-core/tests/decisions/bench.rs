@@ -7,7 +7,7 @@ use taintgate_api::{
     fence::{
         FINALIZER, OUT_OF_SERVICE,
         agent::NodeFenceAgentSpec,
-        episode::{Confirmation, NodeFenceStatus, Phase},
+        episode::{Confirmation, NodeFenceStatus, Phase, Reason},
         pulse::Pulse,
     },
     policy::ConditionStatus,
@@ -103,8 +103,8 @@ impl Bench {
         self.fence.status.as_ref().unwrap()
     }
 
-    pub fn standing(&self) -> (Phase, &str) {
-        (self.status().phase, self.status().blocker.as_ref().map_or("", |it| &it.reason))
+    pub fn standing(&self) -> (Phase, Reason) {
+        (self.status().phase, self.status().waits_for().expect("a blocker").clone())
     }
 
     pub fn is_out_of_service(&self) -> bool {

@@ -2,7 +2,10 @@
 
 use serde_json::json;
 use taintgate_api::{
-    fence::{OUT_OF_SERVICE, episode::Phase},
+    fence::{
+        OUT_OF_SERVICE,
+        episode::{Phase, Reason},
+    },
     policy::{ConditionStatus, Effect},
 };
 use taintgate_fence_core::controller::{Controller, taints};
@@ -13,7 +16,7 @@ fn draining() -> Bench {
     let mut bench = Bench::new();
     bench.confirm();
     bench.run(15);
-    assert_eq!(bench.standing(), (Phase::OutOfService, "VolumesRemain"));
+    assert_eq!(bench.standing(), (Phase::OutOfService, Reason::VolumesRemain));
     bench
 }
 
@@ -30,7 +33,7 @@ fn a_node_that_is_ready_again_loses_the_taint_and_keeps_the_quarantine() {
         bench.node.boot_id = boot.into();
         bench.set_ready(ConditionStatus::True);
         bench.run(1);
-        assert_eq!((bench.standing(), bench.status().voided.len()), ((Phase::Recovering, "Holding"), voided));
+        assert_eq!((bench.standing(), bench.status().voided.len()), ((Phase::Recovering, Reason::Holding), voided));
         assert_eq!(bench.node.taints, [Effect::NoSchedule, Effect::NoExecute].map(taints::fencing));
     }
 }
@@ -44,7 +47,7 @@ fn a_node_that_runs_under_a_taint_that_stays_is_reported() {
     not_ours.set_ready(ConditionStatus::True);
     for mut bench in [not_ready, not_ours] {
         bench.run(1);
-        assert_eq!((bench.standing(), bench.is_out_of_service()), ((Phase::OutOfService, "NodeReturned"), true));
+        assert_eq!((bench.standing(), bench.is_out_of_service()), ((Phase::OutOfService, Reason::NodeReturned), true));
     }
 }
 
@@ -75,6 +78,6 @@ fn a_removed_taint_is_only_reported_once_the_proof_is_in_doubt() {
         doubt(&mut bench);
         remove_the_taint(&mut bench);
         bench.run(30);
-        assert_eq!((bench.standing(), bench.is_out_of_service()), ((Phase::OutOfService, "TaintRemoved"), false));
+        assert_eq!((bench.standing(), bench.is_out_of_service()), ((Phase::OutOfService, Reason::TaintRemoved), false));
     }
 }

@@ -1,7 +1,7 @@
 //! Episodes that another version stored.
 
 use serde_json::json;
-use taintgate_api::fence::episode::Phase;
+use taintgate_api::fence::episode::{Phase, Reason};
 
 use crate::bench::Bench;
 
@@ -27,12 +27,12 @@ fn stored() -> Bench {
 fn an_episode_of_the_first_release_finishes_after_a_wait_that_covers_any_watchdog() {
     let mut bench = stored();
     bench.run(12 + 3 * 2 * 30);
-    assert_eq!(bench.standing(), (Phase::Fencing, "WatchdogTimer"));
+    assert_eq!(bench.standing(), (Phase::Fencing, Reason::WatchdogTimer));
     bench.run(6);
     assert!(bench.is_out_of_service() && bench.status().proof == "Watchdog");
     bench.evidence.attachments.clear();
     bench.run(1);
-    assert_eq!(bench.standing(), (Phase::Drained, "NodeUnhealthy"));
+    assert_eq!(bench.standing(), (Phase::Drained, Reason::NodeUnhealthy));
 }
 
 #[test]
@@ -42,5 +42,13 @@ fn a_proof_that_is_unknown_stops_the_drain() {
     bench.fence.status.as_mut().unwrap().proof = "Telepathy".to_owned();
     bench.evidence.attachments.clear();
     bench.run(10);
-    assert_eq!((bench.standing(), bench.is_out_of_service()), ((Phase::OutOfService, "UnknownProof"), false));
+    assert_eq!((bench.standing(), bench.is_out_of_service()), ((Phase::OutOfService, Reason::UnknownProof), false));
+}
+
+#[test]
+fn a_reason_that_is_unknown_is_kept_as_it_is_written() {
+    for (word, reason) in [("NoProof", Reason::NoProof), ("Weather", Reason::Other("Weather".into()))] {
+        assert_eq!(serde_json::from_value::<Reason>(json!(word)).unwrap(), reason);
+        assert_eq!((json!(reason), reason.to_string()), (json!(word), word.to_owned()));
+    }
 }

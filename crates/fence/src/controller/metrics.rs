@@ -71,9 +71,9 @@ impl Metrics {
     pub fn show<'a>(&self, fences: impl Iterator<Item = &'a Fence>) {
         let mut counts = BTreeMap::new();
         for fence in fences {
-            let blocker = fence.status.as_ref().and_then(|status| status.blocker.as_ref());
+            let reason = fence.status.as_ref().and_then(NodeFenceStatus::waits_for).map(ToString::to_string);
             // The encoder does not escape, and anyone who may write the status chooses this text.
-            let reason = blocker.iter().flat_map(|it| it.reason.chars()).filter(char::is_ascii_alphanumeric).take(32);
+            let reason = reason.iter().flat_map(|word| word.chars()).filter(char::is_ascii_alphanumeric).take(32);
             *counts.entry((fence.phase(), reason.collect())).or_default() += 1;
         }
         *self.standing.0.lock().unwrap_or_else(PoisonError::into_inner) = counts;

@@ -1,6 +1,6 @@
 //! Turns each write into a log line, Events and counts.
 
-use taintgate_api::fence::episode::{NodeFenceStatus, Phase, Proof};
+use taintgate_api::fence::episode::{Blocker, NodeFenceStatus, Phase, Proof, Reason};
 use taintgate_base::{Key, text::one_line};
 use taintgate_cluster::{
     Error,
@@ -63,8 +63,7 @@ impl<'a> Reporter<'a> {
                 if let Some(power) = failure(new).filter(|power| failure(&old).as_ref() != Some(power)) {
                     tell(Severity::Warning, "PowerActionFailed", &power.message);
                 }
-                let stuck =
-                    |it: &NodeFenceStatus| it.blocker.clone().filter(|it| NEEDS_A_PERSON.contains(&&*it.reason));
+                let stuck = |status: &NodeFenceStatus| status.blocker.clone().filter(needs_a_person);
                 if let Some(blocker) = stuck(new).filter(|blocker| stuck(&old).as_ref() != Some(blocker)) {
                     tell(Severity::Warning, "FenceBlocked", &blocker.message);
                 }
@@ -82,16 +81,13 @@ impl<'a> Reporter<'a> {
     }
 }
 
-const NEEDS_A_PERSON: [&str; 8] = [
-    "NoProof",
-    "TooFewHealthy",
-    "ControlPlane",
-    "PolicyInvalid",
-    "NodeReady",
-    "NodeReturned",
-    "TaintRemoved",
-    "UnknownProof",
-];
+fn needs_a_person(blocker: &Blocker) -> bool {
+    use Reason::*;
+    matches!(
+        blocker.reason,
+        NoProof | TooFewHealthy | ControlPlane | PolicyInvalid | NodeReady | NodeReturned | TaintRemoved | UnknownProof
+    )
+}
 
 fn subject_of(fence: &Fence) -> Subject {
     let key = Key::new("", &fence.name);

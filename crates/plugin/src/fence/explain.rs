@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde::Serialize;
-use taintgate_api::fence::episode::{NodeFenceStatus, Phase};
+use taintgate_api::fence::episode::{NodeFenceStatus, Phase, Reason};
 use taintgate_cluster::{Client, Error};
 
 use super::read;
@@ -24,20 +24,20 @@ pub async fn explain(client: &Client, node: &str) -> Result<Option<Fencing>> {
     };
     Ok(fence.map(|fence| {
         let ending = fence.metadata.deletion_timestamp.is_some();
-        let waits_for = |reason: &str| fence.status.iter().flat_map(|it| &it.blocker).any(|it| it.reason == reason);
+        let reason = fence.status.as_ref().and_then(NodeFenceStatus::waits_for);
         let meaning = match fence.status.as_ref().map(|status| status.phase) {
             _ if ending => "its NodeFence is deleted, and the fence controller has yet to remove the taints",
             None => "the fence controller has not looked at it yet",
             Some(Phase::Suspect) => "it takes no new pods, and waits to be admitted to fencing",
             Some(Phase::Admitted) => "it takes no new pods, and keeps its own until there is proof that it has stopped",
             Some(Phase::Fencing) => "its pods are evicted, but move only once there is proof that it has stopped",
-            Some(Phase::OutOfService) if waits_for("NodeReturned") => {
+            Some(Phase::OutOfService) if reason == Some(&Reason::NodeReturned) => {
                 "it was proven to have stopped, and has run since"
             }
-            Some(Phase::OutOfService) if waits_for("TaintRemoved") => {
+            Some(Phase::OutOfService) if reason == Some(&Reason::TaintRemoved) => {
                 "it was proven to have stopped, but nothing frees its pods and volumes"
             }
-            Some(Phase::OutOfService) if waits_for("WrongMachine") || waits_for("UnknownProof") => {
+            Some(Phase::OutOfService) if matches!(reason, Some(Reason::WrongMachine | Reason::UnknownProof)) => {
                 "its proof does not count, so nothing frees its pods and volumes"
             }
             Some(Phase::OutOfService) => "it has stopped, and Kubernetes is freeing its pods and volumes",
@@ -54,16 +54,16 @@ pub async fn explain(client: &Client, node: &str) -> Result<Option<Fencing>> {
 
 fn fix(status: &NodeFenceStatus, node: &str) -> Option<String> {
     let policy = &status.policy;
-    Some(match &*status.blocker.as_ref()?.reason {
-        "TooFewHealthy" | "MaxConcurrent" | "ControlPlane" | "WitnessesPending" => {
+    Some(match status.waits_for()? {
+        Reason::TooFewHealthy | Reason::MaxConcurrent | Reason::ControlPlane | Reason::WitnessesPending => {
             format!("to go on regardless, power the machine off and run:\nkubectl ntp confirm-off {node}")
         }
-        "Paused" | "PolicyInvalid" => format!("mend the policy:\nkubectl edit nodefencepolicy {policy}"),
-        "VolumesRemain" => "check the CSI driver's controller; see:\nkubectl get volumeattachments".to_owned(),
-        "PowerOnFailed" => {
+        Reason::Paused | Reason::PolicyInvalid => format!("mend the policy:\nkubectl edit nodefencepolicy {policy}"),
+        Reason::VolumesRemain => "check the CSI driver's controller; see:\nkubectl get volumeattachments".to_owned(),
+        Reason::PowerOnFailed => {
             format!("switch the machine on by hand, and try the fence agent:\nkubectl ntp fence test {node}")
         }
-        "Holding" => format!("to release it now:\nkubectl delete nodefence {node}"),
+        Reason::Holding => format!("to release it now:\nkubectl delete nodefence {node}"),
         _ => return None,
     })
 }
@@ -83,7 +83,7 @@ impl Fencing {
             page.line(2, BAD, "refused", &status.refusal);
         }
         if let Some(blocker) = &status.blocker {
-            page.line(2, BAD, "waiting", &blocker.reason);
+            page.line(2, BAD, "waiting", &blocker.reason.to_string());
             page.text(10, &blocker.message);
         }
         self.fix.iter().for_each(|fix| page.fix(10, fix));
