@@ -99,16 +99,6 @@ impl Agent {
         (self.registered, self.has_written) = (Some(registration), true);
     }
 
-    /// Call if the server has dropped the registration's version. Its CRD then also allows fewer witnesses.
-    pub fn has_an_old_definition(&mut self, is_old: bool) {
-        self.chosen.is_limited = is_old;
-    }
-
-    /// How many witnesses it would have if enough agents answered.
-    pub fn wanted_witnesses(&self) -> usize {
-        self.chosen.most()
-    }
-
     pub fn registered(&self) -> Option<&NodeFenceAgentSpec> {
         self.registered.as_ref()
     }

@@ -14,8 +14,8 @@ use taintgate_api::fence::agent::{NodeFenceAgentSpec, Witness};
 /// With a fifth of the nodes down, one node in 240 lacks a majority of so many. Of five it is one in 17, and the resets
 /// that follow in an outage take more majorities away than they have cost.
 pub const MOST: usize = 15;
-/// What the CRD of the first release allows.
-const FEW: usize = 5;
+/// How many workers a circle must have to spare, to be enough on its own.
+const SPARE: usize = 5;
 /// How many workers are called in one survey.
 const SHORTLIST: usize = 2 * MOST;
 /// A list of up to so many registrations is read whole.
@@ -49,7 +49,7 @@ pub fn circle(node: &str) -> String {
 
 /// The peers of its circle, and if those are few also the first page of all.
 pub fn sample(mut circle: Vec<Peer>, page: Vec<Peer>) -> Vec<Peer> {
-    if circle.iter().filter(|peer| !peer.control_plane).count() <= MOST + FEW {
+    if circle.iter().filter(|peer| !peer.control_plane).count() <= MOST + SPARE {
         circle.extend(page.into_iter().filter(|peer| !circle.contains(peer)).collect::<Vec<_>>());
     }
     circle
@@ -57,7 +57,6 @@ pub fn sample(mut circle: Vec<Peer>, page: Vec<Peer>) -> Vec<Peer> {
 
 #[derive(Default)]
 pub(super) struct Choice {
-    pub is_limited: bool,
     witnesses: Vec<Witness>,
     misses: Vec<u8>,
     revision: u64,
@@ -67,10 +66,6 @@ pub(super) struct Choice {
 impl Choice {
     pub fn witnesses(&self) -> &[Witness] {
         &self.witnesses
-    }
-
-    pub fn most(&self) -> usize {
-        if self.is_limited { FEW } else { MOST }
     }
 
     /// Rises with every change of witnesses.
@@ -114,12 +109,11 @@ impl Choice {
         let fit = shortlist.iter().filter(|entry| misses(entry) < MISSES);
         let has_workers = fit.clone().any(|(peer, _)| !peer.control_plane);
         let preferred = fit.filter(|(peer, _)| !(has_workers && peer.control_plane));
-        let mut kept: Vec<_> =
-            preferred.map(|entry| (entry.0.witness.clone(), misses(entry))).take(self.most()).collect();
+        let mut kept: Vec<_> = preferred.map(|entry| (entry.0.witness.clone(), misses(entry))).take(MOST).collect();
         kept.sort_by(|a, b| a.0.node.cmp(&b.0.node));
         let (witnesses, misses): (Vec<_>, _) = kept.into_iter().unzip();
         let revision = self.revision + u64::from(witnesses != self.witnesses);
-        *self = Self { witnesses, misses, revision, surveys: self.surveys + 1, ..*self };
+        *self = Self { witnesses, misses, revision, surveys: self.surveys + 1 };
     }
 }
 

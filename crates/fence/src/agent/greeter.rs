@@ -14,13 +14,13 @@ pub async fn run(shared: Arc<Shared>) {
             let agent = shared.agent();
             (agent.chosen().to_vec(), agent.beat())
         };
-        lock(&shared.greeted).retain(|node, _| witnesses.iter().any(|it| it.node == *node));
+        lock(&shared.greeted).retain(|node, _| witnesses.iter().any(|witness| witness.node == *node));
         // A silent witness must delay no greeting to the others.
         for witness in witnesses {
             let shared = Arc::clone(&shared);
             tokio::spawn(async move {
                 let reply = peer::greet(&shared, &witness).await.ok();
-                lock(&shared.greeted).insert(witness.node, reply.map(|it| it.is_some_and(|it| it.control_plane)));
+                lock(&shared.greeted).insert(witness.node, reply.map(|reply| reply.control_plane));
             });
         }
         tokio::time::sleep(beat).await;

@@ -6,7 +6,7 @@
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use ring::rand::SystemRandom;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use taintgate_api::fence::agent::Witness;
 use taintgate_cluster::serve;
 use taintgate_fence_core::agent::{Answer, Greeting, Reply};
@@ -29,18 +29,10 @@ struct Question {
     node: String,
     boot: String,
     witness: Witness,
-    /// How long the witness may try the API server. With none it does not read.
+    /// How long the witness may try the API server. A greeting causes no read.
     patience_ms: u32,
     nonce: [u8; 16],
     greeting: Option<Greeting>,
-}
-
-/// An agent of the first release gives an answer to a greeting too.
-#[derive(Serialize, Deserialize)]
-#[serde(untagged)]
-enum Said {
-    Answer(Answer),
-    Reply(Reply),
 }
 
 async fn line(stream: &mut TcpStream) -> io::Result<String> {
@@ -50,21 +42,23 @@ async fn line(stream: &mut TcpStream) -> io::Result<String> {
 }
 
 pub async fn ask(shared: &Shared, witness: &Witness) -> io::Result<Answer> {
-    Ok(match call(shared, witness, shared.settings.round(), None).await? {
-        Said::Answer(answer) => answer,
-        Said::Reply(_) => Answer::Unknown,
-    })
+    call(shared, witness, shared.settings.round(), None).await
 }
 
-/// Greets a witness, and takes in its reply, if it gives one.
-pub async fn greet(shared: &Shared, witness: &Witness) -> io::Result<Option<Reply>> {
+/// Greets a witness, and takes in its reply.
+pub async fn greet(shared: &Shared, witness: &Witness) -> io::Result<Reply> {
     let greeting = shared.agent().greeting(now(), taintgate_cluster::now());
-    let Said::Reply(reply) = call(shared, witness, Duration::ZERO, Some(greeting)).await? else { return Ok(None) };
+    let reply = call(shared, witness, Duration::ZERO, Some(greeting)).await?;
     shared.agent().replied(reply);
-    Ok(Some(reply))
+    Ok(reply)
 }
 
-async fn call(shared: &Shared, witness: &Witness, patience: Duration, greeting: Option<Greeting>) -> io::Result<Said> {
+async fn call<T: DeserializeOwned>(
+    shared: &Shared,
+    witness: &Witness,
+    patience: Duration,
+    greeting: Option<Greeting>,
+) -> io::Result<T> {
     let exchange = async {
         let question = Question {
             node: shared.settings.node.clone(),
@@ -99,20 +93,18 @@ pub async fn serve(listener: TcpListener, shared: Arc<Shared>) {
 
 async fn answer(mut stream: TcpStream, shared: &Shared) -> io::Result<()> {
     let asked = timeout(OPENING, line(&mut stream)).await??;
-    let opened = shared.key.secrets(now()).into_iter().find_map(|it| Some((it.unseal("", &asked)?, it)));
+    let opened = shared.key.secrets(now()).into_iter().find_map(|secret| Some((secret.unseal("", &asked)?, secret)));
     let Some((Question { node, boot, witness, patience_ms, greeting, .. }, secret)) = opened else { return Ok(()) };
     if witness.node != shared.settings.node || shared.agent().node_uid() != Some(&witness.node_uid) {
         return Ok(());
     }
     let lacks_api = shared.agent().lacks_api(now());
-    let said = match (greeting, patience_ms) {
-        (Some(greeting), _) => Said::Reply(shared.agent().greeted(&node, &boot, greeting, now())),
-        (None, 0) => Said::Answer(Answer::Unknown),
-        _ if lacks_api => Said::Answer(shared.agent().answer(&node, &boot, None)),
-        _ => {
-            let read = permits::orders(&shared.client, Duration::from_millis(patience_ms.into())).await;
-            Said::Answer(shared.agent().answer(&node, &boot, read.ok().as_deref()))
-        }
+    let said = if let Some(greeting) = greeting {
+        secret.seal(&asked, &shared.agent().greeted(&node, &boot, greeting, now()))?
+    } else {
+        let patience = Duration::from_millis(patience_ms.into());
+        let orders = if lacks_api { None } else { permits::orders(&shared.client, patience).await.ok() };
+        secret.seal(&asked, &shared.agent().answer(&node, &boot, orders.as_deref()))?
     };
-    timeout(OPENING, stream.write_all(secret.seal(&asked, &said)?.as_bytes())).await?
+    timeout(OPENING, stream.write_all(said.as_bytes())).await?
 }

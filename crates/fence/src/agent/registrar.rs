@@ -127,9 +127,9 @@ impl Registrar<'_> {
         if is_first || (registration_changed && versions[1] != self.written) {
             let stored = self.stored().await?;
             self.follows_another |= is_first
-                && stored.as_ref().is_some_and(|Registration { spec, .. }| {
-                    spec.boot_id == settings.boot_id && (spec.armed.is_some() || spec.version.is_empty())
-                });
+                && stored
+                    .as_ref()
+                    .is_some_and(|Registration { spec, .. }| spec.boot_id == settings.boot_id && spec.armed.is_some());
             if stored.as_ref().map(|it| &it.metadata.resource_version) != self.written.as_ref() {
                 standing = stored.map(|it| it.spec);
             }
@@ -205,13 +205,7 @@ impl Registrar<'_> {
                 other => other?,
             },
         };
-        let is_old = landed.spec.version.is_empty();
-        if self.written.replace(landed.metadata.resource_version).is_none() && is_old {
-            tracing::warn!(
-                "the CRDs are of an earlier version; run: taintgate crds | kubectl apply --server-side -f -"
-            );
-        }
-        self.shared.agent().has_an_old_definition(is_old);
+        self.written = Some(landed.metadata.resource_version);
         self.shared.agent().written(wanted.clone());
         match (wanted.armed, wanted.standby) {
             now if was.as_ref() == Some(&now) => {}

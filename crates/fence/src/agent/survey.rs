@@ -11,7 +11,7 @@ use taintgate_cluster::{
 };
 use taintgate_fence_core::{
     Moment,
-    agent::witnesses::{self, PAGE, Peer},
+    agent::witnesses::{self, MOST, PAGE, Peer},
 };
 
 use super::{Shared, lock, now, peer};
@@ -38,11 +38,7 @@ pub struct Survey {
 impl Survey {
     pub async fn make_if_due(&mut self, shared: &Shared) -> Result<(), Error> {
         let is_in_doubt = lock(&shared.greeted).values().any(|said| *said != Some(false));
-        let (chosen, wanted) = {
-            let agent = shared.agent();
-            (agent.chosen().len(), agent.wanted_witnesses())
-        };
-        if chosen == wanted && !is_in_doubt {
+        if shared.agent().chosen().len() == MOST && !is_in_doubt {
             (self.next, self.in_a_row) = (Moment::ZERO, 0);
             return Ok(());
         }

@@ -134,9 +134,6 @@ fn lag(agent: &NodeFenceAgentSpec, paused: bool) -> Option<&'static str> {
     match agent {
         _ if agent.address.is_empty() => None,
         _ if !paused => (agent.standby == Some(Standby::Paused)).then_some("the agent still stands by on"),
-        _ if agent.version.is_empty() => {
-            agent.armed.as_ref().map(|_| "the agent or its CRD is too old to pause, and needs an upgrade, on")
-        }
         _ => agent.standby.is_none().then_some("the agent has not stopped its watchdog on"),
     }
 }
