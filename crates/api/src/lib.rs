@@ -48,12 +48,12 @@ fn without_required_spec(mut crd: CustomResourceDefinition) -> CustomResourceDef
 }
 
 /// Renders objects as a YAML stream, each document opened by `---`.
-pub fn yaml_stream<T: serde::Serialize>(objects: &[T]) -> Result<String, serde_yaml::Error> {
+pub fn yaml_stream<T: serde::Serialize>(objects: &[T]) -> Result<String, serde_saphyr::ser::Error> {
     objects.iter().map(|object| Ok(format!("---\n{}", yaml(object)?))).collect()
 }
 
 /// Renders one object. Words such as `on` and `no` are quoted, since kubectl and Helm would read them as booleans.
-pub fn yaml<T: serde::Serialize>(object: &T) -> Result<String, serde_yaml::Error> {
+pub fn yaml<T: serde::Serialize>(object: &T) -> Result<String, serde_saphyr::ser::Error> {
     let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
-    serde_saphyr::to_string_with_options(object, options).map_err(serde::ser::Error::custom)
+    serde_saphyr::to_string_with_options(object, options)
 }
