@@ -77,6 +77,8 @@ impl Cluster {
             Object::Policy(policy) => (Feed::Policies, Key::new("", &policy.name)),
             Object::DaemonSet(daemon_set) => (Feed::DaemonSets, daemon_set.key.clone()),
             Object::Pod(pod) => (pods(), Key::new("ns", &pod.name)),
+            Object::Namespace(namespace) => (Feed::Namespaces, Key::new("", &namespace.name)),
+            Object::CsiNode(csi_node) => (Feed::CsiNodes, Key::new("", &csi_node.name)),
             other => unreachable!("{other:?} is not modelled"),
         };
         self.objects.insert((feed.clone(), key.clone()), object.clone());

@@ -1,58 +1,53 @@
 //! Seeded histories, run through the engine and through a model of the documented rules that shares no code with it.
 
+mod acts;
 mod early;
+mod history;
+mod needs;
+mod reach;
 mod rules;
 mod system;
 mod world;
 
 use self::{
-    early::Windows,
-    rules::Rules,
-    system::{Plant, System},
-    world::World,
+    history::{Step, violation},
+    reach::Reach,
+    system::Misreading,
 };
+use crate::model;
 
-const ACTS: usize = 40;
-
-/// The first violation in a seed's history, and the acts that led to it.
-fn violation(seed: u64, plant: Option<Plant>) -> Option<String> {
-    let rng = &mut fastrand::Rng::with_seed(seed);
-    let mut world = World::random(rng);
-    let (mut system, mut rules, mut acts) = (System::new(&world, plant), Rules::default(), Vec::new());
-    let mut windows = Windows::default();
-    for _ in 0..ACTS {
-        let act = world.act(rng);
-        acts.push((world.now, act));
-        system.play(&world, act);
-        rules.note(act, |node, policy| system.is_tainted(node, policy));
-        windows.note(&world, act, &rules);
-        if world.led.is_some() {
-            system.run(&world);
-            let tainted = |node, policy| system.is_tainted(node, policy);
-            let early = |node, policy, started: &[i64]| system.early(&world, node, policy, started);
-            if let Err(wrong) = rules.check(&world, tainted).and_then(|()| windows.check(&world, tainted, early)) {
-                return Some(format!("seed {seed}: {wrong}\nafter {acts:?}\nin {world:?}"));
-            }
-        }
-    }
-    None
-}
+/// How many histories are run by default. So many reach every case several times.
+const HISTORIES: u64 = 2000;
 
 /// `SEEDS=0..1000000` makes it a longer search.
 #[test]
 fn every_node_that_should_be_held_is_held_and_every_healthy_one_is_released_in_time() {
-    let seeds = std::env::var("SEEDS").unwrap_or("0..2000".to_owned());
+    let seeds = std::env::var("SEEDS").unwrap_or(format!("0..{HISTORIES}"));
     let (first, end) = seeds.split_once("..").expect("SEEDS, written as FIRST..END");
-    if let Some(violation) = (first.parse().unwrap()..end.parse().unwrap()).find_map(|seed| violation(seed, None)) {
-        panic!("{violation}");
+    let (first, end): (u64, u64) = (first.parse().unwrap(), end.parse().unwrap());
+    let mut reach = Reach::default();
+    for seed in first..end {
+        let observe = |step: Step<'_>| {
+            if seed - first < HISTORIES {
+                reach.observe(&step);
+            }
+        };
+        if let Some(violation) = violation(seed, None, observe) {
+            panic!("{violation}");
+        }
+    }
+    println!("{reach}");
+    if end - first >= HISTORIES {
+        assert_eq!(reach.rare(), [], "the histories reach these too seldom");
     }
 }
 
 #[test]
-fn the_model_catches_a_planted_bug_of_each_kind() {
-    use Plant::*;
+fn the_model_catches_each_misreading_of_the_cluster() {
+    use Misreading::*;
     let of_gates = [PodsLookReady, PodsNeverReady, RebootsUnseen, UnreachableUnseen, NoCap, NoDelay, NoRetaintAfter];
-    for plant in of_gates.into_iter().chain([SandboxesLookOlder, RestartsUnseen, NoEarlyPods]) {
-        assert!((0..2000).any(|seed| violation(seed, Some(plant)).is_some()), "{plant:?} went unnoticed");
+    for misreading in of_gates.into_iter().chain([SandboxesLookOlder, RestartsUnseen, NoEarlyPods]) {
+        let is_caught = (0..HISTORIES).any(|seed| violation(seed, Some(misreading), |_| ()).is_some());
+        assert!(is_caught, "{misreading:?} went unnoticed");
     }
 }

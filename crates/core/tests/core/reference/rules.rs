@@ -5,7 +5,11 @@
 
 use std::collections::BTreeSet;
 
-use super::world::{AGENTS, Act, NODES, Node, POLICIES, Policy, Report, TIMEOUT, World};
+use super::{
+    acts::Act,
+    needs::{self, Health, Need},
+    world::{Freeze, NODES, Node, POLICIES, Policy, TIMEOUT, World},
+};
 
 /// How long a node is new, and how long a report from before a reboot is distrusted.
 pub const GRACE: i64 = 120;
@@ -51,15 +55,6 @@ impl Story {
     }
 }
 
-/// What the reports on a node come to. The worst comes last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Health {
-    Good,
-    Unknown,
-    Stale,
-    Bad,
-}
-
 /// Since when something has lasted: at the earliest, and at the latest that an operator may count from.
 #[derive(Clone, Copy, Debug, Default)]
 struct Spell {
@@ -84,6 +79,8 @@ struct Gate {
     stories: BTreeSet<Story>,
     /// The node has rebooted since an operator last looked.
     rebooted: bool,
+    /// An operator has just watched that happen.
+    reboot_watched: bool,
     /// The gate has been on record since before the reboot, so that no operator can have missed that.
     witness: bool,
     /// The node was parked before the gate closed, and still is.
@@ -95,34 +92,44 @@ struct Gate {
 #[derive(Debug, Default)]
 pub struct Rules {
     gates: [[Gate; POLICIES]; NODES],
-}
-
-/// The policy, if it is enforced or frozen.
-pub fn live(world: &World, policy: usize) -> Option<&Policy> {
-    world.policies[policy].as_ref().filter(|it| !it.dry_run)
+    /// A policy, an agent or an override has changed since a replica last ran.
+    webhook_is_behind: bool,
 }
 
 impl Gate {
     fn is_holding(&self) -> bool {
-        self.stories.iter().any(|it| matches!(it, Closed(_) | Evicted(_) | Reclosed(_)))
+        self.stories.iter().any(|story| matches!(story, Closed(_) | Evicted(_) | Reclosed(_)))
+    }
+
+    /// Whether a parking taint, if the node has one, came during the hold.
+    fn is_parked_late(&self) -> bool {
+        self.is_holding() && !self.parked_first
     }
 }
 
 impl Rules {
-    /// `tainted` says which taints the node has after the act.
-    pub fn note(&mut self, act: Act, tainted: impl Fn(usize, usize) -> bool) {
+    /// Takes in an act, before any operator has answered it. `tainted` says which taints the node has then.
+    pub fn note(&mut self, world: &World, act: Act, tainted: impl Fn(usize, usize) -> bool) -> Result<(), String> {
+        let changes_rules = matches!(act, Act::Policy(_) | Act::Agent(_) | Act::Override(_));
+        self.webhook_is_behind = world.led.is_none() && (self.webhook_is_behind || changes_rules);
         match act {
             Act::Join { node, pre_set, .. } => {
-                for policy in 0..POLICIES {
-                    let story =
-                        [Unopened, Admitted, PreSet][usize::from(tainted(node, policy)) + usize::from(pre_set[policy])];
-                    self.gates[node][policy] = Gate { stories: [story].into(), ..Gate::default() };
+                for (policy, gate) in self.gates[node].iter_mut().enumerate() {
+                    let story = match (pre_set[policy], tainted(node, policy)) {
+                        (true, _) => PreSet,
+                        (false, true) => Admitted,
+                        (false, false) => Unopened,
+                    };
+                    *gate = Gate { stories: [story].into(), ..Gate::default() };
                 }
             }
             Act::Reboot(node) => {
                 for gate in &mut self.gates[node] {
-                    gate.witness = gate.stories.iter().all(|it| !matches!(it, Unopened | PreSet | Admitted));
-                    (gate.rebooted, gate.good.latest) = (true, None);
+                    gate.witness = gate.stories.iter().all(|story| !matches!(story, Unopened | PreSet | Admitted));
+                    (gate.rebooted, gate.reboot_watched, gate.good.latest) = (true, world.led.is_some(), None);
+                    if gate.reboot_watched {
+                        gate.good.earliest = None;
+                    }
                 }
             }
             // Delays may start again, and so grow.
@@ -132,44 +139,59 @@ impl Rules {
             Act::Pod { node, .. } | Act::Node(node) => {
                 self.gates[node].iter_mut().for_each(|gate| gate.good.latest = None)
             }
+            Act::Rollout(_) => self.gates.iter_mut().flatten().for_each(|gate| gate.good.latest = None),
             Act::Leave(node) => self.gates[node] = Default::default(),
-            Act::Stop | Act::Wait => {}
+            Act::CsiNode(_) | Act::Override(_) | Act::Stop | Act::Wait => {}
         }
+        for (node, policy) in world.gates().filter(|(node, policy)| self.binds_webhook(act, *node, *policy)) {
+            let awaited = self.awaited(world, node, policy);
+            let must_hold = world.enforced(policy).is_some()
+                && !world.is_bypassed(node, policy)
+                && View::of(world, node, policy, awaited).health(false) != Health::Good;
+            if tainted(node, policy) != must_hold {
+                let wrong = if must_hold { "with" } else { "without" };
+                return Err(format!("node {node} must be created {wrong} the taint of policy {policy}"));
+            }
+        }
+        Ok(())
     }
 
-    /// The agents that would run on the node and that tolerate the policy's own taint.
-    fn wanted(&self, world: &World, node: usize, policy: usize) -> Vec<usize> {
-        let (Some(it), Some(spec)) = (&world.nodes[node], live(world, policy)) else { return Vec::new() };
-        let gate = &self.gates[node][policy];
-        let runs = |at: &usize| {
-            world.agents[*at].is_some_and(|agent| {
-                let outlasts = gate.is_holding() && !gate.parked_first;
-                let may_run = !it.parked || agent.tolerates_parking || it.pods[*at].is_some() || outlasts;
-                spec.agents[*at] && (it.pooled || !(agent.pooled || spec.pooled)) && may_run && agent.tolerates[policy]
-            })
-        };
-        (0..AGENTS).filter(runs).collect()
+    /// Whether, in this act, a webhook with current rules decides if the node is created with the policy's taint.
+    pub fn binds_webhook(&self, act: Act, node: usize, policy: usize) -> bool {
+        !self.webhook_is_behind
+            && matches!(act, Act::Join { node: new, webhook: true, pre_set } if new == node && !pre_set[policy])
     }
 
-    /// The same, less those that the younger of two policies gives up to end a cycle.
-    pub fn awaited(&self, world: &World, node: usize, policy: usize) -> Vec<usize> {
-        let (mut wanted, other) = (self.wanted(world, node, policy), 1 - policy);
-        let is_kept_out = |agent: &usize, by: usize| world.agents[*agent].is_some_and(|it| !it.tolerates[by]);
-        if let (Some(own), Some(older)) = (live(world, policy), live(world, other))
-            && older.created < own.created
-            && !world.freezes(older)
-            && self.wanted(world, node, other).iter().any(|agent| is_kept_out(agent, policy))
-        {
-            wanted.retain(|agent| !is_kept_out(agent, other));
-        }
-        wanted
+    pub fn awaited(&self, world: &World, node: usize, policy: usize) -> Vec<Need> {
+        needs::awaited(world, world.node(node), policy, self.gates[node].each_ref().map(Gate::is_parked_late))
+    }
+
+    /// Whether the gate has surely opened in this boot.
+    pub fn has_opened(&self, node: usize, policy: usize) -> bool {
+        self.gates[node][policy].stories.iter().all(|story| story.has_opened())
+    }
+
+    /// Whether the timeout may have let the node go, with its requirements unmet ever since.
+    pub fn may_have_given_up(&self, node: usize, policy: usize) -> bool {
+        self.gates[node][policy].stories.contains(&GivenUp)
+    }
+
+    /// How many nodes the policy matches, at the least and at the most. A parked one may cease to as its hold ends.
+    fn matched(&self, world: &World, policy: usize) -> [usize; 2] {
+        [false, true].map(|while_held| {
+            let matches = |(node, gates): &(&Option<Node>, &[Gate; POLICIES])| {
+                let parked_late = while_held && gates[policy].is_parked_late();
+                node.as_ref().is_some_and(|node| !needs::applying(world, node, policy, parked_late).is_empty())
+            };
+            world.nodes.iter().zip(&self.gates).filter(matches).count()
+        })
     }
 
     /// Checks the taints of an operator that has come to rest.
     pub fn check(&mut self, world: &World, tainted: impl Fn(usize, usize) -> bool) -> Result<(), String> {
         // When a hold ends on a parked node, less is awaited there, so its gates may move twice at one moment.
         if (0..NODES).any(|node| {
-            world.nodes[node].as_ref().is_some_and(|it| it.parked) && self.gates[node].iter().any(Gate::is_holding)
+            world.nodes[node].as_ref().is_some_and(|node| node.parked) && self.gates[node].iter().any(Gate::is_holding)
         }) {
             self.step(world, &tainted, false)?;
         }
@@ -177,36 +199,39 @@ impl Rules {
     }
 
     fn step(&mut self, world: &World, tainted: impl Fn(usize, usize) -> bool, at_rest: bool) -> Result<(), String> {
-        let pairs = || {
-            (0..NODES)
-                .filter(|node| world.nodes[*node].is_some())
-                .flat_map(|node| (0..POLICIES).map(move |it| (node, it)))
-        };
-        let views: Vec<View<'_>> =
-            pairs().map(|(node, policy)| View::of(world, node, policy, self.awaited(world, node, policy))).collect();
+        let views: Vec<View<'_>> = world
+            .gates()
+            .map(|(node, policy)| View::of(world, node, policy, self.awaited(world, node, policy)))
+            .collect();
         for view in &views {
             view.look(&mut self.gates[view.at.0][view.at.1]);
         }
-        // How many other nodes count against retaint.max, at the least and at the most.
-        let others = |view: &View<'_>| {
-            let others =
-                || views.iter().filter(|it| it.at.1 == view.at.1 && it.at != view.at && tainted(it.at.0, it.at.1));
-            let stories = |it: &View<'_>| self.gates[it.at.0][it.at.1].stories.iter();
-            let surely = |it: &&View<'_>| {
-                it.node.ready.is_some() && stories(it).all(|story| story.is_capped() || *story == Opened)
+        let matched: [_; POLICIES] = std::array::from_fn(|policy| self.matched(world, policy));
+        // Whether retaint.max may have room for the node, and whether it must.
+        let room = |view: &View<'_>| {
+            let (node, policy) = view.at;
+            let Some(spec) = world.live(policy) else { return [false; 2] };
+            let is_rival =
+                |other: &&View<'_>| other.at.1 == policy && other.at.0 != node && tainted(other.at.0, policy);
+            let stories = |other: &View<'_>| self.gates[other.at.0][policy].stories.iter();
+            let surely_counts = |other: &&View<'_>| {
+                other.node.ready.is_some() && stories(other).all(|story| story.is_capped() || *story == Opened)
             };
-            let perhaps = |it: &&View<'_>| {
-                it.health(true) != Health::Unknown && (it.evicts() || stories(it).any(|story| story.has_opened()))
+            let perhaps_counts = |other: &&View<'_>| {
+                other.health(true) != Health::Unknown
+                    && (other.evicts() || stories(other).any(|story| story.has_opened()))
             };
-            [others().filter(surely).count(), others().filter(perhaps).count()]
+            let [least, most] = matched[policy].map(|matched| spec.max.of(matched));
+            let rivals = || views.iter().filter(is_rival);
+            [rivals().filter(surely_counts).count() < most, rivals().filter(perhaps_counts).count() < least]
         };
-        let counts: Vec<[usize; 2]> = views.iter().map(others).collect();
-        for (view, others) in views.iter().zip(counts) {
+        let rooms: Vec<[bool; 2]> = views.iter().map(room).collect();
+        for (view, room) in views.iter().zip(rooms) {
             let ((node, policy), gate) = (view.at, &mut self.gates[view.at.0][view.at.1]);
             let allowed: BTreeSet<Story> =
-                gate.stories.iter().flat_map(|story| view.next(*story, gate, others)).collect();
+                gate.stories.iter().flat_map(|story| view.next(*story, gate, room)).collect();
             let fitting: BTreeSet<Story> =
-                allowed.iter().copied().filter(|it| it.is_tainted() == tainted(node, policy)).collect();
+                allowed.iter().copied().filter(|story| story.is_tainted() == tainted(node, policy)).collect();
             if fitting.is_empty() && (at_rest || !view.node.parked) {
                 let wrong = if tainted(node, policy) { "must not be tainted" } else { "must be held" };
                 return Err(format!("node {node} {wrong} by policy {policy}: {gate:?} leads to {allowed:?}"));
@@ -214,6 +239,7 @@ impl Rules {
             gate.parked_first = view.node.parked && (gate.parked_first || !gate.is_holding());
             gate.stories = if fitting.is_empty() { allowed } else { fitting };
             gate.witness &= gate.stories.iter().all(|story| story.is_tainted());
+            gate.reboot_watched = false;
         }
         Ok(())
     }
@@ -224,12 +250,12 @@ struct View<'a> {
     world: &'a World,
     at: (usize, usize),
     node: &'a Node,
-    awaited: Vec<usize>,
+    awaited: Vec<Need>,
 }
 
 impl<'a> View<'a> {
-    fn of(world: &'a World, node: usize, policy: usize, awaited: Vec<usize>) -> Self {
-        Self { world, at: (node, policy), node: world.nodes[node].as_ref().unwrap(), awaited }
+    fn of(world: &'a World, node: usize, policy: usize, awaited: Vec<Need>) -> Self {
+        Self { world, at: (node, policy), node: world.node(node), awaited }
     }
 
     fn evicts(&self) -> bool {
@@ -238,16 +264,11 @@ impl<'a> View<'a> {
 
     /// `trusting` is whether a report from before the reboot counts.
     fn health(&self, trusting: bool) -> Health {
-        let of = |report: Option<Report>| match report {
-            Some(Report { good: true, at, .. }) if at >= self.node.booted || trusting => Health::Good,
-            Some(Report { good: true, .. }) => Health::Stale,
-            _ => Health::Bad,
-        };
-        let pods =
-            self.awaited.iter().map(|agent| self.node.ready.map_or(Health::Unknown, |_| of(self.node.pods[*agent])));
-        let health = Some(of(self.node.health)).filter(|it| *it != Health::Bad || self.node.ready.is_some());
-        let wants_health = live(self.world, self.at.1).is_some_and(|it| it.wants_health);
-        pods.chain(health.filter(|_| wants_health)).max().unwrap_or(Health::Good)
+        self.awaited.iter().map(|need| need.health(self.node, self.world.now, trusting)).max().unwrap_or(Health::Good)
+    }
+
+    fn is_bypassed(&self) -> bool {
+        self.world.is_bypassed(self.at.0, self.at.1)
     }
 
     /// Whether an old report may count by now, and whether it must.
@@ -271,27 +292,33 @@ impl<'a> View<'a> {
             };
             gate.stories = gate.stories.iter().map(after).collect();
         }
-        let is_idle = self.awaited.is_empty() || live(self.world, self.at.1).is_none_or(|it| self.world.freezes(it));
+        let is_idle = self.awaited.is_empty() || self.world.enforced(self.at.1).is_none();
         let trusted = self.trust(gate)[1] || gate.stories.iter().all(|story| story.has_opened());
         let (at_best, at_worst) = (self.health(true), self.health(trusted));
         // A dry run keeps time too.
-        let is_dry = self.world.policies[self.at.1].is_some_and(|it| it.dry_run);
+        let is_dry = self.world.policies[self.at.1].is_some_and(|policy| policy.dry_run);
         gate.good.look(is_dry || (!is_idle && at_best != Health::Bad), !is_idle && at_worst == Health::Good, now);
         gate.bad.look(is_dry || (!is_idle && at_best != Health::Good), !is_idle && at_best == Health::Bad, now);
     }
 
     /// Every way in which the story may go on.
-    fn next(&self, story: Story, gate: &Gate, others: [usize; 2]) -> Vec<Story> {
+    fn next(&self, story: Story, gate: &Gate, room: [bool; 2]) -> Vec<Story> {
         let is_ours = !matches!(story, PreSet | Admitted);
-        let Some(policy) = live(self.world, self.at.1) else { return vec![if is_ours { Unopened } else { story }] };
-        let selected = self.node.pooled || !policy.pooled;
-        if self.world.freezes(policy) {
+        let Some(policy) = &self.world.policies[self.at.1] else { return vec![if is_ours { Unopened } else { story }] };
+        let selected = policy.selects(self.node);
+        if policy.dry_run {
+            // An override lifts a pool's taint here, and the label does not.
+            let is_lifted = is_ours || (selected && self.world.is_overridden(self.at.0, self.at.1));
+            return vec![if is_lifted { Unopened } else { story }];
+        }
+        if let Some(freeze) = self.world.freeze(self.at.1) {
+            let left = if freeze == Freeze::NoRequirements && is_ours { story.lifted() } else { story };
             let may_open = story.is_tainted() && (selected || is_ours);
             let may_lift = may_open || (story == Admitted && !self.evicts());
-            return match (may_lift && self.node.bypassed, may_open && policy.gives_up) {
+            return match (may_lift && self.is_bypassed(), may_open && policy.gives_up) {
                 (true, _) => vec![story.lifted()],
-                (_, true) => vec![story, GivenUp],
-                _ => vec![story],
+                (_, true) => vec![left, GivenUp],
+                _ => vec![left],
             };
         }
         if !selected {
@@ -306,27 +333,27 @@ impl<'a> View<'a> {
         }
         let story = if is_ours { story } else { Closed(self.world.now) };
         let trusts = if story.has_opened() { [true; 2] } else { self.trust(gate) };
-        trusts
-            .into_iter()
-            .flat_map(|trusting| self.enforce(policy, story, self.health(trusting), gate, others))
-            .collect()
+        trusts.into_iter().flat_map(|trusting| self.enforce(policy, story, self.health(trusting), gate, room)).collect()
     }
 
-    fn enforce(&self, policy: &Policy, story: Story, health: Health, gate: &Gate, others: [usize; 2]) -> Vec<Story> {
+    fn enforce(&self, policy: &Policy, story: Story, health: Health, gate: &Gate, room: [bool; 2]) -> Vec<Story> {
         let now = self.world.now;
         // A taint that `retaint.after` and `retaint.max` govern.
         let governed = |tainted: Story| -> Vec<Story> {
             let lasted = gate.bad.has_lasted(policy.after, now);
-            let due = lasted
-                .into_iter()
-                .flat_map(|lasted| others.map(|count| health == Health::Bad && lasted && count < policy.max));
+            let due =
+                lasted.into_iter().flat_map(|lasted| room.map(|has_room| health == Health::Bad && lasted && has_room));
             due.map(|due| if due { tainted } else { story }).collect()
         };
         let is_new = self.node.created > policy.created && now < self.node.created + GRACE;
+        let delays_again = gate.reboot_watched && policy.delay > 0 && !self.evicts() && !self.is_bypassed();
         match story {
+            // What carries no time may be left over from the last boot, so `releaseDelay` starts again.
+            Unopened if health == Health::Good && delays_again && gate.witness => vec![Closed(now)],
+            Unopened if health == Health::Good && delays_again => vec![Opened, Closed(now)],
             // No wedge.
-            _ if health == Health::Good && (self.node.bypassed || !story.is_tainted()) => vec![Opened],
-            _ if self.node.bypassed => vec![story.lifted()],
+            _ if health == Health::Good && (self.is_bypassed() || !story.is_tainted()) => vec![Opened],
+            _ if self.is_bypassed() => vec![story.lifted()],
             Opened | Reclosed(_) if policy.startup => vec![Opened],
             GivenUp => vec![GivenUp],
             Opened => governed(Reclosed(now)),
@@ -348,7 +375,7 @@ impl<'a> View<'a> {
                         .good
                         .has_lasted(policy.delay, now)
                         .into_iter()
-                        .map(|it| if it { Opened } else { story })
+                        .map(|lasted| if lasted { Opened } else { story })
                         .collect(),
                     _ => vec![if gives_up { GivenUp } else { story }],
                 }

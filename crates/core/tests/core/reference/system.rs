@@ -1,21 +1,34 @@
 //! The product under test: a leader and a standby that learn of the world through an API server in memory.
 
-use serde_json::json;
-use taintgate_base::{Key, Time, selector::Selector, taint::Taint};
+use serde_json::{Value, json};
+use taintgate_api::keys;
+use taintgate_base::{
+    Key, Time,
+    selector::{Labels, Selector},
+    taint::Taint,
+};
 use taintgate_core::{
-    decide::admit,
+    decide::admit_under,
     early::{self, Resident},
-    engine::{Change, Engine},
-    facts::{Condition, Node, StoredPolicy},
+    engine::{Answer, Change, Engine, Write},
+    facts::{Condition, CsiNode, Namespace, Node, Pod, StoredPolicy},
     index::{Event, Feed, Object},
+    overrides::Override,
 };
 
-use super::world::{self, AGENTS, Act, POLICIES, TIMEOUT, World};
-use crate::model::{self, Cluster, seconds};
+use super::{
+    acts::Act,
+    history::Taints,
+    model::{self, Cluster, seconds},
+    world::{self, AGENTS, CONDITIONS, Max, NODES, OVERRIDES, PODS, POLICIES, TIMEOUT, World},
+};
 
-const NODE: [&str; 3] = ["n0", "n1", "n2"];
-const AGENT: [&str; AGENTS] = ["d0", "d1"];
+const NODE: [&str; NODES] = ["n0", "n1", "n2"];
+/// Each pod's label `app`, which is also the name of its DaemonSet if it has one.
+const APP: [&str; PODS] = ["d0", "d1", "static"];
+const CONDITION: [&str; CONDITIONS] = ["Healthy", "Tuned"];
 const POLICY: [&str; POLICIES] = ["p0", "p1"];
+const OVERRIDE: [&str; OVERRIDES] = ["o0", "o1"];
 /// How often a kubelet writes a Node that has not changed, in seconds.
 const HEARTBEAT: i64 = 300;
 /// Each policy's `taint.key` and `retaint.key`.
@@ -23,10 +36,12 @@ const KEYS: [[&str; 2]; POLICIES] =
     [["readiness.k8s.io/p0", "readiness.k8s.io/p0-again"], ["readiness.k8s.io/p1", "readiness.k8s.io/p1-again"]];
 const PARKED: &str = "example.com/parked";
 const STARTING: &str = "agent.example.com/not-ready";
+const DRIVER: &str = "csi.example.com";
+const RESOURCE: &str = "example.com/gpu";
 
 /// A bug, planted by falsifying what the operator reads.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Plant {
+pub enum Misreading {
     PodsLookReady,
     PodsNeverReady,
     RebootsUnseen,
@@ -43,75 +58,76 @@ pub struct System {
     cluster: Cluster,
     leader: Engine,
     standby: Engine,
-    plant: Option<Plant>,
+    misreading: Option<Misreading>,
 }
 
 impl System {
-    pub fn new(world: &World, plant: Option<Plant>) -> Self {
-        let idle = || Engine::new(Default::default());
-        let mut system = Self { cluster: Cluster::default(), leader: idle(), standby: idle(), plant };
+    pub fn new(world: &World, misreading: Option<Misreading>) -> Self {
+        let mut system = Self { cluster: Cluster::default(), leader: idle(), standby: idle(), misreading };
+        let namespace = Namespace { name: "ns".into(), allows_annotations: true, ..Namespace::default() };
+        system.cluster.put(Object::Namespace(namespace));
         for act in (0..AGENTS).map(Act::Agent).chain((0..POLICIES).map(Act::Policy)) {
             system.play(world, act);
         }
-        system.leader = system.cluster.fresh_engine(seconds(0));
+        list_overrides(world, &mut system.leader);
+        sync(&system.cluster, &mut system.leader, seconds(0));
         system
     }
 
-    pub fn is_tainted(&self, node: usize, policy: usize) -> bool {
-        let nodes = self.cluster.nodes().filter(|it| it.name == NODE[node]);
-        nodes.flat_map(|it| &it.taints).any(|taint| KEYS[policy].contains(&&*taint.key))
+    pub fn taints(&self) -> Taints {
+        NODE.map(|name| {
+            let taints = self.cluster.nodes().find(|node| node.name == name).map_or(&[][..], |node| &node.taints);
+            KEYS.map(|keys| taints.iter().any(|taint| keys.contains(&&*taint.key)))
+        })
     }
 
-    /// Of workloads whose sandboxes began at these true times, those that the policy takes to be early.
-    pub fn early(&self, world: &World, node: usize, policy: usize, started: &[i64]) -> Vec<i64> {
+    /// Of workloads whose sandboxes began at these true times, those that each policy takes to be early.
+    pub fn early(&self, world: &World, node: usize, started: &[i64]) -> [Vec<i64>; POLICIES] {
         let (index, name) = (self.leader.index(), NODE[node].into());
         let decision = self.leader.decision(&name, seconds(world.now)).unwrap();
-        let Some(verdict) = decision.verdicts.iter().find(|it| it.gate.name == POLICY[policy] && it.window().is_some())
-        else {
-            return Vec::new();
-        };
-        let it = world.nodes[node].as_ref().unwrap();
-        let dated = |at: i64| seconds(at + it.clock);
-        let agent = |(name, report): (&str, Option<world::Report>)| {
-            let report = report?;
+        let verdicts = POLICY.map(|policy| {
+            decision.verdicts.iter().find(|verdict| verdict.gate.name == policy && verdict.window().is_some())
+        });
+        if verdicts.iter().all(Option::is_none) {
+            return Default::default();
+        }
+        let real = world.node(node);
+        let dated = |at: i64| seconds(at + real.clock);
+        let awaited = |pod: usize| {
+            let report = real.pods[pod]?;
             Some(Resident {
-                key: Key::new("ns", name),
-                controller: Some(("DaemonSet".into(), name.into())),
+                key: Key::new("ns", APP[pod]),
+                labels: pod_labels(pod),
+                controller: (pod < AGENTS).then(|| ("DaemonSet".into(), APP[pod].into())),
                 created: seconds(report.first),
                 accepted: Some(dated(report.first)),
                 started: report.good.then(|| dated(report.at)),
-                earlier_run: report.earlier.filter(|_| !self.has(Plant::RestartsUnseen)).map(dated),
+                earlier_run: report.earlier.filter(|_| !self.has(Misreading::RestartsUnseen)).map(dated),
                 ..Resident::default()
             })
         };
         let workload = |started: &i64| Resident {
             uid: started.to_string().into(),
-            created: seconds(it.created),
-            sandbox: Some(dated(started - i64::from(self.has(Plant::SandboxesLookOlder)))),
+            created: seconds(real.created),
+            sandbox: Some(dated(started - i64::from(self.has(Misreading::SandboxesLookOlder)))),
             has_started: true,
             ..Resident::default()
         };
-        let agents = AGENT.into_iter().zip(it.pods).filter_map(agent);
-        let pods: Vec<Resident> = agents.chain(started.iter().map(workload)).collect();
-        let judged = early::judge(verdict, &index.node(&name).unwrap().node, &pods, index);
-        judged.early.iter().map(|it| it.pod.uid.parse().unwrap()).collect()
+        let pods: Vec<Resident> = (0..PODS).filter_map(awaited).chain(started.iter().map(workload)).collect();
+        verdicts.map(|verdict| {
+            let judged = verdict.map(|verdict| early::judge(verdict, &index.node(&name).unwrap().node, &pods, index));
+            judged.unwrap_or_default().early.iter().map(|early| early.pod.uid.parse().unwrap()).collect()
+        })
     }
 
-    /// Writes what the act has changed to the API server.
+    /// Writes what the act has changed to the API server, whose watches tell the replicas that run.
     pub fn play(&mut self, world: &World, act: Act) {
         let now = seconds(world.now);
         let events = match act {
-            Act::Join { node, webhook, pre_set } => {
-                let pre_set = (0..POLICIES).filter(|policy| pre_set[*policy]);
-                let taints =
-                    pre_set.map(|it| format!("{}:{}", KEYS[it][0], effect(world, it)).parse().unwrap()).collect();
-                let mut new = self.node(world, node, Node { taints, ..model::node(NODE[node], now) });
-                // While no operator leads, some replica may still answer with the rules that it last saw.
-                new.taints.extend(if webhook { admit(self.leader.rules(), new.clone(), now) } else { Vec::new() });
-                vec![self.cluster.put(Object::Node(new.into()))]
-            }
+            Act::Join { node, webhook, pre_set } => vec![self.join(world, node, webhook, pre_set)],
+            // The CSINode stays, and must not vouch for the next Node of that name.
             Act::Leave(node) => {
-                let pods = AGENT.map(|agent| (model::pods(), Key::new("ns", &format!("{agent}-{}", NODE[node]))));
+                let pods = (0..PODS).map(|pod| (model::pods(), pod_key(node, pod)));
                 let all = [(Feed::Nodes, Key::new("", NODE[node]))].into_iter().chain(pods);
                 all.map(|(feed, key)| self.cluster.delete(feed, key)).collect()
             }
@@ -119,120 +135,290 @@ impl System {
                 let new = self.node(world, node, self.cluster.node(NODE[node]).unwrap());
                 vec![self.cluster.put(Object::Node(new.into()))]
             }
-            Act::Pod { node, agent } => {
-                let old = self.cluster.node(NODE[node]).unwrap();
-                let beating = Some(self.node(world, node, old.clone())).filter(|new| new.conditions != old.conditions);
-                let heartbeat = beating.map(|new| self.cluster.put(Object::Node(new.into())));
-                heartbeat
-                    .into_iter()
-                    .chain([self.pod(world.nodes[node].as_ref().unwrap(), NODE[node], agent)])
-                    .collect()
+            Act::CsiNode(node) => {
+                let owner = self.cluster.node(NODE[node]).map(|node| node.uid);
+                let drivers = world.node(node).driver.then(|| DRIVER.into()).into_iter().collect();
+                vec![self.cluster.put(Object::CsiNode(CsiNode { name: NODE[node].into(), owner, drivers }))]
+            }
+            Act::Pod { node, pod } => self.report(world, node, pod),
+            Act::Rollout(pod) => {
+                let is_reached = |node: &usize| world.nodes[*node].as_ref().is_some_and(|node| node.ready.is_some());
+                (0..NODES).filter(is_reached).flat_map(|node| self.report(world, node, pod)).collect()
             }
             Act::Agent(agent) => vec![self.agent(world, agent)],
             Act::Policy(policy) => vec![self.policy(world, policy)],
-            Act::Start | Act::Failover => {
-                let standby = std::mem::replace(&mut self.standby, Engine::new(Default::default()));
-                self.leader = if act == Act::Failover { standby } else { Engine::new(Default::default()) };
-                self.leader.lead(true);
+            Act::Override(at) if world.led.is_some() => {
+                self.standby.apply_override(override_event(world, at), now);
+                self.leader.apply_override(override_event(world, at), now);
                 Vec::new()
             }
-            Act::Stop | Act::Wait => Vec::new(),
+            Act::Start | Act::Failover => {
+                let standby = std::mem::replace(&mut self.standby, idle());
+                self.leader = if act == Act::Failover { standby } else { idle() };
+                self.leader.lead(true);
+                list_overrides(world, &mut self.standby);
+                list_overrides(world, &mut self.leader);
+                Vec::new()
+            }
+            Act::Override(_) | Act::Stop | Act::Wait => Vec::new(),
         };
         for (feed, event) in events.into_iter().filter(|_| world.led.is_some()) {
-            self.standby.apply(&feed, event.clone(), now);
-            self.leader.apply(&feed, event, now);
+            deliver(&mut self.standby, &feed, event.clone(), now);
+            deliver(&mut self.leader, &feed, event, now);
         }
     }
 
-    /// Lets the leader do all that is due.
+    /// Lets the leader do all that is due. As in the operator, it starts every write that it can before any is answered.
     pub fn run(&mut self, world: &World) {
         let now = seconds(world.now);
-        self.cluster.sync(&mut self.standby, now);
-        self.cluster.sync(&mut self.leader, now);
+        sync(&self.cluster, &mut self.standby, now);
+        sync(&self.cluster, &mut self.leader, now);
         for boot in self.leader.undated_boots() {
             let node = NODE.iter().position(|name| boot.node == *name).and_then(|at| world.nodes[at].as_ref());
-            self.leader.date_boot(&boot, node.map(|it| seconds(it.booted + it.clock)), now);
+            self.leader.date_boot(&boot, node.map(|node| seconds(node.booted + node.clock)), now);
         }
-        for (before, write) in self.cluster.run(&mut self.leader, now) {
-            let after = self.cluster.node(&write.node).unwrap();
-            let theirs = |node: &Node| node.taints.iter().filter(|it| it.key == PARKED || it.key == STARTING).count();
-            assert!(matches!(write.change, Change::Node(_)) && theirs(&before) == theirs(&after));
-            self.standby.apply(&Feed::Nodes, Event::Put(Key::new("", &write.node), Object::Node(after.into())), now);
+        for _ in 0..100 {
+            while !self.leader.catch_up(now) {}
+            let in_flight: Vec<Write> = std::iter::from_fn(|| self.leader.next_write(now)).collect();
+            if in_flight.is_empty() {
+                return;
+            }
+            for write in in_flight {
+                self.answer(write, now);
+            }
         }
+        panic!("the engine never stops writing in {world:?}");
     }
 
-    fn has(&self, plant: Plant) -> bool {
-        self.plant == Some(plant)
+    fn answer(&mut self, write: Write, now: Time) {
+        let before = self.cluster.node(&write.node).unwrap();
+        assert!(matches!(write.change, Change::Node(_)) && write.version == before.version, "{write:?}");
+        let (feed, event) = self.cluster.put(Object::Node(write.change.applied_to(&before).into()));
+        let after = self.cluster.node(&write.node).unwrap();
+        let theirs = |node: &Node| node.taints.iter().filter(|taint| is_foreign(taint)).count();
+        assert_eq!(theirs(&before), theirs(&after), "{write:?}");
+        self.leader.finish(write, Answer::Written(after.into()), now);
+        self.standby.apply(&feed, event, now);
+    }
+
+    fn has(&self, misreading: Misreading) -> bool {
+        self.misreading == Some(misreading)
+    }
+
+    fn join(&mut self, world: &World, node: usize, webhook: bool, pre_set: [bool; POLICIES]) -> (Feed, Event) {
+        let now = seconds(world.now);
+        let first_taint = |policy: usize| format!("{}:{}", KEYS[policy][0], effect(world, policy)).parse().unwrap();
+        let taints = (0..POLICIES).filter(|policy| pre_set[*policy]).map(first_taint).collect();
+        let mut new = self.node(world, node, Node { taints, ..model::node(NODE[node], now) });
+        if webhook {
+            // While no operator leads, some replica may still answer with the rules that it last saw.
+            for added in admit_under(self.leader.rules(), self.leader.overrides().clone(), new.clone(), now) {
+                let is_first_taint = (0..POLICIES).map(first_taint).any(|taint: Taint| taint.id() == added.id());
+                assert!(is_first_taint && !new.carries(&added.id()), "the webhook adds {added} in {world:?}");
+                new.taints.push(added);
+            }
+        }
+        self.cluster.put(Object::Node(new.into()))
     }
 
     fn node(&self, world: &World, at: usize, mut node: Node) -> Node {
-        let it = world.nodes[at].as_ref().unwrap();
+        let real = world.node(at);
         let condition = |kind: &str, status: &str, since: i64, reported: i64| {
-            let [since, reported]: [Time; 2] = [since, reported].map(|at| seconds(at + it.clock));
+            let [since, reported]: [Time; 2] = [since, reported].map(|at| seconds(at + real.clock));
             Condition { kind: kind.into(), status: status.parse().unwrap(), since, reported, ..Condition::default() }
         };
-        let ready = it.ready.or(self.has(Plant::UnreachableUnseen).then_some(it.created));
-        let first = it.ready.unwrap_or_default().max(it.booted);
-        let heartbeat = it.ready.map_or(first, |_| world.now - (world.now - first) % HEARTBEAT);
+        let ready = real.ready.or(self.has(Misreading::UnreachableUnseen).then_some(real.created));
+        let first = real.ready.unwrap_or_default().max(real.booted);
+        let heartbeat = real.ready.map_or(first, |_| world.now - (world.now - first) % HEARTBEAT);
         node.conditions = vec![
             condition("Ready", if ready.is_some() { "True" } else { "Unknown" }, ready.unwrap_or(heartbeat), heartbeat),
-            condition("DiskPressure", "False", it.created, heartbeat),
+            condition("DiskPressure", "False", real.created, heartbeat),
         ];
-        node.conditions
-            .extend(it.health.map(|it| condition("Healthy", if it.good { "True" } else { "False" }, it.at, it.at)));
-        node.boot_id = if self.has(Plant::RebootsUnseen) { it.created } else { it.booted }.to_string().into();
-        let labels = [
-            ("pool", if it.pooled { "a" } else { "b" }),
-            (taintgate_api::keys::BYPASS, if it.bypassed { "true" } else { "" }),
-        ];
+        for (kind, reported) in CONDITION.into_iter().zip(real.conditions) {
+            node.conditions.extend(reported.map(|reported| Condition {
+                message: if reported.complains { "the disk is broken again" } else { "the disk is fine" }.into(),
+                ..condition(kind, status(reported.status), reported.since, reported.at)
+            }));
+        }
+        node.resources = real.resource.then(|| RESOURCE.into()).into_iter().collect();
+        node.boot_id = if self.has(Misreading::RebootsUnseen) { real.created } else { real.booted }.to_string().into();
+        let labels =
+            [("pool", if real.pooled { "a" } else { "b" }), (keys::BYPASS, if real.bypassed { "true" } else { "" })];
         node.labels = labels.into_iter().collect();
-        node.taints.retain(|taint| taint.key != PARKED && taint.key != STARTING);
-        let foreign = [(PARKED, it.parked), (STARTING, it.starting)].into_iter().filter(|(_, has)| *has);
+        node.taints.retain(|taint| !is_foreign(taint));
+        let foreign = [(PARKED, real.parked), (STARTING, real.starting)].into_iter().filter(|(_, has)| *has);
         node.taints.extend(foreign.map(|(key, _)| key.parse::<Taint>().unwrap()));
         node
     }
 
-    fn pod(&mut self, it: &world::Node, node: &str, agent: usize) -> (Feed, Event) {
-        let Some(report) = it.pods[agent] else {
-            return self.cluster.delete(model::pods(), Key::new("ns", &format!("{}-{node}", AGENT[agent])));
-        };
-        let good = (report.good || self.has(Plant::PodsLookReady)) && !self.has(Plant::PodsNeverReady);
-        self.cluster.put(Object::Pod(model::pod(AGENT[agent], node, good.then(|| seconds(report.at + it.clock)))))
+    /// The pod's status, after the kubelet's heartbeat if one is due.
+    fn report(&mut self, world: &World, node: usize, pod: usize) -> Vec<(Feed, Event)> {
+        let old = self.cluster.node(NODE[node]).unwrap();
+        let beating = Some(self.node(world, node, old.clone())).filter(|new| new.conditions != old.conditions);
+        let heartbeat = beating.map(|new| self.cluster.put(Object::Node(new.into())));
+        heartbeat.into_iter().chain([self.pod(world, node, pod)]).collect()
+    }
+
+    fn pod(&mut self, world: &World, node: usize, pod: usize) -> (Feed, Event) {
+        let real = world.node(node);
+        let Some(report) = real.pods[pod] else { return self.cluster.delete(model::pods(), pod_key(node, pod)) };
+        let good = (report.good || self.has(Misreading::PodsLookReady)) && !self.has(Misreading::PodsNeverReady);
+        self.cluster.put(Object::Pod(Pod {
+            daemon_set: (pod < AGENTS).then(|| APP[pod].into()),
+            labels: pod_labels(pod).into(),
+            ..model::pod(APP[pod], NODE[node], good.then(|| seconds(report.at + real.clock)))
+        }))
     }
 
     fn agent(&mut self, world: &World, at: usize) -> (Feed, Event) {
-        let Some(it) = world.agents[at] else {
-            return self.cluster.delete(Feed::DaemonSets, Key::new("ns", AGENT[at]));
+        let Some(agent) = world.agents[at] else {
+            return self.cluster.delete(Feed::DaemonSets, Key::new("ns", APP[at]));
         };
-        let keys = (0..POLICIES).filter(|policy| it.tolerates[*policy]).flat_map(|policy| KEYS[policy]);
-        let keys: Vec<&str> = keys.chain(it.tolerates_parking.then_some(PARKED)).collect();
-        let mut daemon_set = model::daemon_set(AGENT[at], &keys);
-        daemon_set.placement.selector = if it.pooled { "pool=a".parse().unwrap() } else { Selector::default() };
+        let tolerated = (0..POLICIES).filter(|policy| agent.tolerates[*policy]).flat_map(|policy| KEYS[policy]);
+        let tolerated: Vec<&str> = tolerated.chain(agent.tolerates_parking.then_some(PARKED)).collect();
+        let mut daemon_set = model::daemon_set(APP[at], &tolerated);
+        daemon_set.placement.selector = if agent.pooled { "pool=a".parse().unwrap() } else { Selector::default() };
+        daemon_set.labels = [("tier", if agent.labelled { "node" } else { "other" })].into_iter().collect();
+        daemon_set.pod_labels = [("app", APP[at])].into_iter().collect();
+        let joined: Vec<&str> =
+            (0..POLICIES).filter(|policy| agent.joins[*policy]).map(|policy| POLICY[policy]).collect();
+        if !joined.is_empty() {
+            daemon_set.annotations.insert(keys::POLICY.to_owned(), joined.join(","));
+        }
         self.cluster.put(Object::DaemonSet(daemon_set.into()))
     }
 
     fn policy(&mut self, world: &World, at: usize) -> (Feed, Event) {
-        let Some(it) = world.policies[at] else { return self.cluster.delete(Feed::Policies, Key::new("", POLICY[at])) };
-        let time = |seconds: i64, plant| format!("{}s", if self.has(plant) { 0 } else { seconds });
-        let agents =
-            (0..AGENTS).filter(|agent| it.agents[*agent]).map(|it| json!({"namespace": "ns", "name": AGENT[it]}));
-        let max = if self.has(Plant::NoCap) { 99 } else { it.max };
-        let spec = json!({
+        let Some(policy) = world.policies[at] else {
+            return self.cluster.delete(Feed::Policies, Key::new("", POLICY[at]));
+        };
+        let time = |seconds: i64, misreading| format!("{}s", if self.has(misreading) { 0 } else { seconds });
+        let max = match policy.max {
+            _ if self.has(Misreading::NoCap) => json!(99),
+            Max::Count(count) => json!(count),
+            Max::Percent(percent) => json!(format!("{percent}%")),
+            // A policy that evicts is invalid without it.
+            Max::LeftOut if world.evicts[at] => json!("50%"),
+            Max::LeftOut => Value::Null,
+        };
+        let mut spec = json!({
             "taint": {"key": KEYS[at][0], "effect": effect(world, at)},
-            "nodeSelector": {"matchLabels": if it.pooled { json!({"pool": "a"}) } else { json!({}) }},
-            "daemonSets": agents.collect::<Vec<_>>(),
-            "conditions": if it.wants_health { json!([{"type": "Healthy", "status": "True"}]) } else { json!([]) },
-            "mode": if it.startup { "Startup" } else { "Continuous" },
-            "releaseDelay": time(it.delay, Plant::NoDelay),
-            "retaint": {"after": time(it.after, Plant::NoRetaintAfter), "max": max, "key": KEYS[at][1]},
-            "timeout": {"after": format!("{TIMEOUT}s"), "action": if it.gives_up { "Release" } else { "Hold" }},
-            "dryRun": it.dry_run,
-            "earlyPods": (!self.has(Plant::NoEarlyPods)).then(|| json!({"action": "Evict"})),
+            "nodeSelector": node_selector(policy.pooled),
+            "mode": if policy.startup { "Startup" } else { "Continuous" },
+            "releaseDelay": time(policy.delay, Misreading::NoDelay),
+            "retaint": {"after": time(policy.after, Misreading::NoRetaintAfter), "max": max, "key": KEYS[at][1]},
+            "timeout": {"after": format!("{TIMEOUT}s"), "action": if policy.gives_up { "Release" } else { "Hold" }},
+            "dryRun": policy.dry_run,
+            "earlyPods": (!self.has(Misreading::NoEarlyPods)).then(|| json!({"action": "Evict"})),
         });
+        add_requirements(&policy, &mut spec);
         self.cluster.put(Object::Policy(
-            StoredPolicy { created: seconds(it.created), ..model::policy(POLICY[at], spec) }.into(),
+            StoredPolicy { created: seconds(policy.created), ..model::policy(POLICY[at], spec) }.into(),
         ))
     }
+}
+
+fn add_requirements(policy: &world::Policy, spec: &mut Value) {
+    let agents = APP.into_iter().zip(policy.agents).filter_map(|(name, entry)| {
+        Some(json!({"namespace": "ns", "name": name, "optional": entry?.optional, "everywhere": entry?.everywhere}))
+    });
+    let selectors = policy.agent_selector.iter().map(|entry| {
+        json!({"namespace": "ns", "selector": {"matchLabels": {"tier": "node"}}, "everywhere": entry.everywhere})
+    });
+    let pods = policy.pod.iter().map(|pod| json!({"namespace": "ns", "selector": {"matchLabels": {"app": APP[*pod]}}}));
+    let conditions = CONDITION.into_iter().zip(policy.conditions).filter_map(|(kind, test)| {
+        let test = test?;
+        Some(json!({
+            "type": kind,
+            "status": test.status.map(status),
+            "messageExcludes": test.excludes_complaint.then_some("broken"),
+            "maxAge": test.max_age.map(|age| format!("{age}s")),
+            "ifAbsent": if test.passes_if_absent { "Pass" } else { "Hold" },
+        }))
+    });
+    spec["daemonSets"] = agents.collect();
+    spec["daemonSetSelectors"] = selectors.collect();
+    spec["pods"] = pods.collect();
+    spec["conditions"] = conditions.collect();
+    spec["conditionPolicy"] = json!(if policy.any_of { "AnyOf" } else { "AllOf" });
+    spec["csiDrivers"] = policy.driver.then_some(DRIVER).into_iter().collect();
+    spec["resources"] = policy.resource.then_some(RESOURCE).into_iter().collect();
+}
+
+fn override_event(world: &World, at: usize) -> Event<Override> {
+    let key = Key::new("", OVERRIDE[at]);
+    let Some(opener) = world.overrides[at] else { return Event::Delete(key) };
+    let mut spec = json!({"until": seconds(opener.until), "reason": "a test"});
+    if let Some(policy) = opener.policy {
+        spec["policies"] = json!([POLICY[policy]]);
+    }
+    if let Some(node) = opener.node {
+        spec["nodes"] = json!([NODE[node]]);
+    }
+    if opener.pooled {
+        spec["nodeSelector"] = node_selector(true);
+    }
+    Event::Put(key, Override::read(OVERRIDE[at], &serde_json::from_value(spec).unwrap()).unwrap())
+}
+
+fn list_overrides(world: &World, engine: &mut Engine) {
+    let stored = (0..OVERRIDES).filter(|at| world.overrides[*at].is_some()).map(|at| override_event(world, at));
+    for event in [Event::Listing].into_iter().chain(stored).chain([Event::Listed]) {
+        engine.apply_override(event, seconds(world.now));
+    }
+}
+
+fn idle() -> Engine {
+    Engine::new(Default::default())
+}
+
+/// Lists every feed that the engine follows and that is not current. The cluster keeps all pods under one feed, and the
+/// engine's own selectors choose among them.
+fn sync(cluster: &Cluster, engine: &mut Engine, now: Time) {
+    loop {
+        while !engine.catch_up(now) {}
+        let Some(feed) = engine.index().feeds().find(|feed| !engine.index().is_current(feed)).cloned() else { return };
+        let stored = if matches!(feed, Feed::Pods { .. }) { cluster.list(&model::pods()) } else { cluster.list(&feed) };
+        for event in stored.into_iter().filter(|event| is_shown(&feed, event)) {
+            engine.apply(&feed, event, now);
+        }
+    }
+}
+
+/// Passes a change to each of the engine's watches that would show it.
+fn deliver(engine: &mut Engine, stored: &Feed, event: Event, now: Time) {
+    if !matches!(stored, Feed::Pods { .. }) {
+        return engine.apply(stored, event, now);
+    }
+    let watches = engine.index().feeds().filter(|feed| matches!(feed, Feed::Pods { .. }) && is_shown(feed, &event));
+    for feed in watches.cloned().collect::<Vec<_>>() {
+        engine.apply(&feed, event.clone(), now);
+    }
+}
+
+fn is_shown(feed: &Feed, event: &Event) -> bool {
+    let (Feed::Pods { selector, .. }, Event::Put(_, Object::Pod(pod))) = (feed, event) else { return true };
+    selector.parse::<Selector>().unwrap().matches(&pod.labels)
+}
+
+fn pod_key(node: usize, pod: usize) -> Key {
+    Key::new("ns", &format!("{}-{}", APP[pod], NODE[node]))
+}
+
+fn pod_labels(pod: usize) -> Labels {
+    [("app", APP[pod])].into_iter().chain((pod < AGENTS).then_some(("controller-revision-hash", "1"))).collect()
+}
+
+fn node_selector(pooled: bool) -> Value {
+    json!({"matchLabels": if pooled { json!({"pool": "a"}) } else { json!({}) }})
+}
+
+fn is_foreign(taint: &Taint) -> bool {
+    taint.key == PARKED || taint.key == STARTING
+}
+
+fn status(is_true: bool) -> &'static str {
+    if is_true { "True" } else { "False" }
 }
 
 fn effect(world: &World, policy: usize) -> &'static str {

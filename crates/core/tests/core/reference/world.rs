@@ -1,10 +1,12 @@
-//! What is really so in a small cluster, and the seeded acts that change it. It uses nothing of the product.
-
-use fastrand::Rng;
+//! What is really so in a small cluster. It uses nothing of the product.
 
 pub const NODES: usize = 3;
 pub const AGENTS: usize = 2;
+/// Each agent's pod, and then one that no DaemonSet owns.
+pub const PODS: usize = AGENTS + 1;
+pub const CONDITIONS: usize = 2;
 pub const POLICIES: usize = 2;
+pub const OVERRIDES: usize = 2;
 /// The timeout of every policy, in seconds, as all times here are.
 pub const TIMEOUT: i64 = 60;
 
@@ -14,6 +16,7 @@ pub struct World {
     pub nodes: [Option<Node>; NODES],
     pub agents: [Option<Agent>; AGENTS],
     pub policies: [Option<Policy>; POLICIES],
+    pub overrides: [Option<Override>; OVERRIDES],
     /// Whether each policy's effect is NoExecute. No edit changes that.
     pub evicts: [bool; POLICIES],
     /// Since when the leader has led, unless no operator runs.
@@ -29,16 +32,21 @@ pub struct Node {
     /// Since when it has been Ready, unless it is unreachable.
     pub ready: Option<i64>,
     pub pooled: bool,
+    /// It has the bypass label.
     pub bypassed: bool,
     /// It has someone's taint that does not say that it will pass.
     pub parked: bool,
     /// It has another vendor's startup taint.
     pub starting: bool,
-    pub pods: [Option<Report>; AGENTS],
-    /// The condition Healthy.
-    pub health: Option<Report>,
+    pub pods: [Option<Report>; PODS],
+    pub conditions: [Option<Condition>; CONDITIONS],
+    /// Its CSINode lists the driver.
+    pub driver: bool,
+    /// Some of the resource is allocatable.
+    pub resource: bool,
 }
 
+/// A pod's status.
 #[derive(Clone, Copy, Debug)]
 pub struct Report {
     pub good: bool,
@@ -49,180 +57,179 @@ pub struct Report {
     pub earlier: Option<i64>,
 }
 
-impl Report {
-    fn after(old: Option<Self>, good: bool, at: i64) -> Self {
-        let earlier = old.and_then(|old| if old.good { Some(old.at) } else { old.earlier });
-        Self { good, at, first: old.map_or(at, |old| old.first), earlier }
-    }
+#[derive(Clone, Copy, Debug)]
+pub struct Condition {
+    pub status: bool,
+    /// Its message has the text that policies exclude.
+    pub complains: bool,
+    /// When its status last changed.
+    pub since: i64,
+    /// When it was last reported.
+    pub at: i64,
 }
 
+/// A DaemonSet.
 #[derive(Clone, Copy, Debug)]
 pub struct Agent {
     /// It runs only on the nodes of the pool.
     pub pooled: bool,
     pub tolerates: [bool; POLICIES],
     pub tolerates_parking: bool,
+    /// It has the label that `daemonSetSelectors` ask for.
+    pub labelled: bool,
+    /// The policies that its annotation names.
+    pub joins: [bool; POLICIES],
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
     pub created: i64,
-    pub agents: [bool; AGENTS],
-    pub wants_health: bool,
+    pub agents: [Option<AgentEntry>; AGENTS],
+    pub agent_selector: Option<AgentSelector>,
+    /// The pod that `pods` selects by its label.
+    pub pod: Option<usize>,
+    pub conditions: [Option<ConditionTest>; CONDITIONS],
+    pub any_of: bool,
+    pub driver: bool,
+    pub resource: bool,
     /// It selects only the nodes of the pool.
     pub pooled: bool,
     pub startup: bool,
     pub delay: i64,
     pub after: i64,
-    pub max: usize,
+    pub max: Max,
     /// `timeout.action: Release`.
     pub gives_up: bool,
     pub dry_run: bool,
 }
 
-/// What an act has changed.
+/// An entry of `daemonSets`.
+#[derive(Clone, Copy, Debug)]
+pub struct AgentEntry {
+    pub optional: bool,
+    pub everywhere: bool,
+}
+
+/// An entry of `daemonSetSelectors`.
+#[derive(Clone, Copy, Debug)]
+pub struct AgentSelector {
+    pub everywhere: bool,
+}
+
+/// An entry of `conditions`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Act {
-    Join {
-        node: usize,
-        webhook: bool,
-        pre_set: [bool; POLICIES],
-    },
-    Leave(usize),
-    Reboot(usize),
-    Node(usize),
-    Pod {
-        node: usize,
-        agent: usize,
-    },
-    Agent(usize),
-    Policy(usize),
-    Stop,
-    /// A new process leads.
-    Start,
-    /// The standby leads.
-    Failover,
-    Wait,
+pub struct ConditionTest {
+    pub status: Option<bool>,
+    pub excludes_complaint: bool,
+    pub max_age: Option<i64>,
+    pub passes_if_absent: bool,
 }
 
-fn chance(rng: &mut Rng, percent: u8) -> bool {
-    rng.u8(..100) < percent
+/// `retaint.max`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Max {
+    Count(usize),
+    Percent(usize),
+    LeftOut,
 }
 
-fn one_of<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.usize(..choices.len())]
+/// A NodeTaintOverride.
+#[derive(Clone, Copy, Debug)]
+pub struct Override {
+    pub policy: Option<usize>,
+    pub node: Option<usize>,
+    /// It selects only the nodes of the pool.
+    pub pooled: bool,
+    pub until: i64,
 }
 
-impl Agent {
-    fn random(rng: &mut Rng) -> Self {
-        Self {
-            pooled: chance(rng, 15),
-            tolerates: [(); POLICIES].map(|()| chance(rng, 75)),
-            tolerates_parking: chance(rng, 15),
-        }
-    }
+/// Why a policy is frozen.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Freeze {
+    AgentMissing,
+    NoRequirements,
 }
 
 impl Policy {
-    fn random(rng: &mut Rng, created: i64) -> Self {
-        Self {
-            created,
-            agents: one_of(rng, &[[true, false], [false, true], [true, true]]),
-            wants_health: chance(rng, 20),
-            pooled: chance(rng, 25),
-            startup: chance(rng, 20),
-            delay: one_of(rng, &[0, 0, 10]),
-            after: one_of(rng, &[0, 10]),
-            max: one_of(rng, &[0, 1, 1, NODES]),
-            gives_up: chance(rng, 20),
-            dry_run: chance(rng, 5),
+    pub fn selects(&self, node: &Node) -> bool {
+        node.pooled || !self.pooled
+    }
+
+    /// Whether its spec has one, whatever joins it by annotation.
+    pub fn has_requirement(&self) -> bool {
+        let tests_conditions = self.conditions.iter().any(Option::is_some);
+        self.names_agents() || self.pod.is_some() || tests_conditions || self.driver || self.resource
+    }
+
+    /// Whether its spec lists or selects DaemonSets.
+    pub fn names_agents(&self) -> bool {
+        self.agents.iter().any(Option::is_some) || self.agent_selector.is_some()
+    }
+}
+
+impl Max {
+    /// How many nodes it allows, of so many matched ones.
+    pub fn of(self, matched: usize) -> usize {
+        match self {
+            Self::Count(count) => count,
+            Self::Percent(percent) => (0..matched).find(|count| count * 100 >= matched * percent).unwrap_or(matched),
+            Self::LeftOut => Self::Percent(50).of(matched),
         }
     }
 }
 
 impl World {
-    /// Agents and policies, with no node and no operator yet.
-    pub fn random(rng: &mut Rng) -> Self {
-        let mut ages = [-2000, -1000];
-        rng.shuffle(&mut ages);
-        Self {
-            agents: [(); AGENTS].map(|()| Some(Agent::random(rng))),
-            policies: ages.map(|created| chance(rng, 85).then(|| Policy::random(rng, created))),
-            evicts: [(); POLICIES].map(|()| chance(rng, 25)),
-            ..Self::default()
-        }
+    /// Each node that exists, with each policy's place.
+    pub fn gates(&self) -> impl Iterator<Item = (usize, usize)> {
+        let nodes = (0..NODES).filter(|node| self.nodes[*node].is_some());
+        nodes.flat_map(|node| (0..POLICIES).map(move |policy| (node, policy)))
     }
 
-    pub fn freezes(&self, policy: &Policy) -> bool {
-        (0..AGENTS).any(|agent| policy.agents[agent] && self.agents[agent].is_none())
+    /// The node, which must exist.
+    pub fn node(&self, node: usize) -> &Node {
+        self.nodes[node].as_ref().unwrap()
     }
 
-    /// Lets some time pass, and changes one thing.
-    pub fn act(&mut self, rng: &mut Rng) -> Act {
-        self.now += one_of(rng, &[1, 1, 1, 1, 4, 9, 10, 10, 50, 120]);
-        let (now, node, agent, policy) = (self.now, rng.usize(..NODES), rng.usize(..AGENTS), rng.usize(..POLICIES));
-        if self.led.is_none() && chance(rng, 35) {
-            self.led = Some(now);
-            return Act::Start;
+    /// The policy, if it is enforced or frozen.
+    pub fn live(&self, policy: usize) -> Option<&Policy> {
+        self.policies[policy].as_ref().filter(|spec| !spec.dry_run)
+    }
+
+    pub fn enforced(&self, policy: usize) -> Option<&Policy> {
+        self.live(policy).filter(|_| self.freeze(policy).is_none())
+    }
+
+    pub fn freeze(&self, policy: usize) -> Option<Freeze> {
+        let spec = self.policies[policy].as_ref()?;
+        let is_essential = |agent: usize| spec.agents[agent].is_some_and(|entry| !entry.optional && !entry.everywhere);
+        if (0..AGENTS).any(|agent| is_essential(agent) && self.agents[agent].is_none()) {
+            return Some(Freeze::AgentMissing);
         }
-        // A frozen policy records no hold, so whether parking came during one depends on which replica looks.
-        let may_park = !self.policies.iter().flatten().any(|it| self.freezes(it));
-        let Some(it) = &mut self.nodes[node] else {
-            let (clock, pooled) = (one_of(rng, &[0, 0, 3600, -3600]), chance(rng, 70));
-            let (parked, starting) = (chance(rng, 10), chance(rng, 20));
-            let new = Node {
-                created: now,
-                booted: now,
-                clock,
-                ready: Some(now),
-                pooled,
-                parked,
-                starting,
-                ..Node::default()
-            };
-            self.nodes[node] = Some(new);
-            return Act::Join { node, webhook: chance(rng, 50), pre_set: [(); POLICIES].map(|()| chance(rng, 15)) };
-        };
-        match rng.u8(..100) {
-            // A kubelet that cannot be reached reports nothing.
-            0..50 if it.ready.is_none() => it.ready = Some(now),
-            0..38 => {
-                it.pods[agent] = chance(rng, 92).then(|| Report::after(it.pods[agent], chance(rng, 70), now));
-                return Act::Pod { node, agent };
-            }
-            38..44 => it.health = Some(Report::after(None, chance(rng, 75), now)),
-            44..50 => {
-                it.booted = now;
-                return Act::Reboot(node);
-            }
-            50..53 => it.ready = None,
-            53..60 => it.parked = may_park && !it.parked,
-            60..62 => it.starting = false,
-            62..65 => it.pooled = !it.pooled,
-            65..68 => it.bypassed = !it.bypassed,
-            68..70 => {
-                self.nodes[node] = None;
-                return Act::Leave(node);
-            }
-            70..73 => {
-                self.agents[agent] = chance(rng, 70).then(|| Agent::random(rng));
-                return Act::Agent(agent);
-            }
-            73..79 => {
-                let created = self.policies[policy].map_or(now, |old| old.created);
-                self.policies[policy] = chance(rng, 85).then(|| Policy::random(rng, created));
-                return Act::Policy(policy);
-            }
-            79..84 => {
-                self.led = None;
-                return Act::Stop;
-            }
-            84..88 if self.led.is_some() => {
-                self.led = Some(now);
-                return if chance(rng, 50) { Act::Failover } else { Act::Start };
-            }
-            _ => return Act::Wait,
-        }
-        Act::Node(node)
+        let has_requirement = spec.has_requirement() || (0..AGENTS).any(|agent| self.has_joined(agent, policy));
+        (!has_requirement).then_some(Freeze::NoRequirements)
+    }
+
+    /// No annotation can join a policy that evicts.
+    pub fn has_joined(&self, agent: usize, policy: usize) -> bool {
+        self.agents[agent].is_some_and(|agent| agent.joins[policy]) && !self.evicts[policy]
+    }
+
+    /// The overrides that open the gate now.
+    pub fn overriding(&self, node: usize, policy: usize) -> impl Iterator<Item = &Override> {
+        self.overrides.iter().flatten().filter(move |opener| {
+            self.now < opener.until
+                && opener.policy.is_none_or(|named| named == policy)
+                && opener.node.is_none_or(|named| named == node)
+                && (self.node(node).pooled || !opener.pooled)
+        })
+    }
+
+    pub fn is_overridden(&self, node: usize, policy: usize) -> bool {
+        self.overriding(node, policy).next().is_some()
+    }
+
+    /// Whether the label or an override opens the gate.
+    pub fn is_bypassed(&self, node: usize, policy: usize) -> bool {
+        self.node(node).bypassed || self.is_overridden(node, policy)
     }
 }

@@ -1,0 +1,55 @@
+//! Runs one seed's acts through the product and the model, side by side.
+
+use super::{
+    acts::Act,
+    early::Windows,
+    rules::Rules,
+    system::{Misreading, System},
+    world::{NODES, POLICIES, World},
+};
+
+const ACTS: usize = 40;
+
+/// For each node and policy, whether the taint is there.
+pub type Taints = [[bool; POLICIES]; NODES];
+
+/// An act whose outcome the model has accepted.
+pub struct Step<'a> {
+    pub act: Act,
+    pub before: &'a World,
+    pub world: &'a World,
+    pub rules: &'a Rules,
+    /// After the act, and before the leader has answered it.
+    pub played: Taints,
+    pub at_rest: Taints,
+}
+
+/// The first violation in a seed's history, and the acts that led to it.
+pub fn violation(seed: u64, misreading: Option<Misreading>, mut observe: impl FnMut(Step<'_>)) -> Option<String> {
+    let rng = &mut fastrand::Rng::with_seed(seed);
+    let mut world = World::random(rng);
+    let mut system = System::new(&world, misreading);
+    let (mut rules, mut windows, mut acts) = (Rules::default(), Windows::default(), Vec::new());
+    for _ in 0..ACTS {
+        let before = world.clone();
+        let act = world.act(rng);
+        acts.push((world.now, act));
+        system.play(&world, act);
+        let played = system.taints();
+        let mut outcome = rules.note(&world, act, |node, policy| played[node][policy]);
+        windows.note(&world, act, &rules);
+        let mut at_rest = played;
+        if outcome.is_ok() && world.led.is_some() {
+            system.run(&world);
+            at_rest = system.taints();
+            let tainted = |node: usize, policy: usize| at_rest[node][policy];
+            let early = |node, started: &[i64]| system.early(&world, node, started);
+            outcome = rules.check(&world, tainted).and_then(|()| windows.check(&world, &rules, tainted, early));
+        }
+        if let Err(wrong) = outcome {
+            return Some(format!("seed {seed}: {wrong}\nafter {acts:?}\nin {world:?}"));
+        }
+        observe(Step { act, before: &before, world: &world, rules: &rules, played, at_rest });
+    }
+    None
+}
