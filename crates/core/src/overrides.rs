@@ -123,7 +123,10 @@ pub struct Bypass {
 
 impl Bypass {
     pub(crate) fn of(policy: &Text, node: &Node, overrides: &Overrides, clock: &mut Clock) -> Self {
-        let covers = |it: &&Override| it.names(policy) && it.reaches(node) && !clock.reached(it.until);
+        let covers = |opener: &&Override| {
+            plant!(OverrideNeverExpires, return opener.names(policy) && opener.reaches(node));
+            opener.names(policy) && opener.reaches(node) && !clock.reached(opener.until)
+        };
         Self { label: is_labelled(node), overrides: overrides.all().filter(covers).map(|it| it.name.clone()).collect() }
     }
 

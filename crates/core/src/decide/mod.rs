@@ -123,6 +123,8 @@ pub fn admit(rules: &Rules, node: Node, now: Time) -> Vec<Taint> {
 
 /// The same in a cluster with these overrides.
 pub fn admit_under(rules: &Rules, overrides: Arc<Overrides>, node: Node, now: Time) -> Vec<Taint> {
+    plant!(AdmitAddsNothing, return Vec::new());
+    plant! { AdmitIgnoresOverrides, if !overrides.0.is_empty() { return admit(rules, node, now) } }
     let node = Node { created: now, record: Default::default(), ..node };
     let seen = Seen { node, boot_seen: now, boot_changed: false, arrived: Some(now) };
     let facts = Facts {

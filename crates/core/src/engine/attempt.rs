@@ -128,6 +128,7 @@ impl Attempts {
     }
 
     pub fn reserves(&self, policy: &Text) -> bool {
+        plant!(WriteReservesNoPlace, return false);
         self.reservation.as_ref().is_some_and(|reservation| reservation.policies.contains(policy))
     }
 

@@ -304,7 +304,10 @@ impl Engine {
     fn room(&self, policy: &Text) -> u32 {
         match (self.rules.gate(policy), self.tallies.get(policy)) {
             (Some(gate), Some(tally)) if self.index.is_current(&Feed::Nodes) => {
-                gate.policy.cap.of(tally.nodes.matched).saturating_sub(tally.budget_used)
+                let (cap, matched, used) = (gate.policy.cap, tally.nodes.matched, tally.budget_used);
+                plant!(PercentRoundsDown, return crate::plant::rounded_down(cap, matched).saturating_sub(used));
+                plant!(PercentIsIgnored, return crate::plant::without_percent(cap, matched).saturating_sub(used));
+                cap.of(matched).saturating_sub(used)
             }
             _ => 0,
         }
@@ -358,6 +361,7 @@ impl Engine {
         self.queue.set(name, writes::priority(&decision, attempts, now));
         slot.wake =
             decision.deadline.into_iter().chain(attempts.and_then(|attempts| attempts.next_deadline(now))).min();
+        plant!(TimerIsDropped, slot.wake = None);
         self.timers.extend(slot.wake.map(|at| (at, name.clone())));
         let after: Box<[_]> = decision.verdicts.iter().map(|it| Contribution::of(it, node, attempts)).collect();
         if after != *slot.contributions {

@@ -290,6 +290,7 @@ impl Index {
                 // A list does not tell when a change happened.
                 let era = if self.is_watched(feed) { self.boots.era } else { Era::default() };
                 touched.nodes = self.pods.entry(feed.clone()).or_default().set(key, Some((era, pod)));
+                plant!(PodEventIsIgnored, touched.nodes.clear());
             }
             Object::Policy(policy) => {
                 let newer = |old: &StoredPolicy| old.uid == policy.uid && precedes(&policy.version, &old.version);

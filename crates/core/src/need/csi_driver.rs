@@ -20,6 +20,7 @@ impl Entries for CsiDrivers<'_> {
 }
 
 pub(super) fn check(driver: &Text, evidence: &Evidence<'_>) -> Finding {
+    plant!(CsiDriverIsAlwaysMet, return Finding::Met(Time::default()));
     let Evidence { node, index, .. } = evidence;
     let own = index.csi_node(&node.name).filter(|csi| csi.owner.as_ref().is_none_or(|uid| *uid == node.uid));
     evidence.unless_current(&Feed::CsiNodes).unwrap_or_else(|| {

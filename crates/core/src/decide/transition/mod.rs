@@ -106,6 +106,7 @@ fn row(stage: Stage, it: &Situation<'_>, clock: &mut Clock) -> Next {
     // A place under `retaint.max` that was given for a milder effect is no leave to evict: the node must ask anew.
     let must_ask_anew = would_evict && placed != Placed::Evicting && it.recorded.is_some_and(Phase::uses_budget);
 
+    plant!(RebootKeepsReleased, if let LastBoot(Some(Released)) = stage { return Via(Some(Released)) });
     match (stage, it.demand) {
         // A reboot forgets every release.
         (LastBoot(phase @ (None | Some(Dedicated))), _) => Via(phase),
