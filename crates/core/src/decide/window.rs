@@ -52,6 +52,8 @@ pub(super) fn follow(
                 recorded.push(window.clone());
                 continue;
             }
+            // A window that is open since before the policy was made is that of an earlier policy of its name.
+            _ if Some(history.rebooted.unwrap_or(seen.node.created)) < gate.created => continue,
             (_, Some(followed)) => followed.clone(),
             (Some(window), None) => Followed { window: window.clone(), watched: false, is_failing: false },
             (None, None) if opens(ruling, history, is_new_boot) => Followed {
