@@ -1,15 +1,17 @@
-//! The life of a controller: it connects, serves its metrics and probes, stands for its Lease, works, and stops.
+//! The life of a controller: it connects, serves its probes, waits for its CRDs, stands for its Lease, works, and stops.
 //!
 //! The Lease is given up only after the work has returned, so the next leader meets no write of this one.
 
 use std::time::Duration;
 
+use kube::CustomResourceExt;
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
-use tokio::task::JoinSet;
+use tokio::{sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     Client,
+    crds::{self, Crd},
     events::Recorder,
     flags::RuntimeFlags,
     lease::{Election, Leadership},
@@ -35,17 +37,31 @@ pub struct Runtime {
     name: &'static str,
     flags: RuntimeFlags,
     client: Client,
+    crds: Vec<Crd>,
     event_senders: JoinSet<()>,
 }
 
 impl Runtime {
     /// Reads the kubeconfig, and sends nothing.
     pub async fn new(name: &'static str, flags: RuntimeFlags) -> Result<Self, Error> {
-        Ok(Self { name, client: Client::new(&flags.client).await?, flags, event_senders: JoinSet::new() })
+        Ok(Self {
+            name,
+            client: Client::new(&flags.client).await?,
+            flags,
+            crds: Vec::new(),
+            event_senders: JoinSet::new(),
+        })
     }
 
     pub fn client(&self) -> Client {
         self.client.clone()
+    }
+
+    /// Keeps the replica unready, out of the election and from its work while this CRD is missing or out of date.
+    /// During an upgrade the replicas before it then go on working.
+    pub fn require<K: CustomResourceExt>(&mut self) -> Result<(), Error> {
+        self.crds.push(Crd::of::<K>()?);
+        Ok(())
     }
 
     /// A queue of Events, for the work to own. `lost` counts those that could not be queued or sent.
@@ -63,8 +79,15 @@ impl Runtime {
         stop: CancellationToken,
         work: impl AsyncFnOnce(Leadership) -> Result<(), Error>,
     ) -> Result<(), Error> {
+        let (started, start) = watch::channel(Err("starting".to_owned()));
+        let ready = move || start.borrow().clone().and_then(|()| ready());
         serve::observability(self.flags.process.metrics_addr, registry, ready).await?;
         tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
+        let checked = crds::wait_for(&self.client, self.crds, |why| _ = started.send(Err(why)));
+        if stop.run_until_cancelled(checked).await.is_none() {
+            return Ok(());
+        }
+        _ = started.send(Ok(()));
         let (election, leadership) = Election::start(&self.client, &self.flags.leader, self.name, stop);
         let outcome = work(leadership).await;
         _ = tokio::join!(election.resign(), tokio::time::timeout(FLUSH, self.event_senders.join_all()));

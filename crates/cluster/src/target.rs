@@ -109,7 +109,7 @@ impl Target {
     pub fn fix(&self, error: &Error) -> String {
         match error.code() {
             Some(404) if self.group == "taintgate.dev" => {
-                "the CRD is not installed; run: taintgate crds | kubectl apply --server-side -f -".to_owned()
+                format!("the CRD is not installed; run: {}", crate::crds::APPLY)
             }
             _ => missing_rule(error, self.group, self.resource, &["list", "watch"]),
         }

@@ -1,4 +1,4 @@
-//! Reads NodeTaintOverrides. Helm upgrades no CRD, so a cluster may lack theirs, or a role the right to them.
+//! Reads NodeTaintOverrides. A role may lack the permission for them.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use taintgate_cluster::{
 use taintgate_core::overrides::Override;
 use tokio::{sync::mpsc, time::sleep};
 
-/// The time between two looks for a CRD or a right that is missing.
+/// The time between two looks for a permission that is missing.
 const REST: Duration = Duration::from_secs(5);
 
 pub fn target() -> Target {
@@ -59,19 +59,11 @@ impl Slim for Wire {
     }
 }
 
-/// Lists them once. Without their CRD there are none.
 pub async fn list(client: &Client) -> Result<Vec<Event<Override>>, Error> {
-    match watch::list::<Wire>(client, &target()).await {
-        Err(error) if error.code() == Some(404) => Ok(none()),
-        other => other,
-    }
+    watch::list::<Wire>(client, &target()).await
 }
 
-fn none() -> Vec<Event<Override>> {
-    vec![Event::Listing, Event::Listed]
-}
-
-/// Follows them until the receiver is dropped. A missing CRD or right reads as an empty list, and is no failure.
+/// Follows them until the receiver is dropped. A missing permission reads as an empty list, and is no failure.
 pub async fn follow<M>(
     client: Client,
     sender: mpsc::Sender<M>,
@@ -82,13 +74,13 @@ pub async fn follow<M>(
     while !sender.is_closed() {
         let (events, version) = match watch::list_with_version::<Wire>(&client, &target).await {
             Ok((events, version)) => (events, Some(version)),
-            Err(error) if matches!(error.code(), Some(403 | 404)) => {
+            Err(error) if error.code() == Some(403) => {
                 retry.failed(&error, &format!("none is honoured, and all else works; {}", target.fix(&error)));
-                (none(), None)
+                (vec![Event::Listing, Event::Listed], None)
             }
             Err(error) => {
                 failed();
-                sleep(retry.failed(&error, "")).await;
+                sleep(retry.failed(&error, &target.fix(&error))).await;
                 continue;
             }
         };

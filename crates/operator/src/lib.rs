@@ -27,6 +27,7 @@ use std::{
 };
 
 use clap::Args;
+use taintgate_api::{NodeTaintPolicy, overrides::NodeTaintOverride};
 use taintgate_cluster::{
     flags::{Listen, RuntimeFlags},
     runtime::{Error, Runtime},
@@ -81,23 +82,28 @@ pub async fn run(flags: Flags, stop: CancellationToken) -> Result<(), Error> {
     }
     let parallel = writer::parallelism(flags.runtime.client.kube_api_qps);
     let mut runtime = Runtime::new("taintgate", flags.runtime).await?;
+    if settings.nidhogg.is_none() {
+        runtime.require::<NodeTaintPolicy>()?;
+        runtime.require::<NodeTaintOverride>()?;
+    }
     let client = runtime.client();
     let engine = Shared(Arc::new(Mutex::new(Engine::new(settings))));
     let (rules, synced_rules) = watch::channel(None);
     let (metrics, registry) = Metrics::new(engine.clone());
     let mut certificate = None;
     if let Some(listen) = flags.webhook_addr {
-        let failures = metrics.failures(Failure::Webhook);
-        let served = Certificate::start(flags.webhook_cert_dir, flags.own_certificate, &client, failures);
-        let served = certificate.insert(served.map_err(Error::Input)?);
+        let served = certificate.insert(Certificate::new(flags.webhook_cert_dir).map_err(Error::Input)?);
         webhook::start(listen, Arc::clone(served), synced_rules, engine.clone(), metrics.clone()).await?;
     }
-    let probed = engine.clone();
-    let ready = move || readiness(&probed.lock(), certificate.as_deref());
+    let (probed, served) = (engine.clone(), certificate.clone());
+    let ready = move || readiness(&probed.lock(), served.as_deref());
     let recorder = runtime.recorder(metrics.failures(Failure::Event));
     // With a queue of their own, so that a mass of them holds up no node's.
     let pod_recorder = runtime.recorder(metrics.failures(Failure::Event));
     let work = async move |leadership| {
+        if let Some(certificate) = certificate {
+            certificate.keep(flags.own_certificate, &client, metrics.failures(Failure::Webhook));
+        }
         let reporter = Reporter::new(&recorder, &pod_recorder, metrics.clone());
         EventLoop::new(engine, client, leadership, reporter, metrics, rules, parallel)?.run().await;
         Ok(())

@@ -182,7 +182,7 @@ async fn create(client: &Client, name: &str) -> Result<Option<String>> {
         Ok(created) => Ok(created.metadata.uid),
         Err(error) if error.code() == Some(409) => Ok(None),
         Err(error) if error.code() == Some(404) => {
-            bail!("fencing is not installed; run: taintgate crds | kubectl apply --server-side -f -")
+            bail!("fencing is not installed; run: {}", taintgate_cluster::crds::APPLY)
         }
         Err(error) => bail!("cannot create the NodeFence {name}: {error}"),
     }

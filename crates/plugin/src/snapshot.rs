@@ -8,6 +8,7 @@ use taintgate_core::{
     engine::Engine,
     facts::Node,
     index::{Event, Feed, Object},
+    overrides::Override,
     rules::Settings,
 };
 use taintgate_gate_client::{boots, feeds, nodes, overrides, settings::SettingsFlags, slim};
@@ -18,7 +19,7 @@ use crate::{output, partial::Gaps};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Extent<'a> {
     Cluster,
-    /// As much of it as the user may read. A missing CRD means no policies.
+    /// As much of it as the user may read. It works before taintgate is installed.
     Readable(&'a Gaps),
     /// The same as the first, with nodes and pods from the API server's cache.
     Fleet,
@@ -51,7 +52,7 @@ pub async fn take(client: &Client, settings: Settings, extent: Extent<'_>) -> Re
     let mut engine = Engine::new(settings);
     engine.lead(true);
     let reads_overrides = engine.rules().settings.nidhogg.is_none() && !extent.is_partial();
-    let overrides = async { if reads_overrides { list_overrides(client).await } else { Ok(Vec::new()) } };
+    let overrides = async { if reads_overrides { list_overrides(client, extent).await } else { Ok(Vec::new()) } };
     let nodes =
         async { if extent == Extent::Rules { Ok(Vec::new()) } else { list(client, &Feed::Nodes, extent).await } };
     // The nodes take long, and the pods need not wait for them.
@@ -95,14 +96,22 @@ async fn list_the_rest(engine: &mut Engine, client: &Client, extent: Extent<'_>)
     }
 }
 
-/// A role from before there were overrides still gets an answer.
-async fn list_overrides(client: &Client) -> Result<Vec<Event<taintgate_core::overrides::Override>>> {
+/// A role that may not read overrides still gets an answer.
+async fn list_overrides(client: &Client, extent: Extent<'_>) -> Result<Vec<Event<Override>>> {
     overrides::list(client).await.or_else(|error| {
         let failure = list_failure(&overrides::target(), &error);
-        ensure!(error.code() == Some(403), failure);
-        output::warning(&format!("the answer takes no override into account: {failure}"));
+        match (error.code(), extent) {
+            (Some(403), _) => output::warning(&format!("the answer takes no override into account: {failure}")),
+            (Some(404), Extent::Readable(_)) => {}
+            (Some(404), _) => return Err(or_nidhogg(failure)),
+            _ => return Err(failure),
+        }
         Ok(Vec::new())
     })
+}
+
+fn or_nidhogg(missing_crd: anyhow::Error) -> anyhow::Error {
+    anyhow!("{missing_crd}; or, if the operator runs as Nidhogg, pass its --config-file")
 }
 
 /// A list from the API server's cache, and its version.
@@ -146,8 +155,7 @@ async fn list(client: &Client, feed: &Feed, extent: Extent<'_>) -> Result<Vec<Ev
         }
         Err(error) if crd_is_optional && error.code() == Some(404) => Ok(vec![Event::Listing, Event::Listed]),
         Err(error) if *feed == Feed::Policies && error.code() == Some(404) => {
-            let failure = list_failure(&target, &error);
-            Err(anyhow!("{failure}; or, if the operator runs as Nidhogg, pass its --config-file"))
+            Err(or_nidhogg(list_failure(&target, &error)))
         }
         other => other.map_err(|error| list_failure(&target, &error)),
     }

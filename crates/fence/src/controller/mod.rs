@@ -11,6 +11,7 @@ mod write;
 use std::{sync::atomic::Ordering, time::Duration};
 
 use clap::Args;
+use taintgate_api::fence::{NodeFence, NodeFenceAgent, NodeFencePolicy, remediation::NodeFenceRemediation};
 use taintgate_cluster::{
     flags::{GoBool, RuntimeFlags},
     lease::Leadership,
@@ -36,6 +37,12 @@ pub struct Flags {
 
 pub async fn run(flags: Flags, stop: CancellationToken) -> Result<(), Error> {
     let mut runtime = Runtime::new("taintgate-fence", flags.runtime).await?;
+    runtime.require::<NodeFencePolicy>()?;
+    runtime.require::<NodeFence>()?;
+    runtime.require::<NodeFenceAgent>()?;
+    if flags.remediations {
+        runtime.require::<NodeFenceRemediation>()?;
+    }
     let (metrics, registry) = Metrics::new();
     let synced = metrics.synced.clone();
     let unsynced = || "Nodes, NodeFencePolicies and NodeFences are not listed yet".to_owned();

@@ -166,13 +166,17 @@ async fn look_again(client: &Client, cleaned: &mut [Traces], rules: &Rules) -> R
     Ok(())
 }
 
-/// One that stayed would open the gates of the next install. A role from before there were any gets a warning.
+/// One that stayed would open the gates of the next install. A role that may not list them gets a warning.
 async fn delete_overrides(client: &Client, dry_run: bool) -> Result<Vec<Text>> {
     let (target, mut deleted) = (overrides::target(), Vec::new());
     let events = overrides::list(client).await.or_else(|error| {
         let failure = snapshot::list_failure(&target, &error);
-        ensure!(error.code() == Some(403), failure);
-        output::warning(&format!("any NodeTaintOverride stays: {failure}"));
+        match error.code() {
+            Some(403) => output::warning(&format!("any NodeTaintOverride stays: {failure}")),
+            // The CRDs were removed first, or the operator ran as Nidhogg.
+            Some(404) => {}
+            _ => return Err(failure),
+        }
         Ok(Vec::new())
     })?;
     for event in events {

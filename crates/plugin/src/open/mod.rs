@@ -17,7 +17,7 @@ use taintgate_api::{keys, overrides::NodeTaintOverrideSpec};
 use taintgate_base::{Text, Time};
 use taintgate_cluster::{Client, Error, meta::Meta, now, retry::missing_rule, watch::Slim};
 use taintgate_core::{index::Feed, overrides::Override, rules::Rules};
-use taintgate_gate_client::{feeds, overrides};
+use taintgate_gate_client::overrides;
 
 pub use self::request::Flags;
 use self::{release::Release, sweep::Swept};
@@ -99,7 +99,7 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
 
     // The operator goes by its own clock, and this machine's may be wrong.
     let asked = now();
-    let served = create(client, &spec, "?dryRun=All").await.map_err(|error| refusal(&error, &by_label))?;
+    let served = create(client, &spec, "?dryRun=All").await.map_err(|error| refusal(&error))?;
     let served = served.creation_timestamp.unwrap_or(asked);
     let ahead = if served.since(now()).max(asked.since(served)) > SKEW { served.0 - asked.0 } else { 0 };
     let preview = Preview {
@@ -119,7 +119,7 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
 
     let until = (Time(now().0 + ahead) + flags.duration + Duration::from_millis(999)).second();
     spec.until.0 = until.into();
-    let name = create(client, &spec, "").await.map_err(|error| refusal(&error, &by_label))?.name;
+    let name = create(client, &spec, "").await.map_err(|error| refusal(&error))?.name;
     let undo = format!("kubectl ntp close {name}");
     let swept = tokio::select! {
         swept = sweep::run(client, &mut release, version) => swept?,
@@ -157,9 +157,9 @@ async fn create(client: &Client, spec: &NodeTaintOverrideSpec, query: &str) -> R
     client.create(&format!("{}{query}", overrides::target().path()), &object).await.map(|it: Created| it.metadata)
 }
 
-fn refusal(error: &Error, by_label: &str) -> anyhow::Error {
+fn refusal(error: &Error) -> anyhow::Error {
     let fix = match error.code() {
-        Some(404) => format!("; {}. Or {by_label}", feeds::target(&Feed::Policies).fix(error)),
+        Some(404) => format!("; {}", overrides::target().fix(error)),
         Some(403) => {
             let rule = missing_rule(error, "taintgate.dev", "nodetaintoverrides", &["create"]);
             format!("; get the ClusterRole taintgate-on-call, or {rule}")
@@ -214,7 +214,7 @@ impl Report for Opened {
             page.line(0, BAD, &format!("Still held: {}:", count(remaining.len(), "node")), &some_of(remaining));
         }
         if *put_back {
-            page.text(2, "An operator puts the taints back, so it does not read overrides. It is an older one, or its log names the right that it lacks.");
+            page.text(2, "The operator put the taints back, so it has not seen the override. Check its log for a missing permission.");
             page.command(2, &format!("Instead, {}", self.by_label));
         } else if *removed_directly > 0 {
             let note = "so the taints were removed directly. Until one runs, no gate closes, and nodes that join with a taint keep it.";

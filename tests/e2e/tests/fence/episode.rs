@@ -98,3 +98,17 @@ async fn an_episode_ends_safely_when_its_fence_its_node_or_its_policy_is_deleted
     lab.expect_event("misspelt", "FenceEnding", "no Node of this name").await;
     lab.expect_released("misspelt").await;
 }
+
+#[tokio::test]
+async fn a_new_controller_waits_for_a_crd_that_is_missing() {
+    let lab = Lab::bare(fence_policy()).await;
+    lab.api.delete("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/nodefenceagents.taintgate.dev").await;
+    let served = async || lab.api.get("/openapi/v3/apis/taintgate.dev/v1alpha1").await.to_string();
+    eventually("the CRD to go", false, async || served().await.contains("v1alpha1.NodeFenceAgent")).await;
+    let controller = lab.spawn_controller(&[]);
+    controller.logs("the CRD nodefenceagents.taintgate.dev is not installed; run: taintgate crds").await;
+    assert_eq!(controller.http("/readyz").await.0, 503);
+
+    lab.install_crds().await;
+    controller.ready().await;
+}

@@ -107,7 +107,11 @@ impl Lab {
     }
 
     pub async fn another_controller(&self, flags: &[&str]) -> Operator {
-        Operator::spawn(self, &self.kubeconfig, &[&["fence", "controller"], flags].concat()).ready().await
+        self.spawn_controller(flags).ready().await
+    }
+
+    pub fn spawn_controller(&self, flags: &[&str]) -> Operator {
+        Operator::spawn(self, &self.kubeconfig, &[&["fence", "controller"], flags].concat())
     }
 
     /// Kills the controller and starts another.

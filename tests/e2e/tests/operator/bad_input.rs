@@ -63,6 +63,7 @@ async fn a_policy_that_gets_past_the_schema_is_frozen_and_harms_no_other() {
     crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"] =
         json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     world.apply([crd]).await;
+    world.apply_file("crds/nodetaintoverrides.yaml").await;
     world.apply_file("deploy/base/namespace.yaml").await;
     world.apply_file("deploy/base/rbac.yaml").await;
     world.start_operator(&[]).await;
@@ -114,13 +115,7 @@ async fn a_missing_crd_missing_rights_and_a_dead_server_each_give_one_line_and_a
         assert_eq!(operator.log().matches(text).count(), 1, "{}", operator.log());
     };
 
-    once(
-        r#"add this RBAC rule: {apiGroups: ["apps"], resources: ["daemonsets"], verbs: ["list", "watch"]}"#,
-        "daemonsets",
-    )
-    .await;
-    cluster.apply_file("deploy/base/rbac.yaml").await;
-    once("nodetaintpolicies: 404 page not found (HTTP 404); the CRD is not installed", "nodetaintpolicies").await;
+    once("the CRD nodetaintpolicies.taintgate.dev is not installed", "taintgate.dev/v1alpha1").await;
     let crds = Output::of(
         {
             let mut command = cluster.command(binary("taintgate"));
@@ -132,12 +127,51 @@ async fn a_missing_crd_missing_rights_and_a_dead_server_each_give_one_line_and_a
     .await
     .ok();
     cluster.kubectl_with_input(&["apply", "--server-side", "-f", "-"], &crds).await.ok();
+    once(
+        r#"add this RBAC rule: {apiGroups: ["apps"], resources: ["daemonsets"], verbs: ["list", "watch"]}"#,
+        "daemonsets",
+    )
+    .await;
+    cluster.apply_file("deploy/base/rbac.yaml").await;
     drop(operator.ready().await);
 
     let closed = Port::reserve();
     let lost = Operator::spawn(&cluster, &cluster.kubeconfig, &["--master", &format!("https://{}", closed.address())]);
-    let line = format!("cannot watch nodes: cannot reach the API server at https://{}", closed.address());
+    let line = format!("cannot start: cannot reach the API server at https://{}", closed.address());
     assert_says(&lost.logs(&line).await, &["refused", "retrying"]);
     stays("the number of such lines", 1, QUIET, async || lost.log().matches(&line).count()).await;
     assert!(lost.stop().await.success());
+}
+
+#[tokio::test]
+async fn a_replica_whose_crd_is_out_of_date_does_nothing_until_it_is_applied() {
+    let world = World::idle(Options::api_only()).await;
+    world.apply([health_policy("gate", json!({}))]).await;
+    world.join(node("n1")).await;
+    let mut crd =
+        api::documents(&std::fs::read_to_string(repository("crds/nodetaintpolicies.yaml")).unwrap()).remove(0);
+    let mut publish = async |field: &str, schema: Value| {
+        let spec = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+        let fields = spec["properties"].as_object_mut().unwrap();
+        fields.remove("dryRun");
+        fields.insert(field.to_owned(), schema);
+        world.api.apply(&crd).await;
+    };
+    publish("ofAnotherRelease", json!({"type": "string"})).await;
+    let served = async || world.api.get("/openapi/v3/apis/taintgate.dev/v1alpha1").await.to_string();
+    eventually("the old schema", true, async || served().await.contains("ofAnotherRelease")).await;
+
+    let kubeconfig = world.operator_kubeconfig(&world.proxy.url).await;
+    let operator = Operator::spawn(&world, &kubeconfig, &["--leader-election"]);
+    let said = ["nodetaintpolicies.taintgate.dev lacks .spec.dryRun", "taintgate crds | kubectl apply"];
+    assert_says(&operator.logs("cannot start").await, &said);
+    let others = async || world.proxy.count(|call| !call.path.starts_with("/openapi/"));
+    stays("its other requests", 0, QUIET, others).await;
+    let (status, why) = operator.http("/readyz").await;
+    assert_eq!(status, 503);
+    assert_says(&why, &said);
+
+    publish("dryRun", json!({"type": "boolean"})).await;
+    let _operator = operator.ready().await;
+    world.expect_taints("n1", [T]).await;
 }

@@ -54,11 +54,8 @@ async fn it_opens_held_and_joining_nodes_across_a_restart_and_stays_as_the_recor
 }
 
 #[tokio::test]
-async fn an_operator_without_the_crd_or_the_right_works_says_so_once_and_picks_it_up() {
+async fn an_operator_without_the_permission_works_says_so_once_and_picks_it_up() {
     let mut world = World::idle(Options::api_only()).await;
-    let crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/nodetaintoverrides.taintgate.dev";
-    world.api.delete(crd).await;
-    eventually("the CRD to go", true, async || world.api.get(crd).await.is_null()).await;
     let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/taintgate";
     let mut rules = items(&world.api.get(role).await["rules"]).to_vec();
     rules.retain(|rule| rule["resources"] != json!(["nodetaintoverrides"]));
@@ -71,18 +68,13 @@ async fn an_operator_without_the_crd_or_the_right_works_says_so_once_and_picks_i
     world.expect_taints("n1", [T]).await;
     let said = |what: &str| operator.log().lines().filter(|line| line.contains(what)).count();
     stays("the warnings", 1, Duration::from_secs(6), async || said("add this RBAC rule")).await;
-
-    world.apply_file("deploy/base/rbac.yaml").await;
-    eventually("the warning", 1, async || said("the CRD is not installed")).await;
-    let refusal = ntp(&world, &["open", "--all", "--for=1h", "--reason=r"]).await.err();
-    assert_says(&refusal, &["taintgate crds | kubectl apply", &format!("kubectl label nodes --all {BYPASS}=true")]);
     assert_eq!(operator.metric("taintgate_errors_total{operation=\"watch\"}").await, Some(0.0));
     assert_eq!(operator.metric("taintgate_synced").await, Some(1.0));
 
-    world.install_crds().await;
+    world.apply_file("deploy/base/rbac.yaml").await;
     world.api.create(&open_for_an_hour("late").merged(json!({"metadata": {"finalizers": ["example.com/keep"]}}))).await;
     world.expect_taints("n1", NONE).await;
-    assert_eq!(said("cannot read NodeTaintOverrides"), 2);
+    assert_eq!(said("cannot read NodeTaintOverrides"), 1);
     world.api.delete(&format!("{OVERRIDES}/late")).await;
     world.expect_taints("n1", [T]).await;
 }

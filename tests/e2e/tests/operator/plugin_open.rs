@@ -134,7 +134,7 @@ async fn it_does_not_fight_an_operator_that_reads_no_override() {
     assert_eq!(output.code, Some(1));
     assert_says(
         &output.stdout,
-        &["Still held: 1 node: b", "puts the taints back", &format!("label nodes b {BYPASS}=true")],
+        &["Still held: 1 node: b", "put the taints back", &format!("label nodes b {BYPASS}=true")],
     );
     let both = format!("{T},{OTHER}");
     assert_eq!(world.taint_history("b").await[1..], [&both, "", &both]);

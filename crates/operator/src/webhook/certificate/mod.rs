@@ -61,19 +61,18 @@ enum State {
 pub struct Certificate(RwLock<State>);
 
 impl Certificate {
-    /// Starts to follow the folder, or else to keep a certificate of its own. `failures` counts the failed tries at that.
-    pub fn start(
-        folder: Option<PathBuf>,
-        own: OwnCertificate,
-        client: &Client,
-        failures: Counter,
-    ) -> Result<Arc<Self>, String> {
+    /// Starts to follow the folder, if there is one.
+    pub fn new(folder: Option<PathBuf>) -> Result<Arc<Self>, String> {
         let certificate = Arc::new(Self::default());
-        match folder {
-            Some(folder) => files::follow(folder, Arc::clone(&certificate))?,
-            None => drop(tokio::spawn(own::keep(client.clone(), own, Arc::clone(&certificate), failures))),
-        }
+        folder.map(|folder| files::follow(folder, Arc::clone(&certificate))).transpose()?;
         Ok(certificate)
+    }
+
+    /// Starts to keep a certificate of its own, if the flags name a Secret. `failures` counts the failed tries.
+    pub fn keep(self: Arc<Self>, own: OwnCertificate, client: &Client, failures: Counter) {
+        if own.webhook_cert_secret.is_some() {
+            tokio::spawn(own::keep(client.clone(), own, self, failures));
+        }
     }
 
     pub fn server(self: Arc<Self>) -> Result<ServerConfig, String> {
