@@ -2,11 +2,15 @@
 
 use std::time::Duration;
 
+use crate::Problem;
+
 /// Parses a duration that is not negative. The error says how to write one.
-pub fn parse(text: &str) -> Result<Duration, String> {
+pub fn parse(text: &str) -> Result<Duration, Problem> {
     match text.parse::<kube::core::Duration>() {
         Ok(parsed) if !parsed.is_negative() && text.contains(|c: char| c.is_ascii_digit()) => Ok(parsed.into()),
-        _ => Err(format!("{text:?} is not a duration; write a number and a unit, such as 90s or 1m30s")),
+        _ => {
+            Err(Problem::new(format!("{text:?} is not a duration"), "write a number and a unit, such as 90s or 1m30s"))
+        }
     }
 }
 
@@ -32,7 +36,7 @@ mod tests {
     #[test]
     fn empty_negative_and_unitless_durations_are_refused() {
         for text in ["", "+", "-5s", "30", "5d", "soon"] {
-            assert!(parse(text).is_err_and(|error| error.contains("90s")), "{text}");
+            assert!(parse(text).is_err_and(|error| error.to_string().contains("90s")), "{text}");
         }
     }
 }

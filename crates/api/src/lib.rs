@@ -7,6 +7,7 @@ pub mod fence;
 pub mod keys;
 pub mod overrides;
 pub mod policy;
+mod problem;
 pub mod schema;
 pub mod selector;
 pub mod status;
@@ -15,6 +16,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomR
 use kube::CustomResourceExt;
 
 pub use policy::{NodeTaintPolicy, NodeTaintPolicySpec};
+pub use problem::Problem;
 
 /// Every CustomResourceDefinition that taintgate installs.
 pub fn crds() -> Vec<CustomResourceDefinition> {

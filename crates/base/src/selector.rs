@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, ops::Deref, str::FromStr};
 
 use internment::ArcIntern;
 use serde::Deserialize;
-use taintgate_api::selector as api;
+use taintgate_api::{Problem, selector as api};
 
 use crate::Text;
 
@@ -98,14 +98,18 @@ impl Expression {
         }
     }
 
-    fn checked(key: &str, operator: Operator, values: &[&str]) -> Result<Self, String> {
+    fn checked(key: &str, operator: Operator, values: &[&str]) -> Result<Self, Problem> {
         check_key(key)?;
         values.iter().try_for_each(|value| check_value(value))?;
         match operator {
-            Operator::In | Operator::NotIn if values.is_empty() => Err(format!("{key} needs at least one value")),
-            Operator::Exists | Operator::DoesNotExist if !values.is_empty() => Err(format!("{key} takes no values")),
+            Operator::In | Operator::NotIn if values.is_empty() => {
+                Err(format!("{key} needs at least one value").into())
+            }
+            Operator::Exists | Operator::DoesNotExist if !values.is_empty() => {
+                Err(format!("{key} takes no values").into())
+            }
             Operator::Gt | Operator::Lt if values.iter().any(|value| value.parse::<i64>().is_err()) => {
-                Err(format!("{key} can only be compared with a whole number"))
+                Err(format!("{key} can only be compared with a whole number").into())
             }
             _ => Ok(Self { key: key.into(), operator, values: values.iter().map(|&value| value.into()).collect() }),
         }
@@ -171,9 +175,9 @@ impl From<&Labels> for Selector {
 }
 
 impl TryFrom<&api::LabelSelector> for Selector {
-    type Error = String;
+    type Error = Problem;
 
-    fn try_from(selector: &api::LabelSelector) -> Result<Self, String> {
+    fn try_from(selector: &api::LabelSelector) -> Result<Self, Problem> {
         let labels = selector.match_labels.iter().map(|(key, value)| Expression::checked(key, Operator::In, &[value]));
         let expressions = selector.match_expressions.iter().map(|expression| {
             let operator = match expression.operator {
@@ -190,9 +194,9 @@ impl TryFrom<&api::LabelSelector> for Selector {
 }
 
 impl TryFrom<&Selector> for api::LabelSelector {
-    type Error = String;
+    type Error = Problem;
 
-    fn try_from(selector: &Selector) -> Result<Self, String> {
+    fn try_from(selector: &Selector) -> Result<Self, Problem> {
         let mut result = Self::default();
         for expression in &selector.0 {
             let key = expression.key.to_string();
@@ -205,7 +209,12 @@ impl TryFrom<&Selector> for api::LabelSelector {
                 (Operator::NotIn, _) => api::Operator::NotIn,
                 (Operator::Exists, _) => api::Operator::Exists,
                 (Operator::DoesNotExist, _) => api::Operator::DoesNotExist,
-                _ => return Err(format!("a label selector cannot say {expression}; list the values with `in (...)`")),
+                _ => {
+                    return Err(Problem::new(
+                        format!("a label selector cannot say {expression}"),
+                        "list the values with `in (...)`",
+                    ));
+                }
             };
             let values = expression.values.iter().map(Text::to_string).collect();
             result.match_expressions.push(api::Expression { key, operator, values });
@@ -221,9 +230,9 @@ impl fmt::Display for Selector {
 }
 
 impl FromStr for Selector {
-    type Err = String;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         if text.trim().is_empty() {
             return Ok(Self::default());
         }
@@ -232,19 +241,19 @@ impl FromStr for Selector {
             in_set = (in_set || c == '(') && c != ')';
             c == ',' && !in_set
         });
-        let parsed = terms.map(|term| parse_expression(term.trim())).collect::<Result<_, _>>();
-        parsed.map(Self).map_err(|error| format!("the selector {text:?} is not valid: {error}"))
+        let parsed = terms.map(|term| parse_expression(term.trim())).collect::<Result<_, Problem>>();
+        parsed.map(Self).map_err(|error| error.at(format!("the selector {text:?} is not valid")))
     }
 }
 
-fn parse_expression(term: &str) -> Result<Expression, String> {
+fn parse_expression(term: &str) -> Result<Expression, Problem> {
     if let Some((head, set)) = term.split_once('(') {
         let set = set.strip_suffix(')').ok_or("close the list of values with `)`")?;
         let values: Vec<&str> = set.split(',').map(str::trim).collect();
         return match head.split_whitespace().collect::<Vec<_>>()[..] {
             [key, "in"] => Expression::checked(key, Operator::In, &values),
             [key, "notin"] => Expression::checked(key, Operator::NotIn, &values),
-            _ => Err("write `KEY in (A, B)` or `KEY notin (A, B)`".to_owned()),
+            _ => Err("write `KEY in (A, B)` or `KEY notin (A, B)`".into()),
         };
     }
     let signs =
@@ -259,24 +268,22 @@ fn parse_expression(term: &str) -> Result<Expression, String> {
 }
 
 /// Checks a label or taint key.
-pub fn check_key(key: &str) -> Result<(), String> {
+pub fn check_key(key: &str) -> Result<(), Problem> {
     let valid = match key.split_once('/') {
         Some((prefix, name)) => is_subdomain(prefix) && is_name(name),
         None => is_name(key),
     };
     valid.then_some(()).ok_or_else(|| {
-        format!(
-            "{key:?} is not a key; write an optional lower-case DNS prefix and '/', then at most 63 letters, digits, \
-             '-', '_' or '.'"
-        )
+        let fix = "write an optional lower-case DNS prefix and '/', then at most 63 letters, digits, '-', '_' or '.'";
+        Problem::new(format!("{key:?} is not a key"), fix)
     })
 }
 
 /// Checks a label or taint value.
-pub fn check_value(value: &str) -> Result<(), String> {
-    (value.is_empty() || is_name(value))
-        .then_some(())
-        .ok_or_else(|| format!("{value:?} is not a value; write at most 63 letters, digits, '-', '_' or '.'"))
+pub fn check_value(value: &str) -> Result<(), Problem> {
+    (value.is_empty() || is_name(value)).then_some(()).ok_or_else(|| {
+        Problem::new(format!("{value:?} is not a value"), "write at most 63 letters, digits, '-', '_' or '.'")
+    })
 }
 
 /// Whether the text can name an object.

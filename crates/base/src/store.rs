@@ -1,6 +1,6 @@
 //! The objects of one watch, kept in place across relists by marking and sweeping.
 
-use std::collections::HashMap;
+use ahash::HashMap;
 
 use crate::{Key, Text};
 
@@ -47,7 +47,7 @@ pub struct Table<T> {
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
-        Self { rows: HashMap::new(), list: 0, is_current: false }
+        Self { rows: HashMap::default(), list: 0, is_current: false }
     }
 }
 

@@ -3,8 +3,8 @@
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
-use taintgate_api::keys;
 pub use taintgate_api::policy::Effect;
+use taintgate_api::{Problem, keys};
 
 use crate::{
     Text, Time,
@@ -41,14 +41,12 @@ impl Taint {
     }
 
     /// Builds a taint that a policy may own. The error names the part that is wrong.
-    pub fn ownable(key: &str, value: &str, effect: Effect) -> Result<Self, String> {
+    pub fn ownable(key: &str, value: &str, effect: Effect) -> Result<Self, Problem> {
         check_key(key)?;
         check_value(value)?;
         if is_reserved(key) {
-            return Err(format!(
-                "the key {key} is reserved; use a prefix of your own, readiness.k8s.io/ or \
-                 *.cluster-autoscaler.kubernetes.io/"
-            ));
+            let fix = "use a prefix of your own, readiness.k8s.io/ or *.cluster-autoscaler.kubernetes.io/";
+            return Err(Problem::new(format!("the key {key} is reserved"), fix));
         }
         Ok(Self { key: key.into(), value: value.into(), effect, time_added: None })
     }
@@ -63,9 +61,9 @@ impl TaintId {
 
 /// Parses `KEY[=VALUE][:EFFECT]` into a taint that a policy may own.
 impl FromStr for Taint {
-    type Err = String;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         let (rest, effect) = match text.split_once(':') {
             Some((rest, effect)) => (rest, effect.parse().map_err(|error| format!("the effect {error}"))?),
             None => (text, Effect::NoSchedule),
@@ -96,9 +94,9 @@ impl From<TaintId> for String {
 
 /// Reserved keys do not parse, so no stored record can make the operator remove one.
 impl TryFrom<String> for TaintId {
-    type Error = String;
+    type Error = Problem;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, Problem> {
         text.parse().map(|taint: Taint| taint.id())
     }
 }

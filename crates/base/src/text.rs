@@ -1,25 +1,38 @@
 //! A shared string. Thousands of nodes repeat the same labels and messages, so each is stored once.
 
-use std::{fmt, ops::Deref};
+use std::{cmp::Ordering, fmt, ops::Deref};
 
 use internment::ArcIntern;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Visitor};
 
-/// An interned string: one pointer wide, compared by address, and freed with its last user.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Text(ArcIntern<String>);
+/// An interned string: one pointer wide, compared by address, and freed with its last user. The empty one, which most
+/// namespaces and taint values are, costs no look-up.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Text(Option<ArcIntern<String>>);
 
 impl Deref for Text {
     type Target = str;
 
     fn deref(&self) -> &str {
-        &self.0
+        self.0.as_ref().map_or("", |text| text)
+    }
+}
+
+impl Ord for Text {
+    fn cmp(&self, other: &Self) -> Ordering {
+        if self == other { Ordering::Equal } else { (**self).cmp(other) }
+    }
+}
+
+impl PartialOrd for Text {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 
 impl From<&str> for Text {
     fn from(text: &str) -> Self {
-        Self(ArcIntern::from_ref(text))
+        Self((!text.is_empty()).then(|| ArcIntern::from_ref(text)))
     }
 }
 

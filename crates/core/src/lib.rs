@@ -1,17 +1,16 @@
 //! Every decision that taintgate makes, with no client, no runtime and no clock.
 //!
-//! ```text
-//! Change ──> index ──(policies, DaemonSets, namespaces)──> rules::compile ──> Rules
-//!              │                                                                │
-//!              └──(one node, its pods, its CSINode)──> decide(rules, facts, now) ┘
-//!                                                         │
-//!                          Decision: taints, record, reasons, next deadline
-//!                                                         │
-//!                                  engine: queue, timers, budget, tallies ──> Write, status
-//! ```
+//! It has four layers, and each uses only those above it in this list:
 //!
-//! [`decide::decide`] holds the rules for a node. The operator, the webhook and `kubectl ntp` all call it.
-//! [`engine::Engine`] is the state machine around it: callers feed it changes and the time, and carry out its writes.
+//! | Layer | Answers | For |
+//! |---|---|---|
+//! | [`facts`] | What does the cluster hold, and what has this process seen? | |
+//! | [`rules`] | What do the policies ask, whatever the node? | all nodes |
+//! | [`decide`] | What should this node look like now? | one node |
+//! | [`engine`] | What is there to write, read and tell, and in which order? | the fleet |
+//!
+//! The operator, the webhook and `kubectl ntp` all call [`decide::decide`]. [`engine::Engine`] is the state machine
+//! around it: callers give it inputs and the time, and carry out its outputs.
 
 /// Runs the statement while a unit test has planted that `plant::Fault`. It is nothing in any other build.
 macro_rules! plant {
@@ -27,21 +26,9 @@ macro_rules! plant {
 #[cfg(test)]
 extern crate self as taintgate_core;
 
-pub mod annotation;
 pub mod decide;
-pub mod early;
 pub mod engine;
 pub mod facts;
-pub mod index;
-pub mod injection;
-pub mod need;
-pub mod nidhogg;
-pub mod overrides;
-pub mod placement;
 #[cfg(test)]
 mod plant;
-pub mod policy;
-pub mod record;
 pub mod rules;
-
-use taintgate_base::{Text, Time, selector, taint, text, yaml};

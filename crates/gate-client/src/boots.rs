@@ -11,7 +11,7 @@ use taintgate_cluster::{
     meta::Meta,
     watch::{self, Slim, Target},
 };
-use taintgate_core::index::Boot;
+use taintgate_core::facts::index::Boot;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

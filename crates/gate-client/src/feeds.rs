@@ -4,7 +4,7 @@ use taintgate_cluster::{
     Client, Error,
     watch::{self, Target},
 };
-use taintgate_core::index::{Event, Feed, Object};
+use taintgate_core::facts::index::{Event, Feed, Object};
 use tokio::sync::mpsc;
 
 use crate::slim;

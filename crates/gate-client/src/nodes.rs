@@ -7,7 +7,10 @@ use taintgate_cluster::{
     client::Patch,
     watch::{Slim, Target},
 };
-use taintgate_core::{decide::ConditionChange, facts::Node, index::Feed};
+use taintgate_core::{
+    decide::ConditionChange,
+    facts::{Node, index::Feed},
+};
 
 use crate::{feeds, slim};
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
-use taintgate_api::overrides::NodeTaintOverrideSpec;
+use taintgate_api::{Problem, overrides::NodeTaintOverrideSpec};
 use taintgate_base::{Key, store::Event};
 use taintgate_cluster::{
     Client, Error,
@@ -12,7 +12,7 @@ use taintgate_cluster::{
     retry::Retry,
     watch::{self, Slim, Target},
 };
-use taintgate_core::overrides::Override;
+use taintgate_core::facts::overrides::Override;
 use tokio::{sync::mpsc, time::sleep};
 
 /// The time between two looks for a permission that is missing.
@@ -35,9 +35,9 @@ struct Stored {
 }
 
 impl TryFrom<Stored> for Wire {
-    type Error = String;
+    type Error = Problem;
 
-    fn try_from(Stored { metadata, spec, status }: Stored) -> Result<Self, String> {
+    fn try_from(Stored { metadata, spec, status }: Stored) -> Result<Self, Problem> {
         let mut read = Override::read(&metadata.name, &spec)?;
         (read.uid, read.version) = (metadata.uid.into(), metadata.resource_version);
         read.status = serde_json::from_value(status).ok();

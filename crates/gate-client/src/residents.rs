@@ -2,13 +2,15 @@
 
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
-use taintgate_base::{Key, Text, Time, selector::Labels, store::Event, taint::Toleration};
+use taintgate_base::{Key, Text, selector::Labels, store::Event, taint::Toleration};
 use taintgate_cluster::{
     Client, Error,
     meta::{Annotations, Keep, Meta},
     watch::{self, Slim, Target},
 };
-use taintgate_core::early::Resident;
+use taintgate_core::facts::pod::Resident;
+
+use crate::slim::{PodConditionType, PodStatus};
 
 struct Mirror;
 
@@ -23,58 +25,13 @@ impl Keep for Mirror {
 struct Pod {
     metadata: Meta<Labels, Annotations<Mirror>>,
     spec: Spec,
-    status: Status,
+    status: PodStatus,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Spec {
     tolerations: Vec<Toleration>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Status {
-    phase: Text,
-    start_time: Option<Time>,
-    conditions: Vec<Condition>,
-    init_container_statuses: Vec<Container>,
-    container_statuses: Vec<Container>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Condition {
-    #[serde(rename = "type")]
-    kind: Text,
-    status: Text,
-    last_transition_time: Option<Time>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Container {
-    state: State,
-    last_state: State,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct State {
-    running: Option<Run>,
-    terminated: Option<Run>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Run {
-    started_at: Option<Time>,
-}
-
-impl State {
-    fn started(&self) -> Option<Time> {
-        self.running.as_ref().or(self.terminated.as_ref())?.started_at
-    }
 }
 
 impl Slim for Pod {
@@ -87,11 +44,7 @@ impl Slim for Pod {
     fn shrink(self) -> Resident {
         let Self { metadata, spec, status } = self;
         let is_live = metadata.deletion_timestamp.is_none() && !matches!(&*status.phase, "Succeeded" | "Failed");
-        let since = |kind: &str| {
-            status.conditions.iter().find(|it| is_live && it.kind == kind && it.status == "True")?.last_transition_time
-        };
-        let containers = || status.init_container_statuses.iter().chain(&status.container_statuses);
-        let started = containers().filter_map(|it| it.state.started()).max();
+        let started = status.containers().filter_map(|it| it.state.started()).max();
         let earlier_run = status.container_statuses.iter().filter_map(|it| it.last_state.started()).max();
         let controller = metadata.owner_references.iter().find(|owner| owner.controller);
         Resident {
@@ -102,10 +55,10 @@ impl Slim for Pod {
             created: metadata.creation_timestamp.unwrap_or_default(),
             accepted: status.start_time,
             // It gets a new time at a reboot, and none when a container or the kubelet restarts.
-            sandbox: since("PodReadyToStartContainers"),
+            sandbox: status.since(PodConditionType::PodReadyToStartContainers).filter(|_| is_live),
             has_started: status.phase == "Running"
                 || started.is_some()
-                || containers().any(|it| it.last_state.started().is_some()),
+                || status.containers().any(|it| it.last_state.started().is_some()),
             is_live,
             started,
             earlier_run,

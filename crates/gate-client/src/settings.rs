@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use taintgate_cluster::file;
-use taintgate_core::{nidhogg, rules::Settings};
+use taintgate_core::rules::{Settings, nidhogg};
 
 #[derive(Args, Clone, Debug, Default)]
 pub struct SettingsFlags {

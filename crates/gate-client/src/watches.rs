@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use prometheus_client::metrics::counter::Counter;
 use taintgate_cluster::Client;
-use taintgate_core::index::{Event, Feed};
+use taintgate_core::facts::index::{Event, Feed};
 use tokio::{sync::mpsc, task::AbortHandle};
 
 use crate::feeds;

@@ -7,7 +7,10 @@ use taintgate_cluster::{
     Client, Error, now,
     retry::{Retry, missing_rule},
 };
-use taintgate_core::{engine::Engine, index::Boot};
+use taintgate_core::{
+    engine::{Engine, Input},
+    facts::index::Boot,
+};
 use taintgate_gate_client::boots;
 use tokio::time::Instant;
 
@@ -33,13 +36,14 @@ impl Dating {
         Self { next: Some(Instant::now()), retry: Retry::new("list the Events of reboots"), refusal_logged: false }
     }
 
-    /// The list to run, if one is due.
-    pub fn start(&mut self, engine: &Engine, client: &Client) -> Option<impl Future<Output = Done> + use<>> {
+    pub fn is_due(&self) -> bool {
+        self.next.is_some_and(|next| next <= Instant::now())
+    }
+
+    pub fn start(&mut self, asked: Vec<Boot>, client: Client) -> impl Future<Output = Done> + use<> {
         let started = Instant::now();
-        self.next.filter(|next| *next <= started)?;
-        let (asked, client) = (Some(engine.undated_boots()).filter(|boots| !boots.is_empty())?, client.clone());
         self.next = None;
-        Some(async move { Done { dates: boots::date(&client, &asked).await, asked, took: started.elapsed() } })
+        async move { Done { dates: boots::date(&client, &asked).await, asked, took: started.elapsed() } }
     }
 
     pub fn finish(&mut self, engine: &mut Engine, done: Done) {
@@ -47,15 +51,15 @@ impl Dating {
         match done.dates {
             Ok(dates) => {
                 self.retry.succeeded();
-                dates.iter().for_each(|(boot, at)| engine.date_boot(boot, *at, now()));
+                dates.into_iter().for_each(|(boot, at)| engine.handle(Input::BootDated(boot, at), now()));
             }
-            // Nidhogg's role lacks the right, and so does that of an installation whose image alone was upgraded.
+            // Nidhogg's role lacks the permission.
             Err(error) if error.code() == Some(403) => {
                 if !std::mem::replace(&mut self.refusal_logged, true) {
                     let fix = missing_rule(&error, "", "events", &["list"]);
                     tracing::warn!("cannot list Events, so reboots are judged by heartbeats alone; {fix}");
                 }
-                done.asked.iter().for_each(|boot| engine.date_boot(boot, None, now()));
+                done.asked.into_iter().for_each(|boot| engine.handle(Input::BootDated(boot, None), now()));
             }
             Err(error) => pause = SPACING.max(self.retry.failed(&error, "")),
         }

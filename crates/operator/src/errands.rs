@@ -6,8 +6,8 @@ use taintgate_cluster::{
     retry::{Retry, missing_rule},
 };
 use taintgate_core::{
-    early::Resident,
-    engine::{Engine, Errand, Eviction, Fate},
+    engine::{Engine, Eviction, Fate, Input},
+    facts::pod::Resident,
 };
 use taintgate_gate_client::residents;
 
@@ -19,14 +19,18 @@ pub enum Done {
     Asked(Result<bool, Error>),
 }
 
-pub async fn run(client: &Client, errand: Errand) -> Done {
-    match errand {
-        Errand::ReadPods(node) => Done::Read(node.clone(), residents::list(client, &node).await),
-        Errand::Evict(eviction) => {
-            Done::Evicted(eviction.clone(), residents::evict(client, &eviction.pod, &eviction.uid).await)
-        }
-        Errand::AskForTheRight => Done::Asked(residents::may_evict(client).await),
-    }
+pub async fn read_pods(client: Client, node: Text) -> Done {
+    let pods = residents::list(&client, &node).await;
+    Done::Read(node, pods)
+}
+
+pub async fn evict(client: Client, eviction: Eviction) -> Done {
+    let result = residents::evict(&client, &eviction.pod, &eviction.uid).await;
+    Done::Evicted(eviction, result)
+}
+
+pub async fn check_permission(client: Client) -> Done {
+    Done::Asked(residents::may_evict(&client).await)
 }
 
 pub struct Errands {
@@ -46,7 +50,7 @@ impl Errands {
                 note(&mut self.reading, pods.as_ref().err(), ("pods", "list"), || {
                     self.metrics.failures(Failure::PodRead).inc()
                 });
-                engine.pods_read(&node, pods.as_deref().ok(), now());
+                engine.handle(Input::PodsRead(node, pods.ok()), now());
             }
             Done::Evicted(eviction, result) => {
                 let fate = result.as_ref().map_or_else(fate, |()| Fate::Evicted);
@@ -56,11 +60,11 @@ impl Errands {
                     self.metrics.evicted(policy);
                 }
                 self.note_eviction(result.as_ref().err().filter(|_| !matches!(fate, Fate::Gone | Fate::Blocked)));
-                engine.evicted(&eviction, fate, now());
+                engine.handle(Input::Evicted(eviction, fate), now());
             }
             Done::Asked(answer) => {
                 self.note_eviction(answer.as_ref().err());
-                engine.may_evict(answer.ok(), now());
+                engine.handle(Input::MayEvict(answer.ok()), now());
             }
         }
     }

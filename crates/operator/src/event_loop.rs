@@ -2,11 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use taintgate_base::Key;
 use taintgate_cluster::{Client, Error, client::Lane, lease::Leadership, now, retry::Retry};
 use taintgate_core::{
-    engine::{Answer, Contested, Engine},
-    index::{Event, Feed, Object},
+    engine::{Answer, Capacity, Engine, Input, News, Notice, Output},
     rules::Rules,
 };
 use taintgate_gate_client::{
@@ -33,6 +31,9 @@ use crate::{
 const CHANNEL: usize = 64;
 /// The least time between two batches of status writes.
 const POLICY_SPACING: Duration = Duration::from_secs(1);
+/// After a batch of many statuses the pause is this long for each, so that they take the same share of the API server
+/// with any number of policies.
+const REST_PER_STATUS: Duration = Duration::from_millis(125);
 /// The longest sleep. It bounds the harm of a step in the wall clock, which the engine's deadlines follow.
 const TICK: Duration = Duration::from_secs(1);
 /// How long a stop waits for the writes under way.
@@ -46,7 +47,7 @@ pub enum Message {
     Dated(dating::Done),
     Errand(Box<errands::Done>),
     /// A contested taint, and who contests it.
-    Rival(Contested, String),
+    Rival(Box<(Notice, String)>),
 }
 
 impl From<Numbered> for Message {
@@ -120,7 +121,7 @@ impl<'a> EventLoop<'a> {
         let engine = self.engine.clone();
         let mut inbox = Vec::new();
         for term in self.leadership.terms() {
-            engine.lock().lead(term.is_leader());
+            engine.lock().handle(Input::Leading(term.is_leader()), now());
             if term.is_leader() {
                 self.watches.follow(&[]);
                 self.followed = None;
@@ -138,8 +139,7 @@ impl<'a> EventLoop<'a> {
         self.overrides.stop();
         let deadline = Instant::now() + DRAIN;
         loop {
-            inbox.drain(..).for_each(|message| self.take(&mut engine.lock(), message));
-            self.reporter.report(&mut engine.lock());
+            self.wind_down(&mut engine.lock(), &mut inbox);
             if self.writing == 0
                 || tokio::time::timeout_at(deadline, self.receiver.recv_many(&mut inbox, CHANNEL)).await.is_err()
             {
@@ -148,25 +148,26 @@ impl<'a> EventLoop<'a> {
         }
     }
 
+    /// Takes the last answers and tells of them, and starts no write.
+    fn wind_down(&mut self, engine: &mut Engine, inbox: &mut Vec<Message>) {
+        inbox.drain(..).for_each(|message| self.take(engine, message));
+        while let Some(output) = engine.next_output(Capacity { notices: true, ..Capacity::default() }, now()) {
+            self.carry_out(output, engine);
+        }
+    }
+
     /// Does all that can be done now, and returns when there will be more.
     fn step(&mut self, engine: &mut Engine, inbox: &mut Vec<Message>) -> Instant {
         inbox.drain(..).for_each(|message| self.take(engine, message));
         let settled = engine.catch_up(now());
         self.track_rules(engine);
-        self.start_writes(engine);
-        self.start_policy_writes(engine);
-        self.start_dating(engine);
-        self.start_errands(engine);
-        self.name_rivals(engine);
-        self.reporter.report(engine);
+        while let Some(output) = engine.next_output(self.capacity(), now()) {
+            self.carry_out(output, engine);
+        }
+        self.reporter.review(engine);
 
         let moment = Instant::now();
-        let sleep = engine
-            .next_deadline()
-            .into_iter()
-            .chain(engine.next_errand_at(now()))
-            .min()
-            .map_or(TICK, |deadline| deadline.since(now()).min(TICK));
+        let sleep = engine.next_deadline(now()).map_or(TICK, |deadline| deadline.since(now()).min(TICK));
         let waits = [Some(self.writes_paused_until), self.policies_at].into_iter().flatten().filter(|at| *at > moment);
         waits.fold(if settled { moment + sleep } else { moment }, Instant::min)
     }
@@ -193,7 +194,7 @@ impl<'a> EventLoop<'a> {
         match message {
             Message::Event((watch, event)) => {
                 if let Some(feed) = self.watches.feed(watch) {
-                    engine.apply(feed, event, now());
+                    engine.handle(Input::Watched(feed.clone(), event), now());
                 }
             }
             Message::Override(event) => self.overrides.take(engine, *event),
@@ -211,89 +212,84 @@ impl<'a> EventLoop<'a> {
                 if matches!(done.answer, Answer::Denied(_)) {
                     self.metrics.failures(Failure::NodeWrite).inc();
                 }
-                engine.finish(done.write, done.answer, now());
+                engine.handle(Input::NodeWritten(done.write, done.answer), now());
             }
             Message::PoliciesWritten(done) => self.finish_policy_writes(engine, done),
             Message::Dated(done) => self.dating.finish(engine, done),
             Message::Errand(done) => self.errands.finish(engine, *done),
-            Message::Rival(contested, rival) => self.reporter.contested(&contested, &rival),
+            Message::Rival(named) => self.reporter.notice(named.0, Some(&named.1), engine.rules()),
         }
     }
 
-    fn start_writes(&mut self, engine: &mut Engine) {
-        while self.writing < self.parallel
-            && self.writes_paused_until <= Instant::now()
-            && let Some(write) =
-                if self.writing < writer::UNHURRIED { engine.next_write(now()) } else { engine.next_taint_write(now()) }
-        {
-            self.writing += 1;
-            let (client, sender) = (self.client.clone(), self.sender.clone());
-            tokio::spawn(
-                async move { sender.send(Message::Written(writer::write(&client, write).await.into())).await },
-            );
+    fn capacity(&self) -> Capacity {
+        let moment = Instant::now();
+        let taints = self.writing < self.parallel && self.writes_paused_until <= moment;
+        Capacity {
+            taints,
+            records: taints && self.writing < writer::UNHURRIED,
+            policies: self.policies_at.is_some_and(|at| at <= moment),
+            boots: self.dating.is_due(),
+            pods: true,
+            notices: true,
         }
     }
 
-    fn start_policy_writes(&mut self, engine: &mut Engine) {
-        if self.policies_at.is_none_or(|at| at > Instant::now()) {
-            return;
-        }
-        let (mirrors, statuses) = (engine.mirror_changes().to_vec(), engine.status_writes(now()));
-        let overrides = engine.override_writes(now());
-        if !mirrors.is_empty() || !statuses.is_empty() || !overrides.is_empty() {
-            self.policies_at = None;
-            let (client, sender) = (self.client.in_lane(Lane::Background), self.sender.clone());
-            tokio::spawn(async move {
-                sender
-                    .send(Message::PoliciesWritten(policy_writes::run(&client, mirrors, statuses, overrides).await))
-                    .await
-            });
+    fn carry_out(&mut self, output: Output, engine: &Engine) {
+        let (client, background) = (|| self.client.clone(), || self.client.in_lane(Lane::Background));
+        let evictor = |done: errands::Done| Message::Errand(done.into());
+        match output {
+            Output::WriteNode(write) => {
+                self.writing += 1;
+                self.spawn(writer::write(client(), write), |done| Message::Written(done.into()));
+            }
+            Output::WritePolicies(writes) => {
+                self.policies_at = None;
+                self.spawn(policy_writes::run(background(), writes), Message::PoliciesWritten);
+            }
+            Output::DateBoots(boots) => {
+                let list = self.dating.start(boots, client());
+                self.spawn(list, Message::Dated);
+            }
+            Output::ReadPods(node) => self.spawn(errands::read_pods(self.errand_client.clone(), node), evictor),
+            Output::Evict(eviction) => self.spawn(errands::evict(self.errand_client.clone(), eviction), evictor),
+            Output::CheckEvictionPermission => {
+                self.spawn(errands::check_permission(self.errand_client.clone()), evictor)
+            }
+            Output::Notify(notice @ Notice { news: News::Contested { .. }, .. }) => {
+                let (client, node) = (background(), notice.node.clone());
+                self.spawn(async move { rival::of(&client, &node).await }, |rival| {
+                    let rival =
+                        rival.unwrap_or_else(|error| format!("a controller whose name cannot be read ({error})"));
+                    Message::Rival(Box::new((notice, rival)))
+                });
+            }
+            Output::Notify(notice) => self.reporter.notice(notice, None, engine.rules()),
         }
     }
 
-    fn start_dating(&mut self, engine: &Engine) {
-        if let Some(list) = self.dating.start(engine, &self.client) {
-            let sender = self.sender.clone();
-            tokio::spawn(async move { sender.send(Message::Dated(list.await)).await });
-        }
-    }
-
-    fn start_errands(&self, engine: &mut Engine) {
-        while let Some(errand) = engine.next_errand(now()) {
-            let (client, sender) = (self.errand_client.clone(), self.sender.clone());
-            tokio::spawn(async move { sender.send(Message::Errand(errands::run(&client, errand).await.into())).await });
-        }
-    }
-
-    fn name_rivals(&self, engine: &mut Engine) {
-        for contested in engine.take_contested() {
-            let (client, sender) = (self.client.in_lane(Lane::Background), self.sender.clone());
-            tokio::spawn(async move {
-                let rival = rival::of(&client, &contested.node).await;
-                let rival = rival.unwrap_or_else(|error| format!("a controller whose name cannot be read ({error})"));
-                sender.send(Message::Rival(contested, rival)).await
-            });
-        }
+    /// Runs a request in a task of its own, and has its answer come back as a message.
+    fn spawn<T>(
+        &self,
+        request: impl Future<Output = T> + Send + 'static,
+        wrap: impl FnOnce(T) -> Message + Send + 'static,
+    ) {
+        let sender = self.sender.clone();
+        tokio::spawn(async move {
+            let message = wrap(request.await);
+            sender.send(message).await
+        });
     }
 
     fn finish_policy_writes(&mut self, engine: &mut Engine, done: policy_writes::Done) {
-        for policy in done.written {
-            // Only the watch may bring a policy into the index: this answer can be older than its deletion.
-            if engine.index().policy(&policy.name).is_some_and(|known| known.uid == policy.uid) {
-                engine.apply(
-                    &Feed::Policies,
-                    Event::Put(Key::new("", &policy.name), Object::Policy(policy.into())),
-                    now(),
-                );
-            }
-        }
+        let rest = POLICY_SPACING.max(REST_PER_STATUS * done.written.len() as u32);
+        done.written.into_iter().for_each(|policy| engine.handle(Input::StatusWritten(policy.into()), now()));
         done.overrides.iter().for_each(|write| self.reporter.override_written(write, engine.rules()));
-        done.unwritten.into_iter().for_each(|policy| engine.status_failed(policy));
+        done.unwritten.into_iter().for_each(|policy| engine.handle(Input::StatusFailed(policy), now()));
         done.errors.iter().for_each(|(kind, _)| _ = self.metrics.failures(*kind).inc());
         let backoff = done.errors.last().map(|(_, error)| self.policy_retry.failed(error, ""));
         if backoff.is_none() {
             self.policy_retry.succeeded();
         }
-        self.policies_at = Some(Instant::now() + backoff.unwrap_or_default().max(POLICY_SPACING));
+        self.policies_at = Some(Instant::now() + backoff.unwrap_or_default().max(rest));
     }
 }

@@ -2,7 +2,10 @@
 
 use prometheus_client::metrics::counter::Counter;
 use taintgate_cluster::{Client, now};
-use taintgate_core::{engine::Engine, index::Event, overrides::Override};
+use taintgate_core::{
+    engine::{Engine, Input},
+    facts::{index::Event, overrides::Override},
+};
 use taintgate_gate_client::overrides;
 use tokio::{sync::mpsc, task::AbortHandle};
 
@@ -22,7 +25,7 @@ impl OverrideWatch {
     pub fn restart(&mut self, engine: &mut Engine, client: &Client, sender: &mpsc::Sender<Message>, failures: Counter) {
         self.stop();
         if engine.rules().settings.nidhogg.is_none() {
-            engine.await_overrides(now());
+            engine.handle(Input::AwaitOverrides, now());
             let number = self.started;
             let wrap = move |event| Message::Override(Numbered(number, event).into());
             let following = overrides::follow(client.clone(), sender.clone(), wrap, move || _ = failures.inc());
@@ -37,7 +40,7 @@ impl OverrideWatch {
 
     pub fn take(&self, engine: &mut Engine, Numbered(number, event): Numbered) {
         if number == self.started {
-            engine.apply_override(event, now());
+            engine.handle(Input::Override(event), now());
         }
     }
 }

@@ -6,9 +6,8 @@ use taintgate_api::{NodeTaintPolicy, keys};
 use taintgate_base::Text;
 use taintgate_cluster::{Client, Error, client::Patch, watch::Slim};
 use taintgate_core::{
-    engine::{OverrideWrite, StatusWrite},
-    facts::StoredPolicy,
-    index::Feed,
+    engine::{OverrideWrite, PolicyWrites, StatusWrite},
+    facts::{StoredPolicy, index::Feed},
     rules::MirrorChange,
 };
 use taintgate_gate_client::{feeds, overrides, slim};
@@ -38,12 +37,8 @@ impl Done {
     }
 }
 
-pub async fn run(
-    client: &Client,
-    mirrors: Vec<MirrorChange>,
-    statuses: Vec<StatusWrite>,
-    overrides: Vec<OverrideWrite>,
-) -> Done {
+pub async fn run(client: Client, PolicyWrites { mirrors, statuses, overrides }: PolicyWrites) -> Done {
+    let client = &client;
     let (policies, mut done) = (feeds::target(&Feed::Policies), Done::default());
     for change in mirrors {
         if !done.throttled()

@@ -13,7 +13,7 @@ use taintgate_cluster::{
 };
 use taintgate_core::{
     decide::{Cause, Patch, Stranding, TaintChange},
-    engine::{Contested, EarlyPod, Engine, News, Notice, OverrideWrite},
+    engine::{EarlyPod, Engine, News, Notice, OverrideWrite},
     rules::{Rules, Warning},
 };
 use tokio::time::{Duration, Instant};
@@ -46,10 +46,8 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    pub fn report(&mut self, engine: &mut Engine) {
-        engine.take_notices().into_iter().for_each(|notice| self.notice(notice, engine.rules()));
-        engine.take_waits().iter().for_each(|waited| self.metrics.waited(waited, engine.rules()));
-        engine.take_early_pods().into_iter().for_each(|early| self.early(early));
+    /// Tells of the problems that last, now and then.
+    pub fn review(&mut self, engine: &Engine) {
         if engine.is_leading() && engine.is_synced() && self.reviewed.elapsed() >= REVIEW_EVERY {
             self.reviewed = Instant::now();
             self.annotations(engine.warnings());
@@ -57,7 +55,8 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    fn notice(&self, Notice { node, uid, news }: Notice, rules: &Rules) {
+    /// `rival` says who contests a taint.
+    pub fn notice(&self, Notice { node, uid, news }: Notice, rival: Option<&str>, rules: &Rules) {
         let (severity, reason, message) = match news {
             News::Written(patch) => {
                 self.metrics.written(&patch);
@@ -66,7 +65,8 @@ impl<'a> Reporter<'a> {
             }
             News::Stranded { policy, taint } => {
                 let Some(gate) = rules.gate(&policy) else { return };
-                let ((cause, fix), taint) = (Stranding::of(gate, &taint).explain(gate), taint.id());
+                let (problem, taint) = (Stranding::of(gate, &taint).explain(gate), taint.id());
+                let (cause, fix) = (&problem.cause, problem.advice());
                 let message = format!(
                     "the node carries {taint}, but {cause}, so nothing will remove it; {fix}, or stop setting the taint \
                      on this node"
@@ -81,13 +81,24 @@ impl<'a> Reporter<'a> {
             News::Denied(why) => {
                 (Severity::Warning, "WriteDenied", format!("a write to the node is denied and will be retried: {why}"))
             }
+            News::Contested { taint, wanted } => {
+                let act = if wanted { format!("removing {taint}") } else { format!("putting {taint} back") };
+                let rival = rival.unwrap_or("another controller");
+                let message =
+                    format!("{rival} keeps {act}, so the operator tries less often; have it leave the taint alone");
+                (Severity::Warning, TAINT_CONTESTED, message)
+            }
+            News::RequirementMet { policy, requirement, after } => {
+                return rules.gate(&policy).into_iter().for_each(|gate| self.metrics.waited(gate, &requirement, after));
+            }
+            News::EarlyPod(early) => return self.early(&node, *early),
         };
         self.tell(&node, &uid, severity, reason, &message);
     }
 
-    fn early(&self, EarlyPod { pod, uid, node, policy, span, spared }: EarlyPod) {
+    fn early(&self, node: &Text, EarlyPod { pod, uid, policy, span, exemption }: EarlyPod) {
         let fate =
-            spared.map_or("it will be evicted".to_owned(), |why| format!("it is not evicted now, because {why}"));
+            exemption.map_or("it will be evicted".to_owned(), |why| format!("it is not evicted now, because {why}"));
         // Without the node's name, a queue of these shares its texts.
         let message =
             format!("it started before the requirements of {policy} first held on its node, at {}; {fate}", span.until);
@@ -95,13 +106,6 @@ impl<'a> Reporter<'a> {
         let (subject, mark) =
             (Subject { api_version: "v1", kind: "Pod", key: pod, uid }, format!("{policy}/{}", span.from));
         self.pod_recorder.record_once(subject, Severity::Warning, "StartedEarly", &message, &mark);
-    }
-
-    /// `rival` is in words.
-    pub fn contested(&self, Contested { node, uid, taint, wanted, .. }: &Contested, rival: &str) {
-        let act = if *wanted { format!("removing {taint}") } else { format!("putting {taint} back") };
-        let message = format!("{rival} keeps {act}, so the operator tries less often; have it leave the taint alone");
-        self.tell(node, uid, Severity::Warning, TAINT_CONTESTED, &message);
     }
 
     pub fn override_written(&self, OverrideWrite { subject, status }: &OverrideWrite, rules: &Rules) {
@@ -139,7 +143,8 @@ impl<'a> Reporter<'a> {
         self.warned.retain(|warning, at| at.elapsed() < REPEAT && warnings.contains(warning));
         for warning in warnings {
             self.warned.entry(warning.clone()).or_insert_with(|| {
-                let Warning { daemon_set, uid, message } = warning;
+                let Warning { daemon_set, uid, problem } = warning;
+                let message = &problem.to_string();
                 tracing::warn!(%daemon_set, "{}", one_line(message, 1000));
                 let subject =
                     Subject { api_version: "apps/v1", kind: "DaemonSet", key: daemon_set.clone(), uid: uid.clone() };
@@ -173,10 +178,11 @@ fn describe(patch: &Patch) -> Option<(Severity, String)> {
     };
     let what =
         [keys("added", true), keys("removed", false)].into_iter().flatten().reduce(|a, b| format!("{a}; {b}"))?;
-    let cause =
-        |it: &TaintChange| if it.policy.is_empty() { it.why.clone() } else { format!("{}: {}", it.policy, it.why) };
+    let cause = |TaintChange { policy, cause, .. }: &TaintChange| {
+        if policy.is_empty() { cause.to_string() } else { format!("{policy}: {cause}") }
+    };
     let mut causes: Vec<String> = patch.changes.iter().map(cause).collect();
     causes.dedup();
-    let forced = patch.changes.iter().any(|change| change.cause == Cause::TimedOut);
+    let forced = patch.changes.iter().any(|change| matches!(change.cause, Cause::TimedOut(_)));
     Some((if forced { Severity::Warning } else { Severity::Normal }, format!("{what} ({})", causes.join("; "))))
 }

@@ -31,10 +31,14 @@ impl Done {
     }
 }
 
-pub async fn write(client: &Client, write: Write) -> Done {
+pub async fn write(client: Client, write: Write) -> Done {
+    let client = &client;
     let Write { node, version, .. } = &write;
     let result = match &write.change {
-        Change::Node(patch) => nodes::write(client, node, version, patch.taints.as_deref(), &patch.annotations).await,
+        Change::Node(patch) => {
+            let annotations: Vec<_> = patch.annotations.iter().map(|(key, new)| (key.clone(), new.encode())).collect();
+            nodes::write(client, node, version, patch.taints.as_deref(), &annotations).await
+        }
         Change::Conditions(changes) => nodes::write_conditions(client, node, version, changes).await,
     };
     let (answer, error) = match result {

@@ -6,8 +6,10 @@ use taintgate_base::{Text, Time};
 use taintgate_cluster::now;
 use taintgate_core::{
     engine::Engine,
-    facts::Node,
-    overrides::{Override, is_labelled},
+    facts::{
+        Node,
+        overrides::{Override, is_labelled},
+    },
 };
 
 use crate::output::{Page, WARN, count, some_of};

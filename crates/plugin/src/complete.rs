@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Arg, Command, CommandFactory};
 use taintgate_cluster::{Client, flags::ClientFlags, meta::Meta, watch::Target};
-use taintgate_core::index::Feed;
+use taintgate_core::facts::index::Feed;
 use taintgate_gate_client::{feeds, overrides};
 
 use crate::{Cli, output};

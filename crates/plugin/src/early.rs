@@ -7,8 +7,10 @@ use taintgate_api::{duration, status::EVICTION_DENIED};
 use taintgate_base::{Text, Time};
 use taintgate_cluster::Client;
 use taintgate_core::{
-    decide::{Decision, Verdict},
-    early,
+    decide::{
+        Decision, Verdict,
+        early::{self, Exemption},
+    },
     engine::Engine,
     facts::Node,
 };
@@ -31,7 +33,7 @@ pub struct EarlyPod {
     pub started: Time,
     pub met: Time,
     /// Why it is not evicted, if so.
-    pub spared: Option<&'static str>,
+    pub spared: Option<Exemption>,
 }
 
 /// It reads the pods of those nodes alone on which a policy that is meant has `earlyPods` and a window.
@@ -42,13 +44,13 @@ pub async fn find(
     is_meant: impl Fn(&Text) -> bool,
 ) -> Result<Vec<EarlyPod>> {
     let asks =
-        |it: &&Verdict<'_>| is_meant(&it.gate.name) && it.gate.policy.early_pods.is_some() && it.window().is_some();
+        |it: &&Verdict<'_>| is_meant(&it.gate.name) && it.gate.policy.early_pods.is_some() && it.window.is_some();
     let of_node = async |(node, decision): &(&Node, Decision<'_>)| {
         let pods = residents::list(client, &node.name)
             .await
             .map_err(|error| list_failure(&residents::target(&node.name), &error))?;
         let mut found = Vec::new();
-        for (verdict, span) in decision.verdicts.iter().filter(asks).filter_map(|it| Some((it, it.window()?))) {
+        for (verdict, span) in decision.verdicts.iter().filter(asks).filter_map(|it| Some((it, it.window?))) {
             let mut stored = engine.index().policy(&verdict.gate.name).into_iter().flat_map(|it| &it.status.conditions);
             let is_denied = stored.any(|it| it.reason == EVICTION_DENIED);
             found.extend(early::judge(verdict, node, &pods, engine.index()).early.into_iter().map(|it| EarlyPod {
@@ -57,7 +59,7 @@ pub async fn find(
                 policy: verdict.gate.name.clone(),
                 started: it.sandbox,
                 met: span.until,
-                spared: it.exempt.or(early::restraint(verdict)).or(is_denied.then_some(early::NO_RIGHT)),
+                spared: it.exempt.or(early::restraint(verdict)).or(is_denied.then_some(Exemption::NoPermission)),
             }));
         }
         found.sort_by(|a, b| (&a.pod, &a.policy).cmp(&(&b.pod, &b.policy)));
@@ -91,7 +93,7 @@ pub fn render(pods: &[EarlyPod], page: &mut Page) {
             format!("it is not evicted: {why}")
         });
         page.line(2, WARN, &it.pod, &format!("{}; {fate}", it.lead()));
-        if it.spared == Some(early::MIRROR) {
+        if it.spared == Some(Exemption::MirrorPod) {
             page.fix(4, "if it is broken, move its manifest out of the node's folder of static pods, and back");
         } else if let (Some(_), Some((namespace, name))) = (it.spared, it.pod.split_once('/')) {
             page.fix(4, &format!("if it is broken, start it anew:\nkubectl -n {namespace} delete pod {name}"));

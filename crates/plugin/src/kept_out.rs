@@ -12,7 +12,6 @@ use taintgate_core::{
     decide::{Decision, Obstacles},
     engine::Engine,
     facts::Node,
-    rules::effective_placement,
 };
 
 use crate::output::{Page, WARN, count};
@@ -30,8 +29,7 @@ pub struct KeptOut {
 
 /// The gates' taints that the node carries, or is about to.
 pub fn closed_gates<'a>(node: &Node, decision: &Decision<'a>) -> Vec<&'a Taint> {
-    let closed =
-        decision.verdicts.iter().filter(|verdict| verdict.held_since.is_some() && !verdict.gate.policy.dry_run);
+    let closed = decision.verdicts.iter().filter(|verdict| verdict.holds_node());
     let taints = closed.flat_map(|verdict| {
         let recorded = |taint: &Taint| verdict.entry.as_ref().is_some_and(|entry| entry.taints.contains(&taint.id()));
         verdict.gate.taints().filter(move |taint| node.carries(&taint.id()) || recorded(taint))
@@ -42,7 +40,7 @@ pub fn closed_gates<'a>(node: &Node, decision: &Decision<'a>) -> Vec<&'a Taint> 
 pub fn find(engine: &Engine, decisions: &[(&Node, Decision<'_>)]) -> Vec<KeptOut> {
     let index = engine.index();
     let placements: BTreeMap<&Key, _> =
-        index.daemon_sets().map(|it| (&it.key, effective_placement(it, index))).collect();
+        index.daemon_sets().map(|it| (&it.key, index.effective_placement(it))).collect();
     let mut found: BTreeMap<&Key, (BTreeSet<TaintId>, Vec<Text>)> = BTreeMap::new();
     for (node, decision) in decisions {
         let (closed, obstacles) = (closed_gates(node, decision), Obstacles::of(engine.rules(), node));

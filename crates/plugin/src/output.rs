@@ -135,11 +135,6 @@ pub fn progress_bar() -> Result<ProgressBar> {
     Ok(ProgressBar::new(0).with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}")?))
 }
 
-/// Splits a message into what is wrong, and the fix that ends it.
-pub fn advice(message: &str) -> (&str, &str) {
-    message.rsplit_once("; ").unwrap_or((message, "correct that"))
-}
-
 /// `1 node`, `2 nodes`.
 pub fn count(number: usize, noun: &str) -> String {
     match (number, noun) {

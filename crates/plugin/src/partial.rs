@@ -11,7 +11,7 @@ use taintgate_cluster::{
     Client, Error,
     watch::{self, Slim, Target},
 };
-use taintgate_core::index::Feed;
+use taintgate_core::facts::index::Feed;
 
 use crate::{output::some_of, snapshot::list_failure};
 

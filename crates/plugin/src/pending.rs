@@ -11,8 +11,7 @@ use taintgate_cluster::{
 use taintgate_core::{
     decide::{Decision, Obstacles},
     engine::Engine,
-    facts::Node,
-    placement::Placement,
+    facts::{Node, placement::Placement},
     rules::Gate,
 };
 use taintgate_gate_client::slim;

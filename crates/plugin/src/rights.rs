@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::json;
 use taintgate_base::{Key, selector::is_subdomain};
 use taintgate_cluster::{Client, Error, watch::Target};
-use taintgate_core::nidhogg::Config;
+use taintgate_core::rules::nidhogg::Config;
 
 use crate::workload::{PodSpec, Workload};
 

@@ -5,10 +5,12 @@ use taintgate_base::{Key, Text, selector::is_subdomain};
 use taintgate_cluster::{Client, Error, now, watch::Target};
 use taintgate_core::{
     decide::Decision,
-    engine::Engine,
-    facts::Node,
-    index::{Event, Feed, Object},
-    overrides::Override,
+    engine::{Capacity, Engine, Input, Output},
+    facts::{
+        Node,
+        index::{Event, Feed, Object},
+        overrides::Override,
+    },
     rules::Settings,
 };
 use taintgate_gate_client::{boots, feeds, nodes, overrides, settings::SettingsFlags, slim};
@@ -50,15 +52,15 @@ pub fn settings(flags: &SettingsFlags) -> Result<Settings> {
 
 pub async fn take(client: &Client, settings: Settings, extent: Extent<'_>) -> Result<Engine> {
     let mut engine = Engine::new(settings);
-    engine.lead(true);
+    engine.handle(Input::Leading(true), now());
     let reads_overrides = engine.rules().settings.nidhogg.is_none() && !extent.is_partial();
     let overrides = async { if reads_overrides { list_overrides(client, extent).await } else { Ok(Vec::new()) } };
     let nodes =
         async { if extent == Extent::Rules { Ok(Vec::new()) } else { list(client, &Feed::Nodes, extent).await } };
     // The nodes take long, and the pods need not wait for them.
     let (overrides, nodes, ()) = tokio::try_join!(overrides, nodes, list_the_rest(&mut engine, client, extent))?;
-    overrides.into_iter().for_each(|event| engine.apply_override(event, now()));
-    nodes.into_iter().for_each(|event| engine.apply(&Feed::Nodes, event, now()));
+    overrides.into_iter().for_each(|event| engine.handle(Input::Override(event), now()));
+    nodes.into_iter().for_each(|event| engine.handle(Input::Watched(Feed::Nodes, event), now()));
     complete(&mut engine, client, extent).await?;
     Ok(engine)
 }
@@ -69,7 +71,7 @@ pub async fn complete(engine: &mut Engine, client: &Client, extent: Extent<'_>) 
     if let Extent::Readable(gaps) = extent {
         // They were taken as empty, so that the engine syncs. What they would have shown is unknown.
         let unknown = gaps.feeds().into_iter().filter(|feed| !feed.shapes_rules() && *feed != Feed::Nodes);
-        unknown.for_each(|feed| engine.apply(&feed, Event::Interrupted, now()));
+        unknown.for_each(|feed| engine.handle(Input::Watched(feed.clone(), Event::Interrupted), now()));
     }
     if !extent.is_partial() {
         date_boots(engine, client).await;
@@ -91,7 +93,7 @@ async fn list_the_rest(engine: &mut Engine, client: &Client, extent: Extent<'_>)
         }
         let lists = futures::future::try_join_all(missing.iter().map(|feed| list(client, feed, extent))).await?;
         for (feed, events) in missing.iter().zip(lists) {
-            events.into_iter().for_each(|event| engine.apply(feed, event, now()));
+            events.into_iter().for_each(|event| engine.handle(Input::Watched(feed.clone(), event), now()));
         }
     }
 }
@@ -121,11 +123,10 @@ pub async fn cached(client: &Client, feed: &Feed) -> Result<(Vec<Event>, String)
 
 /// If the Events cannot be listed there is an answer all the same, which says where it is unsure.
 async fn date_boots(engine: &mut Engine, client: &Client) {
-    let undated = engine.undated_boots();
-    if !undated.is_empty()
+    if let Some(Output::DateBoots(undated)) = engine.next_output(Capacity { boots: true, ..Capacity::default() }, now())
         && let Ok(dates) = boots::date(client, &undated).await
     {
-        dates.iter().for_each(|(boot, at)| engine.date_boot(boot, *at, now()));
+        dates.into_iter().for_each(|(boot, at)| engine.handle(Input::BootDated(boot, at), now()));
     }
 }
 

@@ -11,7 +11,7 @@ use taintgate_base::{
     taint::{TaintId, Toleration},
 };
 use taintgate_cluster::{Client, client::Patch, retry};
-use taintgate_core::{injection, rules::FaultKind};
+use taintgate_core::rules::injection;
 use taintgate_gate_client::settings::SettingsFlags;
 
 use crate::{
@@ -91,8 +91,8 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
         .gate(&name)
         .with_context(|| format!("there is no policy {name:?}; see `kubectl get ntp`, or pass its file with -f"))?;
     ensure!(!gate.dedicates(), "{name} dedicates nodes, and waits for nothing");
-    if let Some(fault) = gate.fault.as_ref().filter(|fault| fault.kind == FaultKind::Invalid) {
-        bail!("{name} is invalid: {}", fault.message);
+    if let Some(fault) = gate.fault.as_ref().filter(|fault| fault.is_invalid()) {
+        bail!("{name} is invalid: {fault}");
     }
     let cluster = Cluster { in_file, ..Cluster::new(&engine, &around) };
     let is_meant = |policy: &Text| *policy == name;
@@ -116,7 +116,7 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
         !cluster.in_file.contains(&name) || !workloads.iter().any(|it| it.injected),
         "{name} sets injectTolerations, and the webhook knows only what is applied; apply it, and run this without -f"
     );
-    let skipped = around.unread.iter().cloned().chain(gate.fault.iter().map(|fault| fault.message.clone())).collect();
+    let skipped = around.unread.iter().cloned().chain(gate.fault.iter().map(ToString::to_string)).collect();
     let mut report = Tolerating { policy: name.clone(), dry_run: flags.dry_run, workloads, skipped, is_done: false };
     if !flags.dry_run && !report.workloads.is_empty() {
         let names = some_of(report.workloads.iter().map(|it| &it.workload));

@@ -5,15 +5,13 @@ use std::{collections::BTreeSet, path::PathBuf};
 use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
-use taintgate_api::NodeTaintPolicySpec;
+use taintgate_api::{NodeTaintPolicySpec, Problem};
 use taintgate_base::{Key, Text, selector::Selector};
 use taintgate_cluster::now;
 use taintgate_core::{
-    annotation,
-    engine::Engine,
-    facts::Namespace,
-    index::Event,
-    rules::{FaultKind, Gate, Rules, Settings},
+    engine::{Engine, Input},
+    facts::{Namespace, index::Event},
+    rules::{Fault, Gate, Rules, Settings, annotation},
 };
 
 use crate::{
@@ -50,8 +48,9 @@ pub fn run(flags: &Flags, format: Option<Format>) -> Result<Outcome> {
     let mut manifest = manifest::read_rendered(&flags.filename)?;
     manifest.place_in(&flags.namespace);
     let invalid = |error: &anyhow::Error| {
-        let cause = error.chain().skip(1).map(ToString::to_string).collect::<Vec<_>>().join(": ");
-        Finding::advised("Invalid", error.to_string().replace('"', ""), &cause)
+        let plain = || error.chain().skip(1).map(ToString::to_string).collect::<Vec<_>>().join(": ").into();
+        let problem = error.downcast_ref::<Problem>().cloned().unwrap_or_else(plain);
+        Finding::of("Invalid", error.to_string().replace('"', ""), &problem)
     };
     let mut check = Check::from(manifest.invalid.iter().map(invalid).collect::<Vec<_>>());
     check.skipped = std::mem::take(&mut manifest.skipped);
@@ -66,8 +65,8 @@ pub fn run(flags: &Flags, format: Option<Format>) -> Result<Outcome> {
     let cluster = Cluster { in_file, pools: pools(rules), ..Cluster::new(&engine, &around) };
     let given: Vec<&Gate> = rules.gates.iter().filter(|gate| !elsewhere.contains(&gate.name)).collect();
     for gate in &given {
-        match gate.fault.as_ref().map(|fault| fault.kind) {
-            Some(FaultKind::NoRequirements) => {
+        match gate.fault {
+            Some(Fault::NoRequirements { .. }) => {
                 check.skipped.push(format!("{} waits for nothing, unless a DaemonSet elsewhere joins it", gate.name));
             }
             _ => check.findings.extend(gates::fault(gate)),
@@ -119,7 +118,9 @@ fn assume_the_rest(manifest: &mut Manifest, skipped: &mut Vec<String>) -> BTreeS
 fn empty_cluster() -> Engine {
     let mut engine = Engine::new(Settings::default());
     for feed in Settings::default().feeds() {
-        [Event::Listing, Event::Listed].into_iter().for_each(|event| engine.apply(&feed, event, now()));
+        [Event::Listing, Event::Listed]
+            .into_iter()
+            .for_each(|event| engine.handle(Input::Watched(feed.clone(), event), now()));
     }
     engine
 }
@@ -127,7 +128,7 @@ fn empty_cluster() -> Engine {
 /// A plain Linux node; one of the control plane; and for each gate one that it holds, as do all others that can.
 fn pools(rules: &Rules) -> Vec<Pool> {
     let demands = |gate: &'_ Gate| -> Vec<Selector> {
-        let placed = gate.daemon_sets().filter_map(|need| need.placement).map(|it| it.selector.clone());
+        let placed = gate.daemon_sets().filter_map(|need| need.placement.as_ref()).map(|it| it.selector.clone());
         gate.policy.claim.iter().map(|claim| claim.selector.clone()).chain(placed).collect()
     };
     let all: Vec<Selector> = rules.gates.iter().filter(|gate| !gate.dedicates()).flat_map(demands).collect();

@@ -10,7 +10,7 @@ use taintgate_base::{Text, text::one_line};
 use taintgate_cluster::{Client, now};
 use taintgate_core::{
     decide::{Decision, Verdict},
-    engine::Engine,
+    engine::{Engine, Input},
     facts::Node,
     rules::Gate,
 };
@@ -62,7 +62,7 @@ struct Progress {
 pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Result<Outcome> {
     let started = Instant::now();
     let mut engine = snapshot::take(client, snapshot::settings(&flags.settings)?, Extent::Cluster).await?;
-    engine.lead(false);
+    engine.handle(Input::Leading(false), now());
     let target = target(flags.target.as_deref(), &engine)?;
     let (sender, mut events) = mpsc::channel::<Numbered>(256);
     let mut watches = Watches::new(client.clone(), sender, Default::default());
@@ -81,10 +81,13 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
         while Instant::now() < refresh
             && let Ok(Some((watch, event))) = tokio::time::timeout_at(refresh, events.recv()).await
         {
-            watches.feed(watch).into_iter().for_each(|feed| engine.apply(feed, event.clone(), now()));
+            watches
+                .feed(watch)
+                .into_iter()
+                .for_each(|feed| engine.handle(Input::Watched(feed.clone(), event.clone()), now()));
         }
         while let Ok(event) = overrides.try_recv() {
-            engine.apply_override(event, now());
+            engine.handle(Input::Override(event), now());
         }
         while !engine.catch_up(now()) {}
         if engine.index().feeds().all(|feed| engine.index().is_current(feed)) {
@@ -118,14 +121,14 @@ fn is_gate(gate: &Gate) -> bool {
 
 /// Whether the verdict has a say on whether its node is released.
 fn counts(verdict: &Verdict<'_>) -> bool {
-    is_gate(verdict.gate) || verdict.stranded.is_some()
+    is_gate(verdict.gate) || !verdict.strays.is_empty()
 }
 
 /// What keeps this gate closed. A node that should be held counts as held before the operator has got to it.
 fn obstacle(verdict: &Verdict<'_>) -> Option<String> {
-    match (verdict, verdict.strays()) {
+    match (verdict, &verdict.strays[..]) {
         (_, [taint, ..]) => Some(format!("{taint} is stranded there")),
-        (Verdict { held_since: Some(_), .. }, _) => Some(verdict.waits_for().message),
+        _ if verdict.held_since().is_some() => Some(verdict.waits_for().to_string()),
         (Verdict { tainted: true, .. }, _) => Some("the operator has yet to remove the taint".to_owned()),
         _ => None,
     }
@@ -167,10 +170,10 @@ fn measure(target: &Target, engine: &Engine) -> Progress {
 fn node_steps(engine: &Engine, policy: Option<&Text>) -> Vec<Option<String>> {
     let is_chosen = |gate: &Gate| policy.is_none_or(|policy| gate.name == *policy);
     let faults = (engine.rules().gates.iter().filter(|gate| is_gate(gate) && is_chosen(gate)))
-        .filter_map(|gate| Some(Some(format!("{}: {}", gate.name, gate.fault.as_ref()?.message))));
+        .filter_map(|gate| Some(Some(format!("{}: {}", gate.name, gate.fault.as_ref()?))));
     let nodes = snapshot::decisions(engine).into_iter().filter_map(|(node, decision)| {
         let verdicts = decision.verdicts.iter().filter(|it| is_chosen(it.gate) && counts(it));
-        let gates = verdicts.filter(|it| it.matched || it.tainted || it.stranded.is_some()).map(obstacle);
+        let gates = verdicts.filter(|it| it.matched() || it.tainted || !it.strays.is_empty()).map(obstacle);
         let orphans = orphans(engine, node, &decision).filter(|_| policy.is_none()).map(Some);
         Some(gates.chain(orphans).reduce(Option::or)?.map(|why| format!("{}: {why}", node.name)))
     });

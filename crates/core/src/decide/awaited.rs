@@ -1,10 +1,12 @@
 //! What a gate's checks come to, taken together, and since when.
 
+use taintgate_base::Time;
+
 use super::{
-    Memory,
-    history::{Streak, Trend},
+    Check, Memory,
+    history::{Streak, Trend, of_policy},
 };
-use crate::{Time, need::Finding, rules::Gate};
+use crate::rules::{Gate, need::Outcome};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Awaited {
@@ -19,14 +21,8 @@ pub(super) enum Awaited {
     Unsure,
 }
 
-/// Sums up the findings of the awaited requirements, and carries the gate's streak over into `next`.
-pub(super) fn awaited<'a>(
-    gate: &Gate,
-    findings: impl Iterator<Item = &'a Finding>,
-    last: &Memory,
-    next: &mut Memory,
-    now: Time,
-) -> Awaited {
+/// Sums up the outcomes of the awaited requirements, and carries the gate's streak over into `next`.
+pub(super) fn awaited(gate: &Gate, checks: &[Check<'_>], last: &Memory, next: &mut Memory, now: Time) -> Awaited {
     /// The worst comes last.
     #[derive(PartialEq, Eq, PartialOrd, Ord)]
     enum State {
@@ -36,14 +32,14 @@ pub(super) fn awaited<'a>(
         Stale,
         Failing,
     }
-    let states = findings.map(|finding| match finding {
-        Finding::Met(since) => State::Met(*since),
-        Finding::Unsure(..) => State::Unsure,
-        Finding::Unknown(..) => State::Unknown,
-        Finding::Stale(..) => State::Stale,
-        Finding::Fails(..) => State::Failing,
+    let states = checks.iter().filter(|check| check.is_awaited()).map(|check| match &check.outcome {
+        Outcome::Met(since) => State::Met(*since),
+        Outcome::Unsure(..) => State::Unsure,
+        Outcome::Unknown(..) => State::Unknown,
+        Outcome::Stale(..) => State::Stale,
+        Outcome::Failing(..) => State::Failing,
     });
-    let streak = last.streaks.iter().find(|streak| streak.policy == gate.name);
+    let streak = of_policy(&last.streaks, gate, |streak| &streak.policy);
     let policy = &gate.policy;
     let (trend, delay, awaited): (_, _, fn(Time) -> Awaited) = match states.max() {
         None => return Awaited::Nothing,

@@ -11,6 +11,9 @@ use crate::{facts::Node, rules::Gate};
 /// yields, so that a gate that worked goes on working. Guesses stay out of cycles: two policies that never share a
 /// node must not cancel each other, and a guess expires by itself.
 pub(super) fn mark(gates: &[Gate], scopes: &mut [Scope<'_>], node: &Node) {
+    if scopes.iter().flat_map(|scope| &scope.applying).all(|applying| applying.requirement.blockers.is_empty()) {
+        return;
+    }
     for (at, scope) in scopes.iter_mut().enumerate() {
         for applying in &mut scope.applying {
             applying.deadlock = applying.requirement.blockers_on(node).find(|blocker| blocker.gate == at);

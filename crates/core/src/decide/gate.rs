@@ -1,167 +1,117 @@
-//! One gate on one node: gathers the facts for the transition, and turns its result into a record entry.
+//! One gate on one node: checks its requirements, gathers the facts for the transition, and makes the record's entry.
 
-use super::{
-    Check, Clock, Facts, GRACE, Memory,
-    awaited::{Awaited, awaited},
-    freshness::Freshness,
-    history::{History, UnrecordedHold},
-    ownership::is_admitted,
-    records,
-    scope::Scope,
-    state::{Hold, State},
-    transition::{Demand, Freeze, Placed, Reboot, Situation, step},
-};
-use crate::{
-    Text, Time,
-    facts::Node,
-    index::{Origin, Seen},
-    need::{Evidence, Finding, Reason},
-    overrides::Bypass,
-    policy::Policy,
-    record::{Entry, Phase},
-    rules::{FaultKind, Gate},
+use taintgate_base::{
+    Time,
     taint::{Effect, Taint, TaintId},
 };
 
+use super::{
+    Check, Context, Verdict,
+    awaited::{Awaited, awaited},
+    history::{History, Notes, UnrecordedHold},
+    scope::{Applying, Guess, Scope},
+    state::{Hold, State},
+    transition::{Demand, Freeze, Placed, Reboot, Situation, step},
+    window::{self, Course},
+};
+use crate::{
+    facts::{
+        Node,
+        clock::{Clock, GRACE},
+        index::{Freshness, Origin, Seen},
+        record::{Entry, Phase, no_taints},
+        shared::Shared,
+    },
+    rules::{
+        Fault, Gate, GateId,
+        need::{Evidence, Outcome, Reason},
+        policy::Policy,
+    },
+};
+
 /// What one gate makes of the node, whatever the others do.
-#[derive(Debug)]
-pub(super) struct Ruling<'r> {
-    pub gate: &'r Gate,
-    pub selected: bool,
-    /// Whether the node's labels may still arrive.
-    pub unlabelled: bool,
-    pub checks: Vec<Check<'r>>,
-    /// One for each check.
-    pub reasons: Vec<Option<Reason>>,
-    pub demand: Demand,
-    /// Whether the node is new, and came after the policy.
-    pub joined: bool,
-    pub state: State,
-    pub entry: Option<Entry>,
-    /// See [`Scope::found`].
-    pub found: Vec<Text>,
-    pub bypass: Bypass,
-    /// Whether the gate would be closed but for the bypass.
-    pub spared: bool,
-}
-
-impl<'r> Ruling<'r> {
-    /// The taint to put on the node, or keep there.
-    pub fn wants(&self) -> Option<&'r Taint> {
-        wanted(self.gate, self.state)
-    }
-
-    /// Whether the gate's taint goes although the gate does not own it: the webhook's under a frozen policy, or
-    /// a pool's under a dry run. The label leaves that one, since a dry run touches no node by itself.
-    pub fn lifts(&self, taint: &Taint) -> bool {
-        match (self.gate.dedicates(), self.gate.policy.dry_run) {
-            (true, _) => false,
-            (false, true) => self.bypass.is_override() && self.selected && self.gate.has(&taint.id()),
-            (false, false) => self.bypass.opens() && is_admitted(self.gate, taint),
-        }
-    }
-
-    /// Whether the taint holds the node for a policy that is frozen, and will again have something to wait for.
-    pub fn preserves(&self, taint: &Taint) -> bool {
-        let is_faulty = self.gate.fault.as_ref().is_some_and(|fault| fault.kind != FaultKind::NoRequirements);
-        is_faulty && self.selected && self.gate.has(&taint.id())
-    }
-
-    /// Whether the gate's taints go unless a gate wants them, whoever set them.
-    pub fn owns(&self) -> bool {
-        self.selected && !matches!(self.state, State::Frozen(..))
-    }
-}
-
-fn wanted(gate: &Gate, state: State) -> Option<&Taint> {
-    let claim = gate.policy.claim.as_ref()?;
-    match state {
-        State::Dedicated | State::Held(Hold::First | Hold::Evicting, _) => Some(&claim.taint),
-        State::Held(Hold::Again, _) => Some(&claim.retaint),
-        State::Outside | State::Held(Hold::Milder { .. }, _) | State::Ready | State::Open(..) | State::Frozen(..) => {
-            None
-        }
-    }
-}
-
-pub(super) fn judge<'r>(
-    gate: &'r Gate,
-    scope: &Scope<'r>,
-    facts: Facts<'_>,
-    history: &History<'_>,
-    memory: &mut Memory,
-    clock: &mut Clock,
-) -> Ruling<'r> {
-    let node = &facts.seen.node;
-    let recorded = history.recorded(&gate.name).filter(|_| !gate.policy.dry_run);
+pub(super) fn judge<'r>(id: GateId, scope: &Scope<'r>, context: &Context<'_, 'r>, notes: &mut Notes) -> Verdict<'r> {
+    let Context { facts, node, history, now, .. } = context;
+    let (gate, clock) = (&context.rules.gates[id], &mut notes.clock);
+    let recorded = history.recorded(id).filter(|_| !gate.policy.dry_run);
     let concerned = scope.selected || !scope.applying.is_empty();
-    let carried = carries(gate, node, history) && (scope.selected || gate.fault.is_none());
+    let carried = carries(gate, history.recorded(id), context) && (scope.selected || gate.fault.is_none());
     let joined = concerned && has_joined(facts.seen, gate, clock);
 
     let proven = recorded.is_some_and(|entry| entry.phase.was_released()) && !history.just_rebooted;
-    let is_news = recorded.is_none_or(|entry| entry.phase == Phase::Dedicated) && !carried && !joined;
-    let freshness = (!proven && !scope.applying.is_empty()).then(|| Freshness::of(node, history, is_news));
-    let evidence = Evidence { node, index: facts.index, freshness };
-    let findings: Vec<Finding> =
-        scope.applying.iter().map(|it| it.requirement.need.check(&it.requirement.label, &evidence, clock)).collect();
+    let trusting = recorded.is_none_or(|entry| entry.phase == Phase::Dedicated) && !carried && !joined;
+    let freshness = (!proven).then_some(Freshness { trusting, ..history.freshness });
+    let evidence = Evidence { node, is_unreachable: context.is_unreachable, index: facts.index, freshness };
+    let checks: Vec<Check<'r>> = scope.applying.iter().map(|applying| check(applying, &evidence, clock)).collect();
 
     let demand = match &gate.fault {
-        Some(fault) if fault.kind == FaultKind::NoRequirements => Demand::Freeze(Freeze::Emptied),
+        Some(Fault::NoRequirements { .. }) => Demand::Freeze(Freeze::Emptied),
         Some(_) if gate.dedicates() => Demand::Freeze(Freeze::Solid),
         Some(_) => Demand::Freeze(Freeze::Faulty),
         None if !concerned => Demand::Unselected,
         None if gate.dedicates() => Demand::Dedicate,
         None => {
-            let awaited_findings = scope.applying.iter().zip(&findings).filter(|(it, _)| it.deadlock.is_none());
-            let awaited = awaited(gate, awaited_findings.map(|(_, it)| it), facts.memory, memory, clock.now);
-            Demand::Await(in_this_boot(awaited, history, clock.now))
+            Demand::Await(in_this_boot(awaited(gate, &checks, facts.memory, &mut notes.memory, *now), history, *now))
         }
     };
-    let evicting = carried || recorded.iter().flat_map(|entry| &entry.taints).any(|id| evicts(id) && node.carries(id));
+    let is_evicting = |id: &TaintId| evicts(id) && context.carried.has(id);
+    let evicting = carried || recorded.iter().flat_map(|entry| &entry.taints).any(is_evicting);
     let empty = joined && history.rebooted.is_none();
-    let bypass = Bypass::of(&gate.name, node, &facts.index.overrides, clock);
+    let mut bypass = context.bypasses.of(&gate.name, clock);
     let situation = Situation {
-        since: hold_start(gate, recorded, demand, node, history, clock.now),
+        since: hold_start(gate, recorded, demand, node, history, *now),
         carried,
         would_evict: gate.taints().any(|taint| taint.effect == Effect::NoExecute) && !evicting && !empty,
         joined,
         bypassed: bypass.opens(),
-        has_room: (facts.has_room)(&gate.name),
         ..as_recorded(&gate.policy, demand, recorded, history)
     };
-    let state = step(&situation, clock);
-    let spared = situation.bypassed && step(&Situation { bypassed: false, ..situation }, clock).waiting().is_some();
-
-    let (checks, reasons) = scope.applying.iter().zip(findings).map(|(it, finding)| Check::of(it, finding)).unzip();
-    let taints = || match state {
-        State::Held(Hold::Milder { .. }, _) | State::Frozen(..) => {
-            recorded.map(|it| it.taints.clone()).unwrap_or_default()
-        }
-        _ => wanted(gate, state).iter().map(|taint| taint.id()).collect(),
+    let mut step = |situation: Situation<'_>| match step(&situation, clock) {
+        state if state.is_capped() && (facts.has_room)(gate) => step(&Situation { has_room: true, ..situation }, clock),
+        state => state,
     };
+    let state = step(situation);
+    bypass.spares = bypass.opens() && step(Situation { bypassed: false, ..situation }).waiting().is_some();
+
     let entry = state.phase().map(|phase| {
-        let since = if phase.is_held() { situation.since } else { phase_start(phase, recorded, history, clock.now) };
-        Entry { policy: gate.name.clone(), phase, since, taints: taints() }
+        let since = if phase.is_held() { situation.since } else { phase_start(phase, recorded, history, *now) };
+        Entry { policy: gate.name.clone(), phase, since, taints: kept_taints(gate, state, recorded) }
     });
-    if state.waiting().is_some() && !scope.unlabelled && history.recorded_found(gate).is_none() {
+    if state.waiting().is_some() && !context.is_unlabelled && history.recorded_found(id, gate).is_none() {
         let (policy, dry_run) = (gate.name.clone(), gate.policy.dry_run);
-        memory.found.push(UnrecordedHold { policy, dry_run, found: scope.found.clone() });
+        notes.unrecorded_holds.push(UnrecordedHold { policy, dry_run, found: scope.found.clone() });
     }
-    let Scope { selected, unlabelled, .. } = *scope;
-    Ruling {
-        gate,
-        selected,
-        unlabelled,
-        checks,
-        reasons,
-        demand,
-        joined,
-        state,
-        entry,
-        found: scope.found.clone(),
-        bypass,
-        spared,
-    }
+    let selected = scope.selected;
+    let verdict =
+        Verdict { gate, selected, checks, state, bypass, entry, window: None, tainted: false, strays: Vec::new() };
+    let course = Course { verdict: &verdict, recorded: history.recorded(id), demand, joined };
+    Verdict { window: window::follow(course, context, notes), ..verdict }
+}
+
+fn check<'r>(applying: &Applying<'r>, evidence: &Evidence<'_>, clock: &mut Clock) -> Check<'r> {
+    let Applying { requirement, deadlock, guess, ref obstacle } = *applying;
+    let labels_pending = || Reason::LabelsPending { wanted: requirement.label.clone() };
+    let outcome = match requirement.need.check(&requirement.label, evidence, clock) {
+        Outcome::Failing(_) if guess == Some(Guess::Labels) => Outcome::Failing(labels_pending()),
+        Outcome::Stale(_) if guess == Some(Guess::Labels) => Outcome::Stale(labels_pending()),
+        Outcome::Failing(symptom) if let Some((need, taint)) = requirement.need.daemon_set().zip(obstacle.clone()) => {
+            Outcome::Failing(Reason::TaintNotTolerated { daemon_set: need.key.clone(), taint, symptom: symptom.into() })
+        }
+        outcome => outcome,
+    };
+    Check { requirement, outcome, deadlock }
+}
+
+/// The taints that the gate keeps on a node in this state.
+fn kept_taints(gate: &Gate, state: State, recorded: Option<&Entry>) -> Shared<Vec<TaintId>> {
+    let own = gate.policy.claim.as_ref().map(|claim| &claim.entries);
+    let kept = match state {
+        State::Dedicated | State::Held(Hold::First | Hold::Evicting, _) => own.map(|[first, _]| first),
+        State::Held(Hold::Again, _) => own.map(|[_, again]| again),
+        State::Held(Hold::Milder { .. }, _) | State::Frozen(..) => recorded.map(|entry| &entry.taints),
+        State::Outside | State::Ready | State::Open(..) => None,
+    };
+    kept.map_or_else(no_taints, Shared::clone)
 }
 
 /// The entry of a gate whose taints cannot be changed.
@@ -239,10 +189,10 @@ pub(super) fn has_joined(seen: &Seen, gate: &Gate, clock: &mut Clock) -> bool {
 }
 
 /// Whether the node has the gate's taint, pre-set or for this gate. One that only another policy put there is no hold.
-fn carries(gate: &Gate, node: &Node, history: &History<'_>) -> bool {
-    let own = history.recorded(&gate.name);
-    let counts = |id: &TaintId| own.is_some_and(|entry| entry.taints.contains(id)) || !records(history.record, id);
-    gate.taints().map(Taint::id).any(|id| node.carries(&id) && counts(&id))
+fn carries(gate: &Gate, own: Option<&Entry>, context: &Context<'_, '_>) -> bool {
+    let is_own = |id: &TaintId| own.is_some_and(|entry| entry.taints.contains(id));
+    let carried = &context.carried;
+    gate.taints().map(Taint::id).any(|id| carried.has(&id) && (is_own(&id) || carried.recorded_for(&id).is_none()))
 }
 
 fn evicts(id: &TaintId) -> bool {

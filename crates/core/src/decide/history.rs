@@ -1,17 +1,20 @@
 //! A node's past: its record, its boots, and what only this process remembers.
 
-use super::{Clock, GRACE, outsider::Outsider, window::Followed};
+use internment::ArcIntern;
+use taintgate_base::{Text, Time, taint::TaintId};
+
+use super::{outsider::Outsider, window::Followed};
 use crate::{
-    Text, Time,
-    early::Window,
-    facts::Node,
-    index::{Era, Origin, Seen, Sighting},
-    record::{Entry, Found, Record},
-    rules::Gate,
-    taint::TaintId,
+    facts::{
+        Node,
+        clock::{Clock, GRACE},
+        index::{Era, Freshness, Origin, Seen, Sighting, registered},
+        record::{Entry, Found, Record, Window},
+    },
+    rules::{Gate, GateId, Rules},
 };
 
-/// What is carried from one decision to the next without being written.
+/// What is carried from one decision to the next without being written. Its lists by policy are sorted.
 ///
 /// Losing it is safe: delays start again, so they can grow and never shrink.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,10 +22,10 @@ pub struct Memory {
     pub(super) streaks: Vec<Streak>,
     /// Taints that a gate holds and the record does not name yet, such as the webhook's. Without this, a node that
     /// leaves the selector before it is adopted would keep them.
-    pub(super) unrecorded: Vec<TaintId>,
-    /// For each hold that the record does not have yet, the foreign taints that were there before it.
-    pub(super) found: Vec<UnrecordedHold>,
-    /// By policy.
+    pub(super) unrecorded: Box<[TaintId]>,
+    /// For each hold that the record does not have yet, the foreign taints that were there before it. When a policy
+    /// arrives, most nodes have the same list.
+    found: Option<ArcIntern<Vec<UnrecordedHold>>>,
     pub(super) outsiders: Vec<(Text, Outsider)>,
     /// The windows that the record does not have as they stand, and the boot that they are of.
     pub(super) windows: Vec<Followed>,
@@ -33,7 +36,34 @@ pub struct Memory {
     pub(crate) heeds_heartbeats: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// The gate's item in a list that is sorted by policy.
+pub(super) fn of_policy<'a, T>(list: &'a [T], gate: &Gate, policy: impl Fn(&T) -> &Text) -> Option<&'a T> {
+    list.binary_search_by(|item| policy(item).cmp(&gate.name)).ok().map(|at| &list[at])
+}
+
+/// What a decision writes down as it goes from gate to gate.
+pub(super) struct Notes {
+    pub clock: Clock,
+    pub memory: Memory,
+    pub unrecorded_holds: Vec<UnrecordedHold>,
+    /// Those that the record is to have.
+    pub windows: Vec<Window>,
+}
+
+impl Notes {
+    pub fn after(last: &Memory, history: &History<'_>, now: Time) -> Self {
+        let memory = Memory { era: Some(history.sighting.era), latest_met: last.latest_met, ..Memory::default() };
+        Self { clock: Clock::at(now), memory, unrecorded_holds: Vec::new(), windows: Vec::new() }
+    }
+
+    pub fn into_memory(mut self) -> Memory {
+        self.memory.streaks.shrink_to_fit();
+        let found = (!self.unrecorded_holds.is_empty()).then(|| ArcIntern::new(self.unrecorded_holds));
+        Memory { found, heeds_heartbeats: self.clock.heeds_heartbeats, ..self.memory }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct UnrecordedHold {
     pub policy: Text,
     /// A policy that goes live begins its holds afresh.
@@ -60,6 +90,8 @@ pub(super) enum Trend {
 
 pub(super) struct History<'a> {
     pub record: Option<&'a Record>,
+    /// Each gate's entry in it.
+    recorded: Vec<Option<&'a Entry>>,
     pub boot: Text,
     /// When the present boot was first seen, if it is known to have replaced another.
     pub rebooted: Option<Time>,
@@ -67,15 +99,15 @@ pub(super) struct History<'a> {
     pub just_rebooted: bool,
     /// After a reboot, the earliest time that is known to lie in the present boot, on the node's clock.
     pub booted: Option<Time>,
-    /// Whether the reboot is known to have set the node's clock back.
-    pub set_back: bool,
     /// When this process first saw the present boot ID.
     pub boot_seen: Time,
     pub sighting: &'a Sighting,
+    /// For a gate that has not opened in this boot, and does not trust a report of unknown age.
+    pub freshness: Freshness<'a>,
 }
 
 impl<'a> History<'a> {
-    pub fn of(seen: &'a Seen, sighting: &'a Sighting) -> Self {
+    pub fn of(rules: &Rules, seen: &'a Seen, sighting: &'a Sighting) -> Self {
         let node = &seen.node;
         let record = node.record.valid();
         let known = record.map(|record| &record.boot).filter(|boot| !boot.is_empty());
@@ -88,7 +120,16 @@ impl<'a> History<'a> {
         let booted = rebooted.and(dates.into_iter().flatten().min());
         let set_back =
             sighting.origin == Origin::Rebooted { set_back: true } || recorded.is_some_and(|record| record.set_back);
-        Self { record, boot, rebooted, just_rebooted, booted, set_back, boot_seen: seen.boot_seen, sighting }
+        let began = if rebooted.is_some() { booted } else { registered(node, sighting) };
+        let freshness = Freshness { node, sighting, rebooted: rebooted.is_some(), began, set_back, trusting: false };
+        // Both are sorted by name.
+        let mut entries = record.iter().flat_map(|record| &record.gates).peekable();
+        let entry_of = |gate: &Gate| {
+            while entries.next_if(|entry| entry.policy != gate.name && entry.policy < gate.name).is_some() {}
+            entries.next_if(|entry| entry.policy == gate.name)
+        };
+        let (recorded, boot_seen) = (rules.gates.iter().map(entry_of).collect(), seen.boot_seen);
+        Self { record, recorded, boot, rebooted, just_rebooted, booted, boot_seen, sighting, freshness }
     }
 
     /// Whether the node is in its first boot, and within [`GRACE`] of its creation.
@@ -102,7 +143,7 @@ impl<'a> History<'a> {
         let undated = self.record.is_some_and(|old| old.boot == self.boot && old.booted.is_none());
         let mut record = Record::new(uid.clone(), self.boot.clone(), self.rebooted, entries);
         record.booted = self.booted.filter(|_| !undated);
-        record.set_back = self.set_back && record.gates.iter().any(|entry| entry.phase.is_unproven());
+        record.set_back = self.freshness.set_back && record.gates.iter().any(|entry| entry.phase.is_unproven());
         record.found = found.filter(|_| record.gates.iter().any(|entry| entry.phase.is_held()));
         // Windows are no reason for a write.
         record.windows = self.record.map(|old| old.windows.clone()).unwrap_or_default();
@@ -113,19 +154,25 @@ impl<'a> History<'a> {
     }
 
     /// The foreign taints that the node has carried since the gate closed, if it is closed and they are known.
-    pub fn found<'m>(&'m self, gate: &Gate, memory: &'m Memory) -> Option<&'m [Text]> {
-        let is_own = |it: &&UnrecordedHold| it.policy == gate.name && it.dry_run == gate.policy.dry_run;
-        let remembered = memory.found.iter().find(is_own).map(|it| &it.found[..]);
-        self.recorded_found(gate).or(remembered)
+    pub fn found<'m>(&'m self, id: GateId, gate: &Gate, memory: &'m Memory) -> Option<&'m [Text]> {
+        self.recorded_found(id, gate).or_else(|| {
+            let hold = of_policy(memory.found.as_ref()?, gate, |hold| &hold.policy)?;
+            (hold.dry_run == gate.policy.dry_run).then_some(&hold.found[..])
+        })
     }
 
-    pub fn recorded_found(&self, gate: &Gate) -> Option<&'a [Text]> {
-        self.recorded(&gate.name).filter(|entry| entry.phase.is_held() && !gate.policy.dry_run)?;
+    pub fn recorded_found(&self, id: GateId, gate: &Gate) -> Option<&'a [Text]> {
+        self.recorded(id).filter(|entry| entry.phase.is_held() && !gate.policy.dry_run)?;
         Some(self.record?.found.as_ref()?.get(&gate.name).map_or(&[], Vec::as_slice))
     }
 
-    /// A policy's entry as it is stored.
-    pub fn recorded(&self, policy: &Text) -> Option<&'a Entry> {
-        self.record?.entry(policy)
+    /// A gate's entry as it is stored.
+    pub fn recorded(&self, id: GateId) -> Option<&'a Entry> {
+        self.recorded[id]
+    }
+
+    /// All that are stored, those of policies that are gone too.
+    pub fn entries(&self) -> impl Iterator<Item = &'a Entry> + use<'a> {
+        self.record.into_iter().flat_map(|record| &record.gates)
     }
 }

@@ -1,15 +1,17 @@
 //! What one node should look like, given the rules, the facts and the time.
 //!
 //! 1. `scope`, `obstacles`, `outsider` and `deadlock`: which requirements are awaited on the node.
-//! 2. [`crate::need`] and `freshness`: whether each requirement holds, by reports from this boot.
-//! 3. `gate` and `awaited` gather the facts, and `transition` gives each gate's next [`State`].
-//! 4. `patch`, `stamps` and `publish`: the taints, annotations and conditions that follow from all the states.
-//!    `window` notes when each gate's requirements first held, for [`crate::early`].
+//! 2. `gate` checks them and gathers the facts, and `transition` gives each gate's next [`State`]. `window` notes when
+//!    its requirements were first met, for [`early`].
+//! 3. `taints`, `patch`, `stamps` and `publish`: the taints, annotations and conditions that follow from all the states.
+//!
+//! The work is linear in the number of gates: a step that relates taints to gates looks them up by key.
 
 mod awaited;
-mod check;
+mod bypass;
+mod cause;
 mod deadlock;
-mod freshness;
+pub mod early;
 mod gate;
 mod history;
 mod obstacles;
@@ -21,41 +23,46 @@ mod scope;
 mod stamps;
 mod state;
 mod stray;
+mod taints;
 mod transition;
 mod verdict;
 mod window;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-pub(crate) use self::freshness::{Age, Freshness};
+use taintgate_base::{
+    Text, Time,
+    taint::{Taint, TaintId, awaits_labels},
+};
+
 pub use self::{
-    check::{Check, Outcome, Wait},
+    bypass::Bypass,
+    cause::{Cause, WaitsFor},
     history::Memory,
     obstacles::Obstacles,
     ownership::own_taints,
-    patch::{Patch, TaintChange},
+    patch::{Annotation, Patch, TaintChange},
     publish::{ConditionChange, is_published},
     scope::may_await,
-    state::{Cause, Hold, Opening, Past, State, Waiting},
+    state::{Hold, Opening, Past, State, Waiting},
     stray::Stranding,
-    verdict::Verdict,
+    verdict::{Check, Verdict},
 };
 use self::{
-    gate::Ruling,
-    ownership::{is_claimed, records},
-    patch::Fates,
+    bypass::Bypasses,
+    history::{History, Notes},
+    ownership::Carried,
+    taints::Fates,
 };
 use crate::{
-    Text, Time,
-    facts::Node,
-    index::{Index, Seen, Sighting},
-    overrides::Overrides,
+    facts::{
+        Node,
+        clock::GRACE,
+        index::{Index, Seen, Sighting},
+        overrides::Overrides,
+    },
     rules::{Gate, Rules},
-    taint::{Taint, TaintId},
 };
-
-/// How long a node counts as new, its labels may lag, and a pod's old Ready status is distrusted.
-pub const GRACE: Duration = Duration::from_secs(120);
 
 /// Everything known about one node.
 #[derive(Clone, Copy)]
@@ -65,15 +72,15 @@ pub struct Facts<'a> {
     pub index: &'a Index,
     /// What the previous decision on this node asked to have remembered.
     pub memory: &'a Memory,
-    /// Whether the named policy's `retaint.max` has room for this node.
-    pub has_room: &'a dyn Fn(&Text) -> bool,
+    /// Whether the gate's `retaint.max` has room for this node. It is asked only where that makes a difference.
+    pub has_room: &'a dyn Fn(&Gate) -> bool,
     /// Taints that must stay as they are, because the API server denies changing them.
     pub pinned: &'a [TaintId],
 }
 
 #[derive(Debug)]
 pub struct Decision<'r> {
-    /// One for each gate that selects, holds or strands the node.
+    /// One for each gate that selects, holds or strands the node, by name.
     pub verdicts: Vec<Verdict<'r>>,
     /// The write to the Node, if it differs from what is wanted.
     pub patch: Option<Patch>,
@@ -86,81 +93,77 @@ pub struct Decision<'r> {
     pub deadline: Option<Time>,
 }
 
+impl<'r> Decision<'r> {
+    pub fn verdict(&self, policy: &Text) -> Option<&Verdict<'r>> {
+        self.verdicts.binary_search_by(|verdict| verdict.gate.name.cmp(policy)).ok().map(|at| &self.verdicts[at])
+    }
+
+    /// The changes to taints that the node needs.
+    pub fn changes(&self) -> &[TaintChange] {
+        self.patch.as_ref().map_or(&[], |patch| &patch.changes)
+    }
+}
+
+/// What every step of one decision reads. Whatever is the same for all gates is worked out once, here.
+struct Context<'a, 'r> {
+    rules: &'r Rules,
+    facts: Facts<'a>,
+    node: &'a Node,
+    history: History<'a>,
+    carried: Carried<'a>,
+    bypasses: Bypasses<'a>,
+    is_unreachable: bool,
+    /// Whether the node's labels may still arrive.
+    is_unlabelled: bool,
+    now: Time,
+}
+
 pub fn decide<'r>(rules: &'r Rules, facts: Facts<'_>, now: Time) -> Decision<'r> {
-    let unseen = Sighting::default();
-    let sighting = facts.index.boots.sighting(&facts.seen.node.name).unwrap_or(&unseen);
-    let history = history::History::of(facts.seen, sighting);
-    let mut clock = Clock::at(now);
-    let mut memory = Memory::default();
-    let scopes = scope::scopes(rules, facts, &history, &mut memory, &mut clock);
-    let rulings: Vec<Ruling<'r>> = (rules.gates.iter().zip(&scopes))
-        .map(|(gate, scope)| gate::judge(gate, scope, facts, &history, &mut memory, &mut clock))
-        .collect();
-    let fates = Fates::of(rules, &rulings, facts, &history);
-    let windows = window::follow(&rulings, facts.seen, &history, facts.memory, &mut memory, now);
-    let patch = patch::write(rules, &rulings, (&fates, windows), facts, &history, &mut memory, now);
-    let selecting: Vec<&Gate> = rulings.iter().filter(|ruling| ruling.selected).map(|ruling| ruling.gate).collect();
-    let verdict = |ruling| {
-        let window = window::closed(&ruling, &history, &memory);
-        Verdict::of(ruling, &selecting, &fates, &facts.seen.node, history.just_rebooted, window)
+    let (node, unseen) = (&facts.seen.node, Sighting::default());
+    let history = History::of(rules, facts.seen, facts.index.boots.sighting(&node.name).unwrap_or(&unseen));
+    let mut notes = Notes::after(facts.memory, &history, now);
+    let context = &Context {
+        rules,
+        facts,
+        node,
+        carried: Carried::by(node, history.record),
+        bypasses: Bypasses::on(node, &facts.index.overrides),
+        is_unreachable: node.is_unreachable(),
+        is_unlabelled: node.taints.iter().any(|taint| awaits_labels(&taint.key))
+            && history.is_new(node, &mut notes.clock),
+        history,
+        now,
     };
-    let mut verdicts: Vec<Verdict<'r>> = rulings.into_iter().map(verdict).collect();
-    let conditions = publish::conditions(&verdicts, &facts.seen.node, now);
-    verdicts
-        .retain(|verdict| verdict.selected || verdict.matched || verdict.entry.is_some() || verdict.stranded.is_some());
-    memory.heeds_heartbeats = clock.heeds_heartbeats;
-    let exposed = history.just_rebooted || facts.seen.arrived.is_some_and(|arrived| now < arrived + GRACE);
-    Decision { verdicts, patch, conditions, exposed, memory, deadline: clock.deadline }
+    let scopes = scope::scopes(context, &mut notes);
+    let mut verdicts: Vec<Verdict<'r>> =
+        scopes.iter().enumerate().map(|(id, scope)| gate::judge(id, scope, context, &mut notes)).collect();
+    let fates = Fates::of(&verdicts, context);
+    notes.memory.unrecorded = fates.unrecorded(context);
+    let patch = patch::write(&verdicts, &scopes, &fates, std::mem::take(&mut notes.windows), context);
+    verdicts.iter_mut().for_each(|verdict| verdict.settle(&fates, context));
+    stray::mark(&mut verdicts, &fates, context);
+    let conditions = publish::conditions(&verdicts, node, now);
+    verdicts.retain(Verdict::concerns_node);
+    let exposed = context.history.just_rebooted || facts.seen.arrived.is_some_and(|arrived| now < arrived + GRACE);
+    Decision { verdicts, patch, conditions, exposed, deadline: notes.clock.deadline, memory: notes.into_memory() }
+}
+
+/// The decision on a node that is being created now, and that the index does not hold.
+pub fn decide_joining<'r>(rules: &'r Rules, index: &Index, node: Node, now: Time) -> Decision<'r> {
+    let seen = Seen { node: Node { created: now, ..node }, boot_seen: now, boot_changed: false, arrived: Some(now) };
+    decide(rules, Facts { seen: &seen, index, memory: &Memory::default(), has_room: &|_| false, pinned: &[] }, now)
 }
 
 /// The taints to append to a Node that is being created: those that [`decide`] would add, and no duplicate.
 ///
 /// No pod or CSINode can vouch for a Node that does not exist yet, so the rules alone give the answer. Each taint
 /// gets a `timeAdded`, which tells it from one that the node's pool has set.
-pub fn admit(rules: &Rules, node: Node, now: Time) -> Vec<Taint> {
-    admit_under(rules, Arc::default(), node, now)
-}
-
-/// The same in a cluster with these overrides.
-pub fn admit_under(rules: &Rules, overrides: Arc<Overrides>, node: Node, now: Time) -> Vec<Taint> {
+pub fn admit(rules: &Rules, overrides: Arc<Overrides>, node: Node, now: Time) -> Vec<Taint> {
     plant!(AdmitAddsNothing, return Vec::new());
-    plant! { AdmitIgnoresOverrides, if !overrides.0.is_empty() { return admit(rules, node, now) } }
-    let node = Node { created: now, record: Default::default(), ..node };
-    let seen = Seen { node, boot_seen: now, boot_changed: false, arrived: Some(now) };
-    let facts = Facts {
-        seen: &seen,
-        index: &Index::of(overrides),
-        memory: &Memory::default(),
-        has_room: &|_| false,
-        pinned: &[],
-    };
-    let taints = decide(rules, facts, now).patch.and_then(|patch| patch.taints).unwrap_or_default();
-    let added = taints.into_iter().filter(|taint| !seen.node.carries(&taint.id()));
-    added.map(|taint| Taint { time_added: Some(now.second()), ..taint }).collect()
-}
-
-/// The time, and the earliest moment that a comparison with it will turn out otherwise.
-pub(crate) struct Clock {
-    now: Time,
-    deadline: Option<Time>,
-    heeds_heartbeats: bool,
-}
-
-impl Clock {
-    fn at(now: Time) -> Self {
-        Self { now, deadline: None, heeds_heartbeats: false }
-    }
-
-    /// Notes that the node's own clock was read, so that the decision is due again with its next heartbeat.
-    pub(crate) fn heed_heartbeats(&mut self) {
-        self.heeds_heartbeats = true;
-    }
-
-    /// Whether the moment has come. If not, the decision is due again then.
-    pub(crate) fn reached(&mut self, moment: Time) -> bool {
-        if self.now < moment {
-            self.deadline = Some(self.deadline.map_or(moment, |deadline| deadline.min(moment)));
-        }
-        self.now >= moment
-    }
+    plant! { AdmitIgnoresOverrides, if !overrides.0.is_empty() { return admit(rules, Arc::default(), node, now) } }
+    let given = node.taints.clone();
+    let decision = decide_joining(rules, &Index::of(overrides), Node { record: Default::default(), ..node }, now);
+    let added = decision.changes().iter().filter(|change| change.added).map(|change| &change.taint);
+    let is_new = |taint: &&Taint| !given.iter().any(|other| other.key == taint.key && other.effect == taint.effect);
+    added.filter(is_new).map(|taint| Taint { time_added: Some(now.second()), ..taint.clone() }).collect()
 }

@@ -1,12 +1,11 @@
 //! The taints that will stay on a node, and so decide which DaemonSets run there.
 
-use super::is_claimed;
+use taintgate_base::taint::{Effect, Taint, TaintId};
+
+use super::ownership::Carried;
 use crate::{
-    facts::Node,
-    placement::Placement,
-    record::Phase,
+    facts::{Node, placement::Placement, record::Phase},
     rules::{Gate, Rules},
-    taint::{Effect, Taint},
 };
 
 pub struct Obstacles<'a> {
@@ -19,30 +18,30 @@ pub struct Obstacles<'a> {
 impl<'a> Obstacles<'a> {
     /// The obstacles as the live policies see them.
     pub fn of(rules: &'a Rules, node: &'a Node) -> Self {
-        Self::among(rules, node, false)
+        Self::among(rules, node, &Carried::by(node, node.record.valid()), false)
     }
 
-    pub(super) fn among(rules: &'a Rules, node: &'a Node, dry_runs: bool) -> Self {
-        let gates = || rules.gates.iter().filter(move |gate| dry_runs || !gate.policy.dry_run);
+    pub(super) fn among(rules: &'a Rules, node: &'a Node, carried: &Carried<'_>, dry_runs: bool) -> Self {
+        let counts = |gate: &Gate| dry_runs || !gate.policy.dry_run;
+        let gates = || rules.gates.iter().filter(|gate| counts(gate));
         let record = node.record.valid();
         let owns = |gate: &Gate| gate.fault.is_none() && gate.selects(node);
         let mut dedications: Vec<&Taint> =
             gates().filter(|gate| gate.dedicates() && owns(gate)).filter_map(|gate| gate.taints().next()).collect();
-        let is_frozen_dedication = |taint: &Taint| {
-            let entries = gates().filter(|gate| gate.fault.is_some()).filter_map(|gate| record?.entry(&gate.name));
-            entries.filter(|entry| entry.phase == Phase::Dedicated).any(|entry| entry.taints.contains(&taint.id()))
-        };
+        let frozen = gates().filter(|gate| gate.fault.is_some()).filter_map(|gate| record?.entry(&gate.name));
+        let frozen_dedications: Vec<&TaintId> =
+            frozen.filter(|entry| entry.phase == Phase::Dedicated).flat_map(|entry| &entry.taints).collect();
         let passes = |taint: &Taint| {
-            rules.settings.is_transient(&taint.key)
+            carried.is_claimed(taint, rules, |_, gate| counts(gate).then(|| !gate.dedicates() || owns(gate)))
+                || rules.settings.is_transient(&taint.key)
                 || rules.settings.sweeps(&taint.key)
-                || is_claimed(taint, record, gates().map(|gate| (gate, !gate.dedicates() || owns(gate))))
         };
         let mut foreign = Vec::new();
         for taint in &node.taints {
             if dedications.iter().any(|dedication| dedication.is(&taint.id())) {
                 continue;
             }
-            if is_frozen_dedication(taint) {
+            if frozen_dedications.contains(&&taint.id()) {
                 dedications.push(taint);
             } else if !passes(taint) && Placement::default().is_kept_out_by(taint) {
                 foreign.push(taint);

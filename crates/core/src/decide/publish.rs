@@ -1,12 +1,13 @@
 //! The Node conditions that `publishCondition` keeps. One is False while its node waits, tainted or not.
 
+use ahash::HashMap;
 use taintgate_api::{keys, policy::ConditionStatus};
+use taintgate_base::{Text, Time};
 
-use super::{Opening, Outcome, Past, State, Verdict};
+use super::{Opening, Past, State, Verdict};
 use crate::{
-    Text, Time,
     facts::{Condition, Node},
-    policy::condition_type,
+    rules::policy::condition_type,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,21 +22,23 @@ const REASONS: [&str; 4] = ["GateOpen", "GateClosed", "RetaintLimited", "TimedOu
 /// The changes to the conditions that policies publish.
 pub(super) fn conditions(verdicts: &[Verdict<'_>], node: &Node, now: Time) -> Vec<ConditionChange> {
     let mut changes = Vec::new();
-    let mut kept: Vec<Text> = Vec::new();
-    for verdict in verdicts.iter().filter(|verdict| !verdict.gate.policy.dry_run) {
+    // Those that no policy has claimed so far.
+    let mut unclaimed: HashMap<&Text, &Condition> =
+        node.conditions.iter().filter(|own| own.kind.starts_with(keys::PREFIX)).map(|own| (&own.kind, own)).collect();
+    for verdict in verdicts.iter().filter(|verdict| verdict.is_live()) {
         let frozen = verdict.gate.fault.is_some();
-        if !(frozen || (verdict.gate.policy.publish_condition && verdict.matched)) {
-            continue;
-        }
-        let kind = Text::from(condition_type(&verdict.gate.name));
-        kept.push(kind.clone());
-        let old = node.condition(&kind);
-        let unknown = verdict.checks.iter().any(|check| matches!(check.outcome, Outcome::Unknown(_)));
-        if matches!(verdict.state(), State::Frozen(..)) || unknown || (frozen && old.is_none()) {
+        let kind = match &verdict.gate.policy.published_condition {
+            _ if frozen => condition_type(&verdict.gate.name),
+            Some(kind) if verdict.matched() => kind.clone(),
+            _ => continue,
+        };
+        let old = unclaimed.remove(&kind);
+        let unknown = verdict.checks.iter().any(|check| check.outcome.is_in_doubt());
+        if matches!(verdict.state, State::Frozen(..)) || unknown || (frozen && old.is_none()) {
             continue;
         }
         let [open, closed, limited, timed_out] = REASONS;
-        let reason = match verdict.state() {
+        let reason = match verdict.state {
             State::Held(..) => closed,
             State::Open(Past::TimedOut, _) => timed_out,
             State::Open(_, Opening::Capped) => limited,
@@ -44,7 +47,7 @@ pub(super) fn conditions(verdicts: &[Verdict<'_>], node: &Node, now: Time) -> Ve
             _ => open,
         };
         let status = if reason == open { ConditionStatus::True } else { ConditionStatus::False };
-        let awaited: Vec<&str> = verdict.unmet().map(|(label, _)| &**label).collect();
+        let awaited: Vec<&str> = verdict.unmet().map(|(requirement, _)| &*requirement.label).collect();
         let message = match (status, awaited.is_empty()) {
             (ConditionStatus::True, _) => "the gate is open".to_owned(),
             (_, true) => "waiting for the release delay".to_owned(),
@@ -56,7 +59,7 @@ pub(super) fn conditions(verdicts: &[Verdict<'_>], node: &Node, now: Time) -> Ve
         let new = Condition { kind, status, reason: reason.into(), message: message.into(), since, reported };
         changes.extend((old != Some(&new)).then_some(ConditionChange::Set(new)));
     }
-    let leftovers = node.conditions.iter().filter(|it| is_published(it) && !kept.contains(&it.kind));
+    let leftovers = node.conditions.iter().filter(|own| is_published(own) && unclaimed.contains_key(&own.kind));
     changes.extend(leftovers.map(|condition| ConditionChange::Remove(condition.kind.clone())));
     changes
 }

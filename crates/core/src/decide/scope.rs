@@ -1,27 +1,23 @@
 //! Which of a gate's requirements apply to a node.
 
-use super::{
-    Clock, Facts, Memory, Obstacles, deadlock,
-    history::History,
-    outsider::{self, is_outside, presence},
-    records,
-};
-use crate::{
+use taintgate_base::{
     Text,
-    facts::{Node, Presence},
-    index::Index,
-    need::DaemonSetNeed,
-    placement::Placement,
-    rules::{Blocker, Gate, Requirement, Rules},
     selector::Selector,
-    taint::{Effect, Taint, awaits_labels},
+    taint::{Effect, Taint, TaintId},
 };
 
-#[derive(Default)]
+use super::{
+    Context, Obstacles, deadlock,
+    history::Notes,
+    outsider::{self, is_outside, presence},
+};
+use crate::{
+    facts::{Node, index::Index, placement::Placement, pod::Presence},
+    rules::{Blocker, Gate, GateId, Requirement, Rules, need::DaemonSetNeed},
+};
+
 pub(super) struct Scope<'r> {
     pub selected: bool,
-    /// Whether the node's labels may still arrive.
-    pub unlabelled: bool,
     pub applying: Vec<Applying<'r>>,
     /// The foreign taints that did not arrive during a hold, and so can rule a DaemonSet out.
     pub found: Vec<Text>,
@@ -32,11 +28,11 @@ pub(super) struct Applying<'r> {
     /// Set if it applies only on a guess.
     pub guess: Option<Guess>,
     /// A taint that its DaemonSet does not tolerate, and that does not excuse it.
-    pub obstacle: Option<Taint>,
+    pub obstacle: Option<TaintId>,
     pub deadlock: Option<&'r Blocker>,
 }
 
-/// What is assumed of a node, until [`GRACE`](super::GRACE) ends.
+/// What is assumed of a node, until [`GRACE`](crate::facts::clock::GRACE) ends.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Guess {
     /// Its labels are still to come.
@@ -56,39 +52,37 @@ enum Fit<'a> {
 }
 
 /// One scope for each gate of the rules, in their order.
-pub(super) fn scopes<'r>(
-    rules: &'r Rules,
-    facts: Facts<'_>,
-    history: &History<'_>,
-    memory: &mut Memory,
-    clock: &mut Clock,
-) -> Vec<Scope<'r>> {
-    let node = &facts.seen.node;
-    let unlabelled = node.taints.iter().any(|taint| awaits_labels(&taint.key)) && history.is_new(node, clock);
-    let live = Obstacles::among(rules, node, false);
-    let dry = rules.gates.iter().any(|gate| gate.policy.dry_run).then(|| Obstacles::among(rules, node, true));
-    let scope = |gate: &'r Gate| {
-        let obstacles = dry.as_ref().filter(|_| gate.policy.dry_run).unwrap_or(&live);
-        let at_start = history.found(gate, facts.memory);
-        // kubeadm sets a role's taint after the node has joined, and for good.
-        let is_early = |taint: &&Taint| {
-            taint.key.starts_with("node-role.kubernetes.io/")
-                || at_start.is_none_or(|found| found.contains(&name(taint)))
-        };
-        let (early, late): (Vec<&Taint>, Vec<&Taint>) = obstacles.foreign().iter().copied().partition(is_early);
+pub(super) fn scopes<'r>(context: &Context<'_, 'r>, notes: &mut Notes) -> Vec<Scope<'r>> {
+    let Context { rules, facts, node, history, carried, .. } = context;
+    let runs_daemon_sets = node.runs_daemon_sets();
+    let obstacles = |dry_runs| {
+        let obstacles = Obstacles::among(rules, node, carried, dry_runs);
+        // As the record names them.
+        let names: Vec<Text> = obstacles.foreign().iter().map(|taint| taint.id().to_string().into()).collect();
+        (obstacles, names)
+    };
+    let (live, dry) = (obstacles(false), rules.gates.iter().any(|gate| gate.policy.dry_run).then(|| obstacles(true)));
+    let scope = |(id, gate): (GateId, &'r Gate)| {
+        let (obstacles, names) = dry.as_ref().filter(|_| gate.policy.dry_run).unwrap_or(&live);
+        let (mut found, mut late) = (Vec::new(), Vec::new());
+        for (taint, name) in obstacles.foreign().iter().zip(names) {
+            // kubeadm sets a role's taint after the node has joined, and for good.
+            let is_early = taint.key.starts_with("node-role.kubernetes.io/")
+                || history.found(id, gate, facts.memory).is_none_or(|at_start| at_start.contains(name));
+            if is_early { found.push(name.clone()) } else { late.push(*taint) }
+        }
         let selected = gate.selects(node);
         let may_guess = gate.taints().any(|taint| taint.effect == Effect::NoSchedule);
-        let labels_pending = may_guess && unlabelled && !is_pre_set_outside(gate, rules, node);
+        let labels_pending = may_guess && context.is_unlabelled && !is_pre_set_outside(gate, context);
         let mut applying = Vec::new();
-        if node.runs_daemon_sets() && (selected || labels_pending) {
-            let fit = |need| if selected { fit(need, node, facts.index, obstacles, &late) } else { Fit::Never };
-            let doubtful = |need| matches!(fit(need), Fit::Doubtful);
-            let expects_pods = outsider::is_expected((rules, gate), doubtful, facts, history, memory, clock);
+        if runs_daemon_sets && (selected || labels_pending) {
+            let fit = |need: &_| if selected { fit(need, node, facts.index, obstacles, &late) } else { Fit::Never };
+            let expects_pods = outsider::is_expected(gate, |need| matches!(fit(need), Fit::Doubtful), context, notes);
             applying = applicable(gate, selected, labels_pending, fit, expects_pods);
         }
-        Scope { selected, unlabelled, applying, found: early.into_iter().map(name).collect() }
+        Scope { selected, applying, found }
     };
-    let mut scopes: Vec<Scope<'r>> = rules.gates.iter().map(scope).collect();
+    let mut scopes: Vec<Scope<'r>> = rules.gates.iter().enumerate().map(scope).collect();
     deadlock::mark(&rules.gates, &mut scopes, node);
     scopes
 }
@@ -96,40 +90,35 @@ pub(super) fn scopes<'r>(
 /// Whether the gate may wait for something on a node that it selects, and that does not exist yet. The node will have
 /// these taints, and labels that a selector may match.
 pub fn may_await(rules: &Rules, gate: &Gate, taints: &[Taint], may_match: &dyn Fn(&Selector) -> bool) -> bool {
-    let node = Node { taints: taints.to_vec(), ..Node::default() };
+    let node = Node { taints: taints.to_vec().into(), ..Node::default() };
     let obstacles = Obstacles::of(rules, &node);
     // Which dedications select the node is not known, so only its own taints count.
     let fits = |it: &Placement| it.may_target(may_match) && !obstacles.all_against(it).any(|it| node.carries(&it.id()));
-    let fit = |need: DaemonSetNeed<'_>| {
-        if need.everywhere || need.placement.is_none_or(fits) { Fit::Runs } else { Fit::Never }
+    let fit = |need: &DaemonSetNeed| {
+        if need.everywhere || need.placement.as_ref().is_none_or(fits) { Fit::Runs } else { Fit::Never }
     };
     !applicable(gate, true, false, fit, false).is_empty()
-}
-
-/// As the record names a foreign taint.
-fn name(taint: &Taint) -> Text {
-    taint.id().to_string().into()
 }
 
 fn applicable<'r, 'a>(
     gate: &'r Gate,
     selected: bool,
     labels_pending: bool,
-    fit: impl Fn(DaemonSetNeed<'r>) -> Fit<'a>,
+    fit: impl Fn(&DaemonSetNeed) -> Fit<'a>,
     expects_pods: bool,
 ) -> Vec<Applying<'r>> {
-    let runs = |need: DaemonSetNeed<'r>| need.listed && matches!(fit(need), Fit::Runs | Fit::Hindered(_));
+    let runs = |need: &DaemonSetNeed| need.listed && matches!(fit(need), Fit::Runs | Fit::Hindered(_));
     let is_anywhere = !gate.scoped || gate.requirements.iter().any(|it| it.need.stands_in_for().is_some());
     let applying = gate.requirements.iter().filter_map(|requirement| {
         if let Some(members) = requirement.need.stands_in_for()
-            && gate.daemon_sets().any(|need| members.iter().any(|(key, _)| key == need.key) && runs(need))
+            && gate.daemon_sets().any(|need| members.iter().any(|(key, _)| *key == need.key) && runs(need))
         {
             return None;
         }
         let others = || if selected && (is_anywhere || gate.daemon_sets().any(runs)) { Fit::Runs } else { Fit::Never };
         let (guess, obstacle) = match requirement.need.daemon_set().map_or_else(others, &fit) {
             Fit::Runs => (None, None),
-            Fit::Hindered(taint) => (None, Some(taint.clone())),
+            Fit::Hindered(taint) => (None, Some(taint.id())),
             Fit::Doubtful | Fit::Never if labels_pending => (Some(Guess::Labels), None),
             Fit::Doubtful if expects_pods => (Some(Guess::Namespace), None),
             Fit::Doubtful | Fit::Never => return None,
@@ -141,8 +130,8 @@ fn applicable<'r, 'a>(
 
 /// `late` are the foreign taints that arrived during the hold. If they opened the gate, a workload would be let in as
 /// soon as they went.
-fn fit<'a>(need: DaemonSetNeed<'_>, node: &Node, index: &Index, obstacles: &Obstacles<'a>, late: &[&Taint]) -> Fit<'a> {
-    let Some(placement) = need.placement else { return Fit::Runs };
+fn fit<'a>(need: &DaemonSetNeed, node: &Node, index: &Index, obstacles: &Obstacles<'a>, late: &[&Taint]) -> Fit<'a> {
+    let Some(placement) = &need.placement else { return Fit::Runs };
     let hindered = || obstacles.against(placement).map_or(Fit::Runs, Fit::Hindered);
     let is_clear = obstacles.all_against(placement).all(|taint| late.contains(&taint));
     let fits = is_clear && placement.targets(node);
@@ -150,7 +139,7 @@ fn fit<'a>(need: DaemonSetNeed<'_>, node: &Node, index: &Index, obstacles: &Obst
         return hindered();
     }
     let is_kept =
-        || !obstacles.are_final(placement) && index.daemon_set(need.key).is_some_and(|it| it.placement.targets(node));
+        || !obstacles.are_final(placement) && index.daemon_set(&need.key).is_some_and(|it| it.placement.targets(node));
     match presence(need, node, index) {
         // Neither NoSchedule nor a selector that admission adds ends a pod that is already there.
         Some(Presence::Bound) if is_kept() => Fit::Runs,
@@ -161,9 +150,9 @@ fn fit<'a>(need: DaemonSetNeed<'_>, node: &Node, index: &Index, obstacles: &Obst
 
 /// Whether someone else has put the gate's taint on a node that no policy of that taint selects. A guess would adopt
 /// it, and remove it when the guess ends. The webhook's taints have a `timeAdded`.
-fn is_pre_set_outside(gate: &Gate, rules: &Rules, node: &Node) -> bool {
-    let claims = || rules.gates.iter().filter(|other| gate.sees(other)).filter_map(|other| other.policy.claim.as_ref());
-    (node.taints.iter().filter(|taint| taint.time_added.is_none()).map(Taint::id))
-        .filter(|id| gate.has(id) && !records(node.record.valid(), id))
-        .any(|id| !claims().any(|claim| claim.owns(&id) && claim.selector.matches(&node.labels)))
+fn is_pre_set_outside(gate: &Gate, context: &Context<'_, '_>) -> bool {
+    let Context { rules, node, carried, .. } = context;
+    (gate.taints().filter_map(|own| carried.get(&own.id())))
+        .filter(|taint| taint.time_added.is_none() && carried.recorded_for(&taint.id()).is_none())
+        .any(|taint| !rules.claimants(taint).any(|(_, other)| gate.sees(other) && other.selects(node)))
 }

@@ -1,9 +1,10 @@
 //! Where a node stands with one gate. Each variant carries what is true of it, and nothing else.
 
-use crate::{Time, record::Phase};
+use taintgate_base::Time;
+
+use crate::facts::record::Phase;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum State {
     /// The policy does not select the node.
     Outside,
@@ -51,7 +52,6 @@ pub enum Past {
 
 /// Why a gate is open although its requirements are not known to have held for long enough.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Opening {
     NothingAwaited,
     Bypassed,
@@ -64,22 +64,6 @@ pub enum Opening {
     Brief,
     /// `retaint.max` is reached.
     Capped,
-}
-
-/// Why a gate is as it is, and so why its taint came or went.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
-    Waiting,
-    Rebooted,
-    Ready,
-    NothingAwaited,
-    NotSelected,
-    Bypassed,
-    TimedOut,
-    /// A requirement fails, but the mode or the limits on re-tainting spare the node.
-    Spared,
-    Dedicated,
-    Frozen,
 }
 
 impl State {
@@ -107,23 +91,13 @@ impl State {
         }
     }
 
+    /// Whether the mode or the limits on re-tainting keep the taint away.
+    pub fn is_spared(self) -> bool {
+        matches!(self, Self::Open(_, Opening::Startup | Opening::Doubt | Opening::Brief | Opening::Capped))
+    }
+
     /// Whether only `retaint.max` keeps the taint away.
     pub fn is_capped(self) -> bool {
         matches!(self, Self::Open(_, Opening::Capped) | Self::Held(Hold::Milder { capped: true }, _))
-    }
-
-    pub(super) fn cause(self, just_rebooted: bool) -> Cause {
-        match self {
-            Self::Outside => Cause::NotSelected,
-            Self::Dedicated => Cause::Dedicated,
-            Self::Held(..) if just_rebooted => Cause::Rebooted,
-            Self::Held(..) => Cause::Waiting,
-            Self::Ready => Cause::Ready,
-            Self::Open(_, Opening::NothingAwaited) => Cause::NothingAwaited,
-            Self::Open(_, Opening::Bypassed) => Cause::Bypassed,
-            Self::Open(_, Opening::TimedOut) => Cause::TimedOut,
-            Self::Open(_, Opening::Startup | Opening::Doubt | Opening::Brief | Opening::Capped) => Cause::Spared,
-            Self::Frozen(..) => Cause::Frozen,
-        }
     }
 }

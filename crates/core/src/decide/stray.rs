@@ -1,17 +1,16 @@
 //! Taints that look like a gate's, and that nothing will remove.
 
-use taintgate_api::keys;
+use taintgate_api::{Problem, keys};
+use taintgate_base::taint::{Taint, is_prefixed};
 
-use super::{Decision, patch::Fates};
+use super::{Context, Decision, Verdict, taints::Fates};
 use crate::{
     facts::Node,
     rules::{Gate, Rules},
-    taint::{Taint, is_prefixed},
 };
 
 /// Why a policy leaves a taint with its key on a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum Stranding {
     Unselected,
     DryRun,
@@ -28,15 +27,14 @@ impl Stranding {
         }
     }
 
-    /// The cause and the fix, in words.
-    pub fn explain(self, gate: &Gate) -> (String, String) {
+    pub fn explain(self, gate: &Gate) -> Problem {
         let (policy, effect) = (&gate.name, gate.taints().next().map(|taint| taint.effect).unwrap_or_default());
         match self {
             Self::Unselected => {
-                (format!("the policy {policy} does not select the node"), "widen the policy's nodeSelector".to_owned())
+                Problem::new(format!("the policy {policy} does not select the node"), "widen the policy's nodeSelector")
             }
-            Self::DryRun => (format!("the policy {policy} is in dryRun"), "turn dryRun off".to_owned()),
-            Self::OtherEffect => (
+            Self::DryRun => Problem::new(format!("the policy {policy} is in dryRun"), "turn dryRun off"),
+            Self::OtherEffect => Problem::new(
                 format!("the policy {policy} has that key with the effect {effect}"),
                 format!("have the node's pool set the effect {effect}"),
             ),
@@ -44,19 +42,23 @@ impl Stranding {
     }
 }
 
-/// The node's taints that have one of the gate's keys and will stay. `selecting` are the gates that select the node.
-pub(super) fn of(gate: &Gate, selecting: &[&Gate], fates: &Fates, node: &Node) -> Vec<Taint> {
-    let is_like = |taint: &Taint, own: &Taint| match gate.dedicates() {
-        // Policies for separate pools may share a key and differ in value.
-        true if !own.key.starts_with(keys::PREFIX) => own.is(&taint.id()) && own.value == taint.value,
-        true => own.key == taint.key && own.value == taint.value,
-        false => own.key == taint.key,
-    };
-    // A dedication is meant to stay, so a dry run of one explains it as well as a live policy.
-    let answers = |other: &Gate| !other.policy.dry_run || (other.dedicates() && gate.sees(other));
-    let is_owned = |taint: &Taint| selecting.iter().any(|it| answers(it) && it.has(&taint.id()));
-    let alike = node.taints.iter().filter(|taint| gate.taints().any(|own| is_like(taint, own)));
-    alike.filter(|taint| !is_owned(taint) && !fates.is_settled(&taint.id())).cloned().collect()
+/// Gives each verdict the node's taints that have one of its gate's keys and will stay.
+pub(super) fn mark(verdicts: &mut [Verdict<'_>], fates: &Fates, context: &Context<'_, '_>) {
+    let Context { rules, node, is_unlabelled, .. } = context;
+    for taint in node.taints.iter().filter(|taint| !is_unlabelled && !fates.is_settled(&taint.id())) {
+        for (id, gate) in rules.with_key(&taint.key) {
+            // Policies for separate pools may share a key and differ in value.
+            let is_same_dedication = |own: &Taint| {
+                own.value == taint.value && (own.effect == taint.effect || own.key.starts_with(keys::PREFIX))
+            };
+            let is_alike = !gate.dedicates() || gate.taints().any(is_same_dedication);
+            // A dedication is meant to stay, so a dry run of one explains it as well as a live policy.
+            let answers = |other: &Gate| !other.policy.dry_run || (other.dedicates() && gate.sees(other));
+            if is_alike && !rules.claimants(taint).any(|(at, other)| verdicts[at].selected && answers(other)) {
+                verdicts[id].strays.push(taint.clone());
+            }
+        }
+    }
 }
 
 impl Decision<'_> {
@@ -66,9 +68,13 @@ impl Decision<'_> {
         if rules.settings.nidhogg.is_some() {
             return Vec::new();
         }
-        let recorded = |taint: &Taint| super::records(node.record.valid(), &taint.id());
-        let is_known = |taint: &Taint| rules.gates.iter().flat_map(Gate::taints).any(|own| own.key == taint.key);
-        let changes = |taint: &Taint| self.patch.iter().flat_map(|it| &it.changes).any(|it| it.taint.is(&taint.id()));
+        let recorded = |taint: &Taint| {
+            node.record
+                .valid()
+                .is_some_and(|record| record.gates.iter().any(|entry| entry.taints.contains(&taint.id())))
+        };
+        let is_known = |taint: &Taint| rules.with_key(&taint.key).next().is_some();
+        let changes = |taint: &Taint| self.changes().iter().any(|change| change.taint.is(&taint.id()));
         let ours = node.taints.iter().filter(|taint| is_prefixed(&taint.key));
         ours.filter(|taint| !is_known(taint) && !recorded(taint) && !changes(taint)).collect()
     }

@@ -1,170 +1,160 @@
-//! A gate's ruling as users are told it, once the other gates have had their say.
+//! Where a node stands with one gate. Whatever follows from the state and the checks is a method, and never stored.
 
-use super::{Cause, Check, Outcome, Wait, gate::Ruling, patch::Fates, state::State, stray};
+use taintgate_base::{Time, taint::Taint};
+
+use super::{Bypass, Context, Hold, State, WaitsFor, ownership::is_admitted, taints::Fates};
 use crate::{
-    Text, Time,
-    early::Span,
-    facts::Node,
-    need::Reason,
-    overrides::Bypass,
-    record::{Entry, Phase},
-    rules::Gate,
-    taint::Taint,
+    facts::record::{Entry, Phase, Span},
+    rules::{
+        Blocker, Fault, Gate, Requirement,
+        need::{Outcome, Reason},
+    },
 };
 
-/// Where the node stands with one gate.
-///
-/// [`Self::state`] is the whole answer. The fields from `cause` to `limited` are worked out from it in one place.
 #[derive(Debug)]
 pub struct Verdict<'r> {
     pub gate: &'r Gate,
     pub selected: bool,
-    pub matched: bool,
     /// The requirements that apply to the node.
     pub checks: Vec<Check<'r>>,
+    pub state: State,
+    pub bypass: Bypass,
     /// The record's entry once the decision is written. Under `dryRun`, what it would be.
     pub entry: Option<Entry>,
+    /// The time in this boot in which a pod could start early, once the gate has opened.
+    pub window: Option<Span>,
     /// Whether the node carries the taint for this gate. Under `dryRun`, whether it would.
     pub tainted: bool,
-    /// The gate's taint whose key one of the [`Self::strays`] has.
-    pub stranded: Option<&'r Taint>,
-    pub cause: Cause,
-    /// Since when the gate has been closed.
-    pub held_since: Option<Time>,
-    /// When `releaseDelay` ends, if the node waits for nothing else.
-    pub release_at: Option<Time>,
-    pub stalled: bool,
-    /// Whether only `retaint.max` spares the node.
-    pub limited: bool,
-    state: State,
-    reasons: Vec<Option<Reason>>,
-    strays: Vec<Taint>,
-    bypass: Bypass,
-    spared: bool,
-    window: Option<Span>,
+    /// The node's taints that have a key of the gate, and that no policy will remove.
+    pub strays: Vec<Taint>,
+}
+
+/// One requirement on one node.
+#[derive(Debug)]
+pub struct Check<'r> {
+    pub requirement: &'r Requirement,
+    pub outcome: Outcome,
+    /// Set when the requirement is not awaited, because this taint would keep its pod out.
+    pub deadlock: Option<&'r Blocker>,
+}
+
+impl<'r> Check<'r> {
+    pub fn is_awaited(&self) -> bool {
+        self.deadlock.is_none()
+    }
+
+    /// The taints to tolerate to end the deadlock: all of the blocking gate's, so that one edit is enough.
+    pub fn missing_tolerations(&self) -> impl Iterator<Item = &'r Blocker> {
+        let requirement = self.requirement;
+        self.deadlock.into_iter().flat_map(|deadlock| {
+            let is_same = |other: &&Blocker| other.gate == deadlock.gate && other.daemon_set == deadlock.daemon_set;
+            requirement.blockers.iter().filter(is_same)
+        })
+    }
 }
 
 impl<'r> Verdict<'r> {
-    /// `selecting` are the gates that select the node.
-    pub(super) fn of(
-        ruling: Ruling<'r>,
-        selecting: &[&Gate],
-        fates: &Fates,
-        node: &Node,
-        just_rebooted: bool,
-        window: Option<Span>,
-    ) -> Self {
-        let Ruling { gate, selected, unlabelled, checks, reasons, state, entry, bypass, spared, .. } = ruling;
-        let carried = || gate.taints().filter(|taint| node.carries(&taint.id()));
-        let state = match state {
-            // A pre-set taint that another gate has taken over is no hold of this one.
-            State::Frozen(phase, _)
-                if !phase.is_some_and(Phase::is_held) && carried().all(|taint| fates.is_settled(&taint.id())) =>
-            {
-                State::Frozen(phase, None)
-            }
-            state => state,
-        };
-        let waiting = state.waiting();
-        let tainted = match gate.policy.dry_run {
-            true => waiting.is_some() || state == State::Dedicated,
-            false => {
-                entry.iter().flat_map(|entry| &entry.taints).any(|id| node.carries(id))
-                    || (selected && carried().any(|taint| !fates.needed.contains(&taint.id())))
-            }
-        };
-        let strays = if unlabelled { Vec::new() } else { stray::of(gate, selecting, fates, node) };
-        Self {
-            gate,
-            selected,
-            matched: !checks.is_empty() || (selected && gate.dedicates()),
-            checks,
-            entry,
-            tainted,
-            stranded: gate.taints().find(|own| strays.iter().any(|taint| taint.key == own.key)),
-            cause: state.cause(just_rebooted),
-            held_since: waiting.map(|it| it.since),
-            release_at: waiting.and_then(|it| it.release_at),
-            stalled: waiting.is_some_and(|it| it.stalled),
-            limited: state.is_capped(),
-            state,
-            reasons,
-            strays,
-            bypass,
-            spared,
-            window,
-        }
-    }
-
-    pub fn state(&self) -> State {
-        self.state
-    }
-
-    /// What opens the gate whatever it waits for.
-    pub fn bypass(&self) -> &Bypass {
-        &self.bypass
-    }
-
-    /// Whether the gate would be closed but for that.
-    pub fn is_spared(&self) -> bool {
-        self.spared
-    }
-
-    /// The time in this boot in which a pod could start early, once the gate has opened.
-    pub fn window(&self) -> Option<Span> {
-        self.window
-    }
-
-    pub fn phase(&self) -> Option<Phase> {
-        self.state.phase()
+    /// Whether the policy asks anything of the node.
+    pub fn matched(&self) -> bool {
+        !self.checks.is_empty() || (self.selected && self.gate.dedicates())
     }
 
     pub fn ready(&self) -> bool {
-        self.matched && self.checks.iter().all(|check| matches!(check.outcome, Outcome::Met(_)))
+        self.matched() && self.checks.iter().all(|check| check.outcome.is_met())
     }
 
-    /// The node's taints that have a key of the gate, and that no policy will remove.
-    pub fn strays(&self) -> &[Taint] {
-        &self.strays
+    /// Whether its policy is no dry run.
+    pub fn is_live(&self) -> bool {
+        !self.gate.policy.dry_run
     }
 
-    /// Whether nothing is wrong but that the node cannot be reached. It then takes no place under `retaint.max`.
-    pub(crate) fn is_unreachable(&self) -> bool {
-        let mut reasons =
-            self.findings().filter(|(check, _)| check.deadlock.is_none()).filter_map(|(_, it)| it).peekable();
-        reasons.peek().is_some() && reasons.all(|reason| *reason == Reason::NodeUnreachable)
+    /// Since when the gate has been closed.
+    pub fn held_since(&self) -> Option<Time> {
+        self.state.waiting().map(|waiting| waiting.since)
     }
 
-    /// Each check, with the reason why it does not hold.
-    pub fn findings(&self) -> impl Iterator<Item = (&Check<'r>, Option<&Reason>)> {
-        self.checks.iter().zip(self.reasons.iter().map(Option::as_ref))
+    /// Whether the gate is closed, and not merely in a dry run.
+    pub fn holds_node(&self) -> bool {
+        self.is_live() && self.state.waiting().is_some()
     }
 
-    /// The awaited requirements that do not hold.
-    pub fn unmet(&self) -> impl Iterator<Item = (&Text, &Wait)> {
-        unmet(&self.checks)
+    /// The checks that the gate waits for.
+    pub fn awaited(&self) -> impl Iterator<Item = &Check<'r>> {
+        self.checks.iter().filter(|check| check.is_awaited())
     }
 
-    /// Why a held node is held: the first reason, and every message.
-    pub fn waits_for(&self) -> Wait {
-        waits_for(self.gate, &self.checks, self.state)
+    /// Those of them that are not met.
+    pub fn unmet(&self) -> impl Iterator<Item = (&'r Requirement, &Reason)> {
+        self.awaited().filter_map(|check| Some((check.requirement, check.outcome.reason()?)))
     }
-}
 
-pub(super) fn unmet<'a>(checks: &'a [Check<'_>]) -> impl Iterator<Item = (&'a Text, &'a Wait)> {
-    checks.iter().filter(|it| it.deadlock.is_none()).filter_map(|check| Some((&check.requirement.label, check.wait()?)))
-}
-
-pub(super) fn waits_for(gate: &Gate, checks: &[Check<'_>], state: State) -> Wait {
-    if let Some(fault) = &gate.fault {
-        return Wait { reason: fault.kind.reason(), message: fault.message.clone() };
+    /// Why a held node is held.
+    pub fn waits_for(&self) -> WaitsFor {
+        let reasons: Vec<Reason> = self.unmet().map(|(_, reason)| reason.clone()).collect();
+        match &self.gate.fault {
+            Some(fault) => WaitsFor::Policy(fault.clone()),
+            None if reasons.is_empty() => WaitsFor::ReleaseDelay(self.state.waiting().and_then(|wait| wait.release_at)),
+            None => WaitsFor::Requirements(reasons),
+        }
     }
-    let Some((_, first)) = unmet(checks).next() else {
-        let release_at = state.waiting().and_then(|waiting| waiting.release_at);
-        let until = release_at.map(|at| format!(" at {}", at.second())).unwrap_or_default();
-        return Wait { reason: "ReleaseDelay", message: format!("every requirement holds; releaseDelay ends{until}") };
-    };
-    let mut messages: Vec<&str> = unmet(checks).map(|(_, wait)| wait.message.as_str()).collect();
-    messages.dedup();
-    Wait { reason: first.reason, message: messages.join("; ") }
+
+    /// Whether a node in this phase counts for `retaint.max`. It does not if all that is wrong is that it cannot be reached.
+    pub(crate) fn takes_a_place(&self, phase: Option<Phase>) -> bool {
+        let is_unreachable = || self.unmet().next().is_some() && self.unmet().all(|(_, why)| why.is_unreachable());
+        phase.is_some_and(Phase::uses_budget) && !is_unreachable()
+    }
+
+    pub(super) fn concerns_node(&self) -> bool {
+        self.selected || self.matched() || self.entry.is_some() || !self.strays.is_empty()
+    }
+
+    /// The taint to put on the node, or keep there.
+    pub(super) fn wants(&self) -> Option<&'r Taint> {
+        let claim = self.gate.policy.claim.as_ref()?;
+        match self.state {
+            State::Dedicated | State::Held(Hold::First | Hold::Evicting, _) => Some(&claim.taint),
+            State::Held(Hold::Again, _) => Some(&claim.retaint),
+            State::Held(Hold::Milder { .. }, _) => None,
+            State::Outside | State::Ready | State::Open(..) | State::Frozen(..) => None,
+        }
+    }
+
+    /// Whether the gate's taints go unless a gate wants them, whoever set them.
+    pub(super) fn owns(&self) -> bool {
+        self.selected && !matches!(self.state, State::Frozen(..))
+    }
+
+    /// Whether this taint of the gate's goes although the gate does not own it: the webhook's under a frozen policy, or
+    /// a pool's under a dry run. The label leaves that one, since a dry run touches no node by itself.
+    pub(super) fn lifts(&self, taint: &Taint) -> bool {
+        match (self.gate.dedicates(), self.is_live()) {
+            (true, _) => false,
+            (false, false) => self.bypass.is_override() && self.selected,
+            (false, true) => self.bypass.opens() && is_admitted(self.gate, taint),
+        }
+    }
+
+    /// Whether the gate's taint holds the node for a policy that is frozen, and will again have something to wait for.
+    pub(super) fn preserves(&self) -> bool {
+        self.selected && !matches!(self.gate.fault, None | Some(Fault::NoRequirements { .. }))
+    }
+
+    /// Takes in what the other gates do with its taints.
+    pub(super) fn settle(&mut self, fates: &Fates, context: &Context<'_, '_>) {
+        let carried = || self.gate.taints().map(Taint::id).filter(|id| context.carried.has(id));
+        // A pre-set taint that another gate has taken over is no hold of this one.
+        if let State::Frozen(phase, waiting) = &mut self.state
+            && !phase.is_some_and(Phase::is_held)
+            && carried().all(|id| fates.is_settled(&id))
+        {
+            *waiting = None;
+        }
+        self.tainted = match self.gate.policy.dry_run {
+            true => self.state.waiting().is_some() || self.state == State::Dedicated,
+            false => {
+                self.entry.iter().flat_map(|entry| &entry.taints).any(|id| context.carried.has(id))
+                    || (self.selected && carried().any(|id| !fates.is_needed(&id)))
+            }
+        };
+    }
 }

@@ -3,14 +3,20 @@
 //! A window opens at a reboot or a join that the policy predates, and closes once. So a later failure of an agent makes
 //! no pod early. It is recorded in the writes that hold and release the node, and never causes one of its own.
 
+use taintgate_base::Time;
+
 use super::{
-    Memory, awaited::Awaited, check::Outcome, freshness::registered, gate::Ruling, history::History, transition::Demand,
+    Context, Verdict,
+    awaited::Awaited,
+    history::{History, Notes, of_policy},
+    transition::Demand,
 };
 use crate::{
-    Time,
-    early::{Span, Window},
-    index::{Origin, Seen},
-    record::Phase,
+    facts::{
+        index::Origin,
+        record::{Entry, Phase, Span, Window},
+    },
+    rules::need::Outcome,
 };
 
 /// What this process knows of a window, beyond the record.
@@ -23,132 +29,115 @@ pub(super) struct Followed {
     is_failing: bool,
 }
 
-/// Moves the windows on, and returns those that the record is to have.
-pub(super) fn follow(
-    rulings: &[Ruling<'_>],
-    seen: &Seen,
-    history: &History<'_>,
-    last: &Memory,
-    next: &mut Memory,
-    now: Time,
-) -> Vec<Window> {
-    let is_new_boot = last.era != Some(history.sighting.era);
-    // A watch of nodes that lags can bring the boot after the pods have been ready in it.
-    let is_seen_from_its_start = is_new_boot
-        && history.sighting.knew_pods
+/// How a gate has been decided.
+#[derive(Clone, Copy)]
+pub(super) struct Course<'a> {
+    pub verdict: &'a Verdict<'a>,
+    pub recorded: Option<&'a Entry>,
+    pub demand: Demand,
+    /// Whether the node is new, and came after the policy.
+    pub joined: bool,
+}
+
+/// Moves the gate's window on. Returns the span by which pods are judged: the record's, or under `dryRun` the one that
+/// this process has seen.
+pub(super) fn follow(course: Course<'_>, context: &Context<'_, '_>, notes: &mut Notes) -> Option<Span> {
+    let (history, last, verdict) = (&context.history, context.facts.memory, course.verdict);
+    let (gate, is_new_boot) = (verdict.gate, last.era != Some(history.sighting.era));
+    let is_real = |span: &Span| span.from < span.until;
+    notes.memory.latest_met = met_times(verdict, true).fold(notes.memory.latest_met, Time::max);
+    let remembered = of_policy(&last.windows, gate, |followed| &followed.window.policy).filter(|_| !is_new_boot);
+    let followed = match (stored(course, history), remembered) {
+        (Some(window @ Window { span: Some(_), .. }), _) => {
+            notes.windows.push(window.clone());
+            return window.span.filter(is_real);
+        }
+        // A window that is open since before the policy was made is that of an earlier policy of its name.
+        _ if Some(history.rebooted.unwrap_or(context.node.created)) < gate.created => return None,
+        (_, Some(followed)) => followed.clone(),
+        (Some(window), None) => Followed { window: window.clone(), watched: false, is_failing: false },
+        (None, None) if opens(course, history, is_new_boot) => {
+            let watched = is_new_boot && is_seen_from_its_start(history, last.latest_met);
+            Followed { window: Window { policy: gate.name.clone(), span: None }, watched, is_failing: false }
+        }
+        (None, None) => return None,
+    };
+    let followed = advance(followed, course, context)?;
+    if gate.policy.dry_run {
+        return notes.memory.windows.push_mut(followed).window.span.filter(is_real);
+    }
+    let is_released = verdict.entry.as_ref().is_some_and(|entry| entry.phase.was_released());
+    let span = followed.window.span.filter(|_| is_released);
+    if span.as_ref().map_or(!is_released, is_real) {
+        notes.windows.push(Window { span, ..followed.window.clone() });
+    }
+    // A window that is empty leaves the record, and then it is done with.
+    let was_released = course.recorded.is_some_and(|entry| entry.phase.was_released()) && !history.just_rebooted;
+    notes.memory.windows.extend((!(is_released && was_released)).then_some(followed));
+    None
+}
+
+/// A watch of nodes that lags can bring the boot after the pods have been ready in it.
+fn is_seen_from_its_start(history: &History<'_>, latest_met: Time) -> bool {
+    history.sighting.knew_pods
         && match history.sighting.origin {
             Origin::Listed => false,
             Origin::Joined { first } => first,
-            Origin::Rebooted { .. } => history.booted.is_some_and(|booted| last.latest_met < booted),
-        };
-    (next.era, next.latest_met) =
-        (Some(history.sighting.era), rulings.iter().flat_map(pod_times).fold(last.latest_met, Time::max));
-    let mut recorded = Vec::new();
-    for ruling in rulings {
-        let (gate, stored) = (ruling.gate, stored(ruling, history));
-        let remembered = last.windows.iter().find(|it| !is_new_boot && it.window.policy == gate.name);
-        let followed = match (stored, remembered) {
-            (Some(window @ Window { span: Some(_), .. }), _) => {
-                recorded.push(window.clone());
-                continue;
-            }
-            // A window that is open since before the policy was made is that of an earlier policy of its name.
-            _ if Some(history.rebooted.unwrap_or(seen.node.created)) < gate.created => continue,
-            (_, Some(followed)) => followed.clone(),
-            (Some(window), None) => Followed { window: window.clone(), watched: false, is_failing: false },
-            (None, None) if opens(ruling, history, is_new_boot) => Followed {
-                window: Window { policy: gate.name.clone(), span: None },
-                watched: is_seen_from_its_start,
-                is_failing: false,
-            },
-            (None, None) => continue,
-        };
-        let Some(followed) = advance(followed, ruling, seen, history, now) else { continue };
-        let is_released = ruling.entry.as_ref().is_some_and(|entry| entry.phase.was_released());
-        let span = followed.window.span.filter(|_| is_released);
-        if !gate.policy.dry_run && span.is_none_or(|span| span.from < span.until) && (span.is_some() || !is_released) {
-            recorded.push(Window { span, ..followed.window.clone() });
+            Origin::Rebooted { .. } => history.booted.is_some_and(|booted| latest_met < booted),
         }
-        // A window that is empty leaves the record, and then it is done with.
-        let is_done = is_released
-            && history.recorded(&gate.name).is_some_and(|it| it.phase.was_released())
-            && !history.just_rebooted;
-        next.windows.extend((gate.policy.dry_run || !is_done).then_some(followed));
-    }
-    recorded
 }
 
-/// The window by which pods are judged: the record's, or under `dryRun` the one that this process has seen.
-pub(super) fn closed(ruling: &Ruling<'_>, history: &History<'_>, memory: &Memory) -> Option<Span> {
-    let remembered = || memory.windows.iter().map(|it| &it.window).find(|it| it.policy == ruling.gate.name);
-    let window = if ruling.gate.policy.dry_run { remembered() } else { stored(ruling, history) };
-    window?.span.filter(|span| span.from < span.until)
-}
-
-fn stored<'a>(ruling: &Ruling<'_>, history: &History<'a>) -> Option<&'a Window> {
-    let record = history.record.filter(|_| !history.just_rebooted && !ruling.gate.policy.dry_run)?;
-    let window = record.windows.iter().find(|window| window.policy == ruling.gate.name)?;
+fn stored<'a>(course: Course<'_>, history: &History<'a>) -> Option<&'a Window> {
+    let gate = course.verdict.gate;
+    let record = history.record.filter(|_| !history.just_rebooted && !gate.policy.dry_run)?;
+    let window = of_policy(&record.windows, gate, |window| &window.policy)?;
     // An earlier policy of this name may have left it.
-    let seen = window.span.map(|span| span.seen).or(record.entry(&window.policy).map(|entry| entry.since));
-    (seen >= ruling.gate.created || seen.is_none()).then_some(window)
+    let seen = window.span.map(|span| span.seen).or(course.recorded.map(|entry| entry.since));
+    (seen >= gate.created || seen.is_none()).then_some(window)
 }
 
 /// A reboot's window is kept whether or not it is asked for, so that `plan` can tell what asking would show.
-fn opens(ruling: &Ruling<'_>, history: &History<'_>, is_new_boot: bool) -> bool {
-    let (gate, entry) = (ruling.gate, history.recorded(&ruling.gate.name));
+fn opens(course: Course<'_>, history: &History<'_>, is_new_boot: bool) -> bool {
+    let (gate, entry) = (course.verdict.gate, course.recorded);
     let (Some(created), is_asked) = (gate.created, gate.policy.early_pods.is_some()) else { return false };
     let is_witnessed = is_new_boot && history.sighting.origin != Origin::Listed && gate.seen <= history.boot_seen;
+    let was_gated = entry.is_some_and(|entry| entry.since >= created && entry.phase != Phase::Dedicated);
     match history.rebooted {
         _ if gate.policy.dry_run => is_asked && is_witnessed,
-        Some(_) => {
-            is_witnessed
-                || (history.just_rebooted
-                    && entry.is_some_and(|it| it.since >= created && it.phase != Phase::Dedicated))
-        }
-        None => is_asked && ruling.joined && entry.is_none(),
+        Some(_) => is_witnessed || (history.just_rebooted && was_gated),
+        None => is_asked && course.joined && entry.is_none(),
     }
 }
 
-/// Nothing if the gate has stopped waiting, since then no one can tell when its requirements first held.
-fn advance(
-    mut followed: Followed,
-    ruling: &Ruling<'_>,
-    seen: &Seen,
-    history: &History<'_>,
-    now: Time,
-) -> Option<Followed> {
-    match ruling.demand {
+/// Nothing if the gate has stopped waiting, since then no one can tell when its requirements were first met.
+fn advance(mut followed: Followed, course: Course<'_>, context: &Context<'_, '_>) -> Option<Followed> {
+    match course.demand {
         Demand::Unselected | Demand::Dedicate | Demand::Await(Awaited::Nothing) => return None,
         _ if followed.window.span.is_some() => {}
         Demand::Await(Awaited::UnmetSince(_) | Awaited::StaleSince(_)) => followed.is_failing = true,
         Demand::Await(Awaited::Unknown | Awaited::Unsure) | Demand::Freeze(_) => {
             (followed.watched, followed.is_failing) = (false, false)
         }
-        Demand::Await(Awaited::MetSince(_)) => followed.window.span = Some(span(ruling, &followed, seen, history, now)),
+        Demand::Await(Awaited::MetSince(_)) => followed.window.span = Some(span(course.verdict, &followed, context)),
     }
     Some(followed)
 }
 
-fn span(ruling: &Ruling<'_>, followed: &Followed, seen: &Seen, history: &History<'_>, now: Time) -> Span {
+fn span(verdict: &Verdict<'_>, followed: &Followed, context: &Context<'_, '_>) -> Span {
+    let Context { node, history, now, .. } = context;
     let Followed { watched, is_failing: timed, .. } = *followed;
     // A condition's reporter may have another clock. The node's own has reached this at least.
-    let node_now = seen.node.heartbeat().map(|beat| (beat + now.since(history.sighting.heartbeat_seen)).second());
-    let conditions = met_times(ruling, false).filter(|_| watched).filter_map(|since| Some(since.min(node_now?)));
-    let until = pod_times(ruling).chain(conditions).max().unwrap_or_default();
-    let began = if history.rebooted.is_some() { history.booted } else { registered(&seen.node, history.sighting) };
+    let node_now = node.heartbeat().map(|beat| (beat + now.since(history.sighting.heartbeat_seen)).second());
+    let conditions = met_times(verdict, false).filter(|_| watched).filter_map(|since| Some(since.min(node_now?)));
+    let until = met_times(verdict, true).chain(conditions).max().unwrap_or_default();
     // With the clock set back, the dates of the boot before can lie in this one's window.
-    let from = began.filter(|_| !history.set_back).unwrap_or(until);
-    let policy = &ruling.gate.policy;
-    Span { from, until, seen: now, watched, timed, asked: policy.early_pods.is_some() && !policy.dry_run }
+    let from = history.freshness.began.filter(|_| !history.freshness.set_back).unwrap_or(until);
+    let asked = verdict.gate.policy.early_pods.is_some() && verdict.is_live();
+    Span { from, until, seen: *now, watched, timed, asked }
 }
 
-fn pod_times(ruling: &Ruling<'_>) -> impl Iterator<Item = Time> {
-    met_times(ruling, true)
-}
-
-/// Since when the awaited requirements have held: those of pods, or the others.
-fn met_times(ruling: &Ruling<'_>, of_pods: bool) -> impl Iterator<Item = Time> {
-    let awaited =
-        ruling.checks.iter().filter(move |it| it.deadlock.is_none() && it.requirement.need.waits_for_pods() == of_pods);
+/// Since when the awaited requirements have been met: those of pods, or the others.
+fn met_times(verdict: &Verdict<'_>, of_pods: bool) -> impl Iterator<Item = Time> {
+    let awaited = verdict.awaited().filter(move |check| check.requirement.need.waits_for_pods() == of_pods);
     awaited.filter_map(|check| if let Outcome::Met(since) = check.outcome { Some(since) } else { None })
 }

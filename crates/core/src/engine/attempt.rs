@@ -5,51 +5,18 @@ use std::{
     time::Duration,
 };
 
-use taintgate_api::keys;
+use taintgate_base::{Text, Time, taint::TaintId};
 
-use super::contest::Contests;
+use super::{Answer, Change, Write, contest::Contests};
 use crate::{
-    Text, Time,
-    decide::{ConditionChange, Decision, Patch},
-    facts::Node,
-    record::Stored,
-    taint::TaintId,
+    decide::{Annotation, Decision, Patch, TaintChange},
+    facts::{Node, record::Stored},
 };
 
 /// How long a write whose answer was lost may still land.
 const IN_DOUBT: Duration = Duration::from_secs(20);
 /// Conflicts that are retried at once before a backoff begins.
 const FREE_CONFLICTS: u32 = 8;
-
-/// A write to make. It must carry `version` as its precondition.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Write {
-    pub node: Text,
-    pub uid: Text,
-    pub version: String,
-    pub change: Change,
-}
-
-/// No request can change both a node's taints and its conditions.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Change {
-    Node(Patch),
-    Conditions(Vec<ConditionChange>),
-}
-
-/// How a write ended.
-#[derive(Debug)]
-pub enum Answer {
-    Written(Box<Node>),
-    /// The node had changed. This is how it reads now, if that could be learnt.
-    Conflict(Option<Box<Node>>),
-    /// Authorization or admission refused it, with this message.
-    Denied(String),
-    /// It did not happen, and may later.
-    Refused,
-    /// It may or may not have happened.
-    Unknown,
-}
 
 /// The smallest thing that can be denied.
 #[derive(Clone, Debug, PartialEq)]
@@ -111,10 +78,10 @@ impl Attempts {
     }
 
     /// Whether some taint has to wait, so that each is written alone.
-    pub fn is_hampered(&self, patch: &Patch, now: Time) -> bool {
+    pub fn is_hampered(&self, changes: &[TaintChange], now: Time) -> bool {
         self.singly
             || !self.denials.is_empty()
-            || patch.changes.iter().any(|it| self.contests.blocks(&it.taint.id(), now))
+            || changes.iter().any(|change| self.contests.blocks(&change.taint.id(), now))
     }
 
     pub fn may_start(&self, now: Time) -> bool {
@@ -129,7 +96,7 @@ impl Attempts {
 
     pub fn reserves(&self, policy: &Text) -> bool {
         plant!(WriteReservesNoPlace, return false);
-        self.reservation.as_ref().is_some_and(|reservation| reservation.policies.contains(policy))
+        self.reservation.as_ref().is_some_and(|reservation| reservation.policies.binary_search(policy).is_ok())
     }
 
     pub fn next_deadline(&self, now: Time) -> Option<Time> {
@@ -189,7 +156,7 @@ impl Attempts {
         let earlier = self.denials.extract_if(.., |denial| denial.part == *part).last();
         let count = earlier.as_ref().map_or(1, |denial| denial.count + 1);
         let retry_at = now + backoff(node, count, Duration::from_secs(1), Duration::from_secs(30));
-        let message = Text::from(crate::text::one_line(message, 400));
+        let message = Text::from(taintgate_base::text::one_line(message, 400));
         self.denials.push(Denial { part: part.clone(), message: message.clone(), count, retry_at });
         earlier.is_none().then_some(message)
     }
@@ -217,10 +184,14 @@ pub(super) fn wanted_parts(decision: &Decision<'_>) -> Vec<Part> {
 }
 
 fn landed(patch: &Patch, node: &Node) -> bool {
-    let record = patch.annotations.iter().find(|(key, _)| key == keys::STATE || key.ends_with(keys::NIDHOGG_STATE));
-    let stored = |text: &Option<String>| text.as_ref().map_or(Stored::Absent, |text| Stored::decode(text, &node.uid));
+    let is_stored = |(_, annotation): &(String, Annotation)| match annotation {
+        Annotation::Record(record) => {
+            record.as_ref() == node.record.valid() && !matches!(node.record, Stored::Corrupt(_))
+        }
+        Annotation::Stamp(_) => true,
+    };
     patch.changes.iter().all(|change| node.carries(&change.taint.id()) == change.added)
-        && record.is_none_or(|(_, text)| stored(text) == node.record)
+        && patch.annotations.iter().all(is_stored)
 }
 
 /// A delay that doubles up to a cap. The jitter comes from the name, which keeps this function pure.

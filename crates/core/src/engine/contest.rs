@@ -8,28 +8,15 @@ use std::{
     time::Duration,
 };
 
-use super::attempt::backoff;
-use crate::{
-    Text, Time,
-    decide::{Patch, TaintChange},
-    taint::TaintId,
-};
+use taintgate_base::{Text, Time, taint::TaintId};
+
+use super::{News, attempt::backoff};
+use crate::decide::{Patch, TaintChange};
 
 /// The repeats that are made at once.
 const FREE_ROUNDS: u32 = 3;
 /// How long a contest is remembered after its last round could have been made.
 const QUIET: Duration = Duration::from_secs(30);
-
-/// A taint that someone else keeps putting back, or keeps removing.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Contested {
-    pub node: Text,
-    pub uid: Text,
-    pub taint: TaintId,
-    /// Whether the operator wants it on the node.
-    pub wanted: bool,
-}
 
 #[derive(Debug)]
 struct Contest {
@@ -49,7 +36,7 @@ pub(super) struct LastChanges(u64);
 impl LastChanges {
     fn are_repeated_by(&mut self, patch: &Patch) -> bool {
         let mut hasher = DefaultHasher::new();
-        patch.changes.iter().for_each(|it| (it.taint.id().to_string(), it.added).hash(&mut hasher));
+        patch.changes.iter().for_each(|it| (&*it.taint.key, it.taint.effect, it.added).hash(&mut hasher));
         let changes = hasher.finish();
         !patch.changes.is_empty() && std::mem::replace(&mut self.0, changes) == changes
     }
@@ -89,14 +76,14 @@ impl Contests {
         }
     }
 
-    /// Takes the write that the node needs now. Returns each taint that has just proved contested, and if it is wanted.
-    pub fn review(&mut self, patch: Option<&Patch>, now: Time) -> Vec<(TaintId, bool)> {
+    /// Takes the changes that the node needs now. Returns the news of each taint that has just proved contested.
+    pub fn review(&mut self, changes: &[TaintChange], now: Time) -> Vec<News> {
         let mut proved = Vec::new();
         self.0.retain_mut(|contest| {
-            let change = patch.iter().flat_map(|patch| &patch.changes).find(|it| it.taint.is(&contest.taint));
+            let change = changes.iter().find(|it| it.taint.is(&contest.taint));
             contest.undone = change.is_some_and(|change| change.added == contest.wanted);
             if contest.undone && contest.rounds >= FREE_ROUNDS && !std::mem::replace(&mut contest.told, true) {
-                proved.push((contest.taint.clone(), contest.wanted));
+                proved.push(News::Contested { taint: contest.taint.clone(), wanted: contest.wanted });
             }
             contest.undone || (change.is_none() && now < contest.retry_at + QUIET)
         });

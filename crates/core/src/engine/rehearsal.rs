@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use taintgate_api::duration;
+use taintgate_base::{Key, Time};
 
-use super::{Answer, Change, Engine, Write};
+use super::{Answer, Capacity, Change, Engine, Input, Output, Write};
 use crate::{
-    Time,
     decide::ConditionChange,
-    facts::{Condition, Key, Node},
-    index::{Event, Feed, Object},
-    need::Need,
+    facts::{
+        Condition, Node,
+        index::{Event, Feed, Object},
+    },
 };
 
 impl Change {
@@ -21,9 +22,9 @@ impl Change {
         let mut node = Node { version, ..node.clone() };
         match self {
             Self::Node(patch) => {
-                node.taints = patch.taints.clone().unwrap_or(node.taints);
+                node.taints = patch.taints.clone().map_or(node.taints, Into::into);
                 for (key, value) in &patch.annotations {
-                    node.annotate(key, value.as_deref());
+                    node.annotate(key, value.encode().as_deref());
                 }
             }
             Self::Conditions(changes) => {
@@ -44,22 +45,22 @@ impl Change {
 impl Engine {
     /// Takes the reporters that no `maxAge` finds silent now to go on reporting until then.
     pub fn assume_heartbeats(&mut self, now: Time, until: Time) {
-        let needs = self.rules.gates.iter().flat_map(|gate| &gate.requirements).map(|it| &it.need);
-        let tests = needs.filter_map(|need| if let Need::Conditions(tests) = need { Some(tests) } else { None });
+        let needs = self.rules().gates.iter().flat_map(|gate| &gate.requirements).map(|it| &it.need);
+        let tests = needs.flat_map(|need| need.condition_tests());
         let ages: Vec<(&str, Duration)> =
-            tests.flatten().filter_map(|it| Some((&*it.kind, duration::parse(it.max_age.as_ref()?).ok()?))).collect();
+            tests.filter_map(|it| Some((&*it.kind, duration::parse(it.max_age.as_ref()?).ok()?))).collect();
         let is_alive = |condition: &Condition| {
             let shortest = ages.iter().filter(|(kind, _)| *kind == &*condition.kind).map(|(_, age)| *age).min();
             shortest.is_some_and(|age| now < condition.reported + age)
         };
-        let reporting = self.index.nodes().map(|seen| &seen.node).filter(|node| node.conditions.iter().any(is_alive));
+        let reporting = self.index().nodes().map(|seen| &seen.node).filter(|node| node.conditions.iter().any(is_alive));
         let renewed = |node: &Node| {
             let beats = node.conditions.iter().filter(|it| is_alive(it));
             let beats = beats.map(|it| ConditionChange::Set(Condition { reported: until, ..it.clone() }));
             Change::Conditions(beats.collect()).applied_to(node)
         };
         for node in reporting.map(renewed).collect::<Vec<_>>() {
-            self.apply(&Feed::Nodes, Event::Put(Key::new("", &node.name), Object::Node(node.into())), now);
+            self.watched(&Feed::Nodes, Event::Put(Key::new("", &node.name), Object::Node(node.into())), now);
         }
     }
 
@@ -68,9 +69,11 @@ impl Engine {
         let mut writes = Vec::new();
         loop {
             while !self.catch_up(now) {}
-            let Some(write) = self.next_write(now) else { return writes };
-            let written = self.index.node(&write.node).map(|seen| write.change.applied_to(&seen.node).into());
-            self.finish(write.clone(), written.map_or(Answer::Refused, Answer::Written), now);
+            let capacity = Capacity { records: true, ..Capacity::default() };
+            let Some(Output::WriteNode(write)) = self.next_output(capacity, now) else { return writes };
+            let written = self.index().node(&write.node).map(|seen| write.change.applied_to(&seen.node).into());
+            self.handle(Input::NodeWritten(write.clone(), written.map_or(Answer::Refused, Answer::Written)), now);
+            self.notices.clear();
             writes.push(write);
         }
     }

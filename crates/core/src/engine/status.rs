@@ -1,55 +1,57 @@
 //! A policy's status, built from its tally.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, LazyLock},
-};
+use std::time::Duration;
 
+use ahash::HashMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use taintgate_api::{
     duration,
     policy::ConditionStatus::{self, False, True, Unknown},
     status::{
-        DaemonSetCounts, EVICTION_DENIED, LIMITED, NODES_STALLED, NodeCounts, NodeTaintPolicyStatus, OVERRIDDEN, READY,
-        TAINT_CONTESTED, WATCH_FAILING, Waiting,
+        DaemonSetCounts, EVICTION_DENIED, EarlyPodCounts, LIMITED, NODES_STALLED, NodeTaintPolicyStatus, OVERRIDDEN,
+        READY, TAINT_CONTESTED, WATCH_FAILING, Waiting,
     },
 };
+use taintgate_base::{Text, Time, text::one_line};
 
 use super::{
-    Engine,
-    tally::{Mark, Tally, concerns},
+    Engine, PolicyWrites, StatusWrite,
+    model::{Mark, Tally},
 };
 use crate::{
-    Text, Time,
     decide::Decision,
-    facts::StoredPolicy,
-    index::Feed,
-    rules::{Gate, Rules},
-    text::one_line,
+    facts::{StoredPolicy, index::Feed},
+    rules::Gate,
 };
 
 const ADVICE_SHOWN: usize = 8;
+/// The least time between two looks at the statuses while a watch is lost.
+const LOOK_SPACING: Duration = Duration::from_secs(1);
 
-/// A status that differs from the stored one.
-#[derive(Clone, Debug, PartialEq)]
-pub struct StatusWrite {
-    pub policy: Text,
-    pub uid: Text,
-    pub status: NodeTaintPolicyStatus,
+#[derive(Default)]
+pub(super) struct Statuses {
+    /// When they were last looked at while a watch was lost.
+    looked: Time,
 }
 
 /// The nodes that have been decided for one batch of statuses. Most policies list the same ones.
-struct Decided<'r> {
-    rules: &'r Rules,
-    nodes: HashMap<Text, Option<Decision<'r>>>,
-}
+type Decided<'r> = HashMap<Text, Option<Decision<'r>>>;
 
 /// A condition's status, reason and message.
 type Finding = (ConditionStatus, &'static str, String);
 
 impl Engine {
-    /// The statuses that need writing. Each is handed out once: after a failure, call [`Self::status_failed`].
-    pub fn status_writes(&mut self, now: Time) -> Vec<StatusWrite> {
+    pub(super) fn policy_writes(&mut self, now: Time) -> Option<PolicyWrites> {
+        let counts_are_true = self.may_write() && self.index().is_current(&Feed::Nodes);
+        let writes = PolicyWrites {
+            mirrors: self.mirror_changes().to_vec(),
+            statuses: self.status_writes(now),
+            overrides: if counts_are_true { self.override_writes(now) } else { Vec::new() },
+        };
+        (writes != PolicyWrites::default()).then_some(writes)
+    }
+
+    fn status_writes(&mut self, now: Time) -> Vec<StatusWrite> {
         let write = |stored: &StoredPolicy, status: NodeTaintPolicyStatus| {
             (status != stored.status).then(|| StatusWrite {
                 policy: stored.name.clone(),
@@ -57,30 +59,37 @@ impl Engine {
                 status,
             })
         };
-        if !self.takes_a_look(now) {
+        // The statuses of a lost watch stay due until it is back, and building them for each event of its list would
+        // take far longer than the list.
+        if self.lost_feeds(now).next().is_some() {
+            if (self.statuses.looked..self.statuses.looked + LOOK_SPACING).contains(&now) {
+                return Vec::new();
+            }
+            self.statuses.looked = now;
+        }
+        if self.is_degraded(now) {
+            let all: Vec<Text> = self.index().policies().map(|stored| stored.name.clone()).collect();
+            self.model.tallies.changed.extend(all);
+            return self.index().policies().filter_map(|stored| write(stored, self.unknown(stored, now))).collect();
+        }
+        if !self.may_write() || !self.index().is_current(&Feed::Nodes) {
             return Vec::new();
         }
-        if self.is_blind(now) {
-            self.unreported.extend(self.index.policies().map(|stored| stored.name.clone()));
-            return self.index.policies().filter_map(|stored| write(stored, self.unknown(stored, now))).collect();
-        }
-        if !self.may_write() || !self.index.is_current(&Feed::Nodes) {
-            return Vec::new();
-        }
-        let (rules, mut writes) = (Arc::clone(&self.rules), Vec::new());
-        let mut decided = Decided { rules: &rules, nodes: HashMap::new() };
-        for policy in std::mem::take(&mut self.unreported) {
-            let (Some(gate), Some(stored)) = (self.rules.gate(&policy), self.index.policy(&policy)) else { continue };
+        let mut due = std::mem::take(&mut self.model.tallies.changed);
+        due.extend(self.evictor.changed.drain());
+        let (mut decided, mut writes) = (Decided::default(), Vec::new());
+        due.retain(|policy| {
+            let (Some(gate), Some(stored)) = (self.rules().gate(policy), self.index().policy(policy)) else {
+                return false;
+            };
             // A watch that is back soon leaves no trace in the status.
             if self.sees(gate) || !self.lost(Some(gate), now).is_empty() {
-                let status = self.status_among(gate, &mut decided, now);
-                let is_repeat = self.reported.insert(policy.clone(), status.clone()).as_ref() == Some(&status);
-                if !(is_repeat && as_first_crd(&status) == stored.status) {
-                    writes.extend(write(stored, status));
-                }
+                writes.extend(write(stored, self.status(gate, &mut decided, now)));
             }
-            self.unreported.extend((!self.sees(gate)).then_some(policy));
-        }
+            !self.sees(gate)
+        });
+        drop(decided);
+        self.model.tallies.changed = due;
         writes
     }
 
@@ -88,21 +97,12 @@ impl Engine {
     fn unknown(&self, stored: &StoredPolicy, now: Time) -> NodeTaintPolicyStatus {
         let mut status = NodeTaintPolicyStatus { summary: WATCH_FAILING.to_owned(), ..stored.status.clone() };
         status.conditions.retain(|condition| condition.type_ != READY);
-        status.conditions.insert(0, condition(READY, blindness(&self.lost(None, now)), Some(stored), now));
+        status.conditions.insert(0, condition(READY, lost_watches(&self.lost(None, now)), Some(stored), now));
         status
     }
 
-    pub fn status_failed(&mut self, policy: Text) {
-        self.reported.remove(&policy);
-        self.unreported.insert(policy);
-    }
-
-    pub fn status(&self, gate: &Gate, now: Time) -> NodeTaintPolicyStatus {
-        self.status_among(gate, &mut Decided { rules: &self.rules, nodes: HashMap::new() }, now)
-    }
-
-    fn status_among(&self, gate: &Gate, decided: &mut Decided<'_>, now: Time) -> NodeTaintPolicyStatus {
-        let tally = self.tally(&gate.name);
+    fn status<'a>(&'a self, gate: &Gate, decided: &mut Decided<'a>, now: Time) -> NodeTaintPolicyStatus {
+        let tally = self.tallies.of(&gate.name);
         let conditions = self.conditions(gate, now);
         let summary = match conditions.each_ref().map(|condition| condition.status == "True") {
             [false, ..] => &conditions[0].reason,
@@ -112,7 +112,7 @@ impl Engine {
             [_, _, true] => LIMITED,
             _ => READY,
         };
-        let stored = self.index.policy(&gate.name);
+        let stored = self.index().policy(&gate.name);
         let (mut nodes, mut daemon_sets) = (tally.nodes, daemon_set_counts(gate, tally));
         if let Some(last) = stored.map(|stored| &stored.status).filter(|_| !self.sees(gate)) {
             nodes.ready = last.nodes.map_or(0, |last| last.ready.min(nodes.matched));
@@ -122,23 +122,24 @@ impl Engine {
             observed_generation: stored.map(|stored| stored.generation),
             taint: gate.taints().next().map(ToString::to_string).unwrap_or_default(),
             summary: summary.to_owned(),
-            waiting_for: self.waiting_for(&gate.name),
+            waiting_for: self.waiting_for(gate),
             nodes: Some(nodes),
             daemon_sets,
-            early_pods: self.early_pod_counts(&gate.name),
-            early_pods_settled: self.early.settled(&gate.name).map(api_time),
-            waiting: tally.shown().filter_map(|it| self.waiting(gate, it, decided, now)).collect(),
+            early_pods: self.early_pod_counts(gate),
+            early_pods_settled: self.evictor.settled(&gate.name).map(api_time),
+            waiting: tally.shown().filter_map(|(since, node)| self.waiting(gate, node, since, decided, now)).collect(),
             conditions: conditions.into(),
         }
     }
 
-    pub fn node_counts(&self, policy: &Text) -> NodeCounts {
-        self.tally(policy).nodes
+    /// Absent for a policy without `earlyPods`.
+    pub fn early_pod_counts(&self, gate: &Gate) -> Option<EarlyPodCounts> {
+        gate.policy.early_pods.is_some().then(|| self.evictor.counts(&gate.name))
     }
 
     /// `Ready`, `NodesStalled` and `Limited`, in that order.
     pub fn conditions(&self, gate: &Gate, now: Time) -> [meta::Condition; 3] {
-        let (tally, stored) = (self.tally(&gate.name), self.index.policy(&gate.name));
+        let (tally, stored) = (self.tallies.of(&gate.name), self.index().policy(&gate.name));
         let cause = self.most_awaited(&gate.name);
         let cause =
             &cause.map(|(label, count)| format!("; {} waiting for {label}", nodes(count as usize))).unwrap_or_default();
@@ -150,36 +151,44 @@ impl Engine {
         .map(|(kind, finding)| condition(kind, finding, stored, now))
     }
 
-    pub(super) fn tally(&self, policy: &Text) -> &Tally {
-        static EMPTY: LazyLock<Tally> = LazyLock::new(Tally::default);
-        self.tallies.get(policy).unwrap_or(&EMPTY)
-    }
-
-    fn waiting(
-        &self,
+    fn waiting<'a>(
+        &'a self,
         gate: &Gate,
-        (since, node): (Time, &Text),
-        decided: &mut Decided<'_>,
+        node: &Text,
+        since: Time,
+        decided: &mut Decided<'a>,
         now: Time,
     ) -> Option<Waiting> {
-        let decide = || Some(self.decide(decided.rules, self.index.node(node)?, &[], now));
-        let decision = decided.nodes.entry(node.clone()).or_insert_with(decide).as_ref()?;
-        let wait = decision.verdicts.iter().find(|verdict| verdict.gate.name == gate.name)?.waits_for();
-        let message = one_line(&wait.message, 1000);
-        Some(Waiting { node: node.to_string(), since: api_time(since), reason: wait.reason.to_owned(), message })
+        let decision = decided.entry(node.clone()).or_insert_with(|| self.decision(node, now)).as_ref()?;
+        let wait = decision.verdict(&gate.name)?.waits_for();
+        let message = one_line(&wait.to_string(), 1000);
+        Some(Waiting { node: node.to_string(), since: api_time(since), reason: wait.name().to_owned(), message })
+    }
+
+    /// The requirement that most held nodes wait for, and its commonest cause.
+    fn waiting_for(&self, gate: &Gate) -> String {
+        let requirement = self.most_awaited(&gate.name).map(|(label, _)| label);
+        let causes = self.awaiting(&gate.name).filter(|(wait, _)| wait.requirement.as_ref() == requirement);
+        let Some((commonest, _)) = causes.rev().max_by_key(|(_, nodes)| *nodes) else { return String::new() };
+        match (requirement, &gate.fault) {
+            (Some(label), _) => {
+                format!("{}: {}", one_line(label, 120), commonest.gist.as_deref().unwrap_or(commonest.reason))
+            }
+            (None, Some(fault)) => one_line(&fault.headline(), 120),
+            (None, None) => "releaseDelay".to_owned(),
+        }
     }
 
     /// `cause` is the clause that says what most held nodes wait for, and may be empty.
     fn readiness(&self, gate: &Gate, tally: &Tally, cause: &str, now: Time) -> Finding {
         let lost = self.lost(Some(gate), now);
         if !lost.is_empty() {
-            return blindness(&lost);
+            return lost_watches(&lost);
         }
         if let Some(fault) = &gate.fault {
-            return (False, fault.kind.reason(), fault.message.clone());
+            return (False, fault.reason(), fault.to_string());
         }
-        if let Some(node) = tally.denied.first() {
-            let why = self.denial(gate, node, now).unwrap_or_default();
+        if let Some((node, why)) = tally.denied.first() {
             return (
                 False,
                 "WriteDenied",
@@ -192,15 +201,11 @@ impl Engine {
                 format!("another controller keeps undoing changes to the taint on {on}; kubectl ntp check names it");
             return (False, TAINT_CONTESTED, message);
         }
-        let advice = tally
-            .marks
-            .keys()
-            .filter_map(|mark| if let Mark::Deadlock(advice) = mark { Some(&**advice) } else { None });
-        let advice: Vec<&str> = advice.take(ADVICE_SHOWN).collect();
+        let advice: Vec<String> = tally.marks.keys().filter_map(toleration_advice).take(ADVICE_SHOWN).collect();
         if !advice.is_empty() {
             return (False, "TolerationMissing", advice.join("; "));
         }
-        if self.cannot_evict(gate) {
+        if self.evictor.cannot_evict(gate) {
             let message = "the gate is enforced, but the operator may not evict early pods; set the chart's \
                            earlyPods.evict.enabled, or allow it to create pods/eviction";
             return (False, EVICTION_DENIED, message.to_owned());
@@ -214,13 +219,6 @@ impl Engine {
             false => format!("the policy is enforced{cause}"),
         };
         (True, "Enforced", message)
-    }
-
-    fn denial(&self, gate: &Gate, node: &Text, now: Time) -> Option<Text> {
-        let (decision, seen) = (self.decision(node, now)?, self.index.node(node)?);
-        let verdict = decision.verdicts.iter().find(|verdict| verdict.gate.name == gate.name)?;
-        let denials = &self.slots.get(node)?.attempts.as_ref()?.denials;
-        denials.iter().find(|denial| concerns(&denial.part, verdict, &seen.node)).map(|denial| denial.message.clone())
     }
 }
 
@@ -237,7 +235,7 @@ fn condition(kind: &str, finding: Finding, stored: Option<&StoredPolicy>, now: T
     }
 }
 
-fn blindness(lost: &[&Feed]) -> Finding {
+fn lost_watches(lost: &[&Feed]) -> Finding {
     let feeds = lost.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
     let message = format!("the operator cannot list or watch {feeds}, so held nodes stay held, and the counts are old");
     (Unknown, WATCH_FAILING, message)
@@ -263,16 +261,21 @@ fn limit(gate: &Gate, tally: &Tally, cause: &str) -> Finding {
     }
 }
 
-/// What is left of a status under the first CRD. Helm does not upgrade CRDs, and writing again would not help.
-fn as_first_crd(status: &NodeTaintPolicyStatus) -> NodeTaintPolicyStatus {
-    let nodes = status.nodes.map(|nodes| NodeCounts { bypassed: 0, ..nodes });
-    NodeTaintPolicyStatus { waiting_for: String::new(), nodes, ..status.clone() }
+fn toleration_advice(mark: &Mark) -> Option<String> {
+    let Mark::Deadlock(daemon_set, taint) = mark else { return None };
+    Some(format!(
+        "DaemonSet {daemon_set} does not tolerate {taint}, so it is not awaited; add to its pod template's \
+         tolerations: {}",
+        taint.toleration()
+    ))
 }
 
 fn daemon_set_counts(gate: &Gate, tally: &Tally) -> Vec<DaemonSetCounts> {
     let counts = gate.requirements.iter().filter_map(|requirement| {
-        let key = requirement.need.daemon_set()?.key;
-        let count = |ready| tally.marks.get(&Mark::DaemonSet(requirement.label.clone(), ready)).copied().unwrap_or(0);
+        let key = &requirement.need.daemon_set()?.key;
+        let count = |is_met| {
+            tally.marks.get(&Mark::DaemonSet { label: requirement.label.clone(), is_met }).copied().unwrap_or(0)
+        };
         let (namespace, name) = (key.namespace.to_string(), key.name.to_string());
         Some(DaemonSetCounts { namespace, name, matched: count(true) + count(false), ready: count(true) })
     });

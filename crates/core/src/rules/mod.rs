@@ -1,32 +1,38 @@
 //! Policies joined with the DaemonSets they name: everything about a decision that is the same for every node.
 
+pub mod annotation;
+mod fault;
+pub mod injection;
+pub mod need;
+pub mod nidhogg;
+pub mod policy;
 mod requirement;
 mod sources;
+mod validation;
 mod watches;
 
 use std::collections::BTreeSet;
 
+use ahash::HashMap;
 use taintgate_api::{keys, policy::Mode};
-
-pub(crate) use self::sources::{may_annotate, may_join};
-pub use self::{
-    requirement::{Blocker, Requirement},
-    sources::{MirrorChange, Warning},
-};
-pub use crate::need::Need;
-use crate::{
+use taintgate_base::{
     Text, Time,
-    facts::{DaemonSet, Node},
-    index::{Feed, Index},
-    need::DaemonSetNeed,
-    nidhogg,
-    placement::Placement,
-    policy::Policy,
     taint::{Taint, TaintId, is_transient},
 };
 
-/// The most policies that are enforced. Younger ones are `Invalid`.
-pub const MAX_POLICIES: usize = 128;
+pub(crate) use self::sources::{may_annotate, may_join};
+pub use self::{
+    fault::{Fault, MAX_POLICIES},
+    requirement::{Blocker, Requirement},
+    sources::{MirrorChange, Warning},
+};
+use crate::{
+    facts::{
+        Node,
+        index::{Feed, Index},
+    },
+    rules::{need::DaemonSetNeed, policy::Policy},
+};
 
 /// How the operator was started.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -70,7 +76,12 @@ pub struct Rules {
     pub settings: Settings,
     /// Sorted by name.
     pub gates: Vec<Gate>,
+    /// For each taint key, the gates that have it, in their order.
+    by_key: HashMap<Text, Vec<GateId>>,
 }
+
+/// A gate's position in its rules.
+pub type GateId = usize;
 
 /// One policy, ready to be asked about a node.
 #[derive(Clone, Debug, PartialEq)]
@@ -105,8 +116,13 @@ impl Gate {
     }
 
     /// Those of its requirements that name a DaemonSet.
-    pub fn daemon_sets(&self) -> impl Iterator<Item = DaemonSetNeed<'_>> {
+    pub fn daemon_sets(&self) -> impl Iterator<Item = &DaemonSetNeed> {
         self.requirements.iter().filter_map(|requirement| requirement.need.daemon_set())
+    }
+
+    /// The watches that its requirements read, besides the nodes' own.
+    pub fn feeds(&self) -> impl Iterator<Item = &Feed> {
+        self.requirements.iter().filter_map(|requirement| requirement.need.feed())
     }
 
     pub fn selects(&self, node: &Node) -> bool {
@@ -128,32 +144,6 @@ impl Gate {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Fault {
-    pub kind: FaultKind,
-    pub message: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FaultKind {
-    Invalid,
-    Conflict,
-    DaemonSetNotFound,
-    NoRequirements,
-}
-
-impl FaultKind {
-    /// The reason of the `Ready` condition.
-    pub fn reason(self) -> &'static str {
-        match self {
-            Self::Invalid => "Invalid",
-            Self::Conflict => "Conflict",
-            Self::DaemonSetNotFound => "DaemonSetNotFound",
-            Self::NoRequirements => "NoRequirements",
-        }
-    }
-}
-
 /// The rules, and the housekeeping that DaemonSet annotations call for.
 #[derive(Debug, Default)]
 pub struct Compiled {
@@ -163,15 +153,37 @@ pub struct Compiled {
 }
 
 impl Rules {
+    /// The gates must be sorted by name.
+    pub fn new(settings: Settings, gates: Vec<Gate>) -> Self {
+        let mut by_key: HashMap<Text, Vec<GateId>> = HashMap::default();
+        for (id, gate) in gates.iter().enumerate() {
+            gate.taints().for_each(|taint| by_key.entry(taint.key.clone()).or_default().push(id));
+        }
+        Self { settings, gates, by_key }
+    }
+
+    pub fn id_of(&self, name: &Text) -> Option<GateId> {
+        self.gates.binary_search_by(|gate| gate.name.cmp(name)).ok()
+    }
+
     pub fn gate(&self, name: &Text) -> Option<&Gate> {
-        self.gates.iter().find(|gate| gate.name == *name)
+        self.id_of(name).map(|id| &self.gates[id])
+    }
+
+    /// The gates that have a taint with this key, whatever its effect.
+    pub fn with_key(&self, key: &Text) -> impl Iterator<Item = (GateId, &Gate)> + Clone + use<'_> {
+        self.by_key.get(key).into_iter().flatten().map(|id| (*id, &self.gates[*id]))
+    }
+
+    /// The gates whose taint this is.
+    pub fn claimants(&self, taint: &Taint) -> impl Iterator<Item = (GateId, &Gate)> + Clone + use<'_> {
+        let effect = taint.effect;
+        self.with_key(&taint.key).filter(move |(_, gate)| gate.taints().any(|own| own.effect == effect))
     }
 
     /// Every watch that these rules need, and no other.
     pub fn feeds(&self) -> BTreeSet<Feed> {
-        let needs =
-            self.gates.iter().flat_map(|gate| &gate.requirements).filter_map(|requirement| requirement.need.feed());
-        self.settings.feeds().into_iter().chain(needs).collect()
+        self.settings.feeds().into_iter().chain(self.gates.iter().flat_map(Gate::feeds).cloned()).collect()
     }
 
     /// Compiles the index's policies. `self` gives the settings, and when each gate was first seen.
@@ -185,85 +197,45 @@ impl Rules {
             if let (Some(config), Some(claim)) = (&self.settings.nidhogg, &mut gate.policy.claim) {
                 claim.selector = config.selector.clone();
             }
-            if gate.fault.as_ref().is_none_or(|fault| fault.kind != FaultKind::Invalid) {
-                gate.fault = surplus(&gates).or_else(|| conflict(&gate, &gates)).or(gate.fault);
+            if !gate.fault.as_ref().is_some_and(Fault::is_invalid) {
+                let surplus = (gates.len() >= MAX_POLICIES).then_some(Fault::Surplus);
+                gate.fault = surplus.or_else(|| conflict(&gate, &gates)).or(gate.fault);
             }
             gates.push(gate);
         }
         gates.sort_by(|a, b| a.name.cmp(&b.name));
         requirement::find_blockers(&mut gates, index);
         watches::share(&mut gates, index);
-        Compiled { rules: Self { settings: self.settings.clone(), gates }, mirrors, warnings }
+        Compiled { rules: Self::new(self.settings.clone(), gates), mirrors, warnings }
     }
 }
 
 fn build(source: sources::Source, seen: Time, index: &Index) -> Gate {
     let (spec, undecodable) = match source.spec {
         Ok(spec) => (spec, None),
-        Err(error) => (Default::default(), Some(format!("the spec cannot be read: {error}"))),
+        Err(error) => (Default::default(), Some(Fault::Undecodable(error))),
     };
     let (mut policy, errors) = Policy::read(&source.name, &spec);
     policy.claim = policy.claim.filter(|_| undecodable.is_none());
-    let invalid = undecodable.or_else(|| (!errors.is_empty()).then(|| errors.join("; ")));
+    let invalid = undecodable.or_else(|| (!errors.is_empty()).then_some(Fault::Invalid(errors)));
     let (requirements, missing) = match invalid {
         Some(_) => Default::default(),
         None => requirement::list(&spec, &source.joined, index),
     };
     let scoped = !spec.daemon_sets.is_empty() || !spec.daemon_set_selectors.is_empty();
-    let fault = if let Some(message) = invalid {
-        Some(Fault { kind: FaultKind::Invalid, message })
-    } else if !missing.is_empty() {
-        let names = missing.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-        let message = format!("DaemonSet {names} does not exist; create it, correct the name, or set optional: true");
-        Some(Fault { kind: FaultKind::DaemonSetNotFound, message })
-    } else if requirements.is_empty() && !scoped && policy.mode != Mode::Always {
-        let message = format!(
-            "there is nothing to wait for; add a requirement, or annotate a DaemonSet with {}={}",
-            keys::POLICY,
-            source.name
-        );
-        Some(Fault { kind: FaultKind::NoRequirements, message })
-    } else {
-        None
-    };
+    let is_empty = requirements.is_empty() && !scoped && policy.mode != Mode::Always;
+    let fault = (invalid.or_else(|| (!missing.is_empty()).then_some(Fault::DaemonSetNotFound(missing))))
+        .or_else(|| is_empty.then(|| Fault::NoRequirements { policy: source.name.clone() }));
     Gate { name: source.name, created: source.created, seen, policy, requirements, scoped, fault }
-}
-
-fn surplus(older: &[Gate]) -> Option<Fault> {
-    (older.len() >= MAX_POLICIES).then(|| Fault {
-        kind: FaultKind::Invalid,
-        message: format!("only the {MAX_POLICIES} oldest policies are enforced; merge or delete some"),
-    })
 }
 
 /// A node can carry one value for a key and effect. Policies that can never meet on a node may differ.
 fn conflict(gate: &Gate, older: &[Gate]) -> Option<Fault> {
     let claim = gate.policy.claim.as_ref()?;
-    let in_conflict = |other: &Gate| other.fault.as_ref().is_some_and(|fault| fault.kind == FaultKind::Conflict);
+    let in_conflict = |other: &Gate| matches!(other.fault, Some(Fault::Conflict { .. }));
     older.iter().filter(|other| gate.sees(other) && !in_conflict(other)).find_map(|other| {
         let theirs = other.policy.claim.as_ref().filter(|theirs| !theirs.selector.is_disjoint(&claim.selector))?;
         let clash = theirs.taints().find(|taint| claim.owns(&taint.id()) && taint.value != claim.taint.value)?;
-        let message = format!(
-            "the older policy {} sets {clash}; use the same value, another key, or a selector that excludes its nodes",
-            other.name
-        );
-        Some(Fault { kind: FaultKind::Conflict, message })
+        Some(Fault::Conflict { older: other.name.clone(), taint: clash.clone() })
     })
-}
-
-/// Where a DaemonSet's pods can really run. Its RuntimeClass and its namespace add selectors at admission, which
-/// the DaemonSet controller does not see.
-pub fn effective_placement(daemon_set: &DaemonSet, index: &Index) -> Placement {
-    let mut placement = certain_placement(daemon_set, index);
-    let namespace = index.namespace(&daemon_set.key.namespace);
-    placement.selector.0.extend(namespace.iter().flat_map(|it| it.node_selector.0.iter().cloned()));
-    placement
-}
-
-/// The same without the namespace's selector, which not every cluster enforces.
-pub(crate) fn certain_placement(daemon_set: &DaemonSet, index: &Index) -> Placement {
-    let class = daemon_set.runtime_class.as_ref().and_then(|name| index.runtime_class(name));
-    let mut placement = daemon_set.placement.clone();
-    placement.selector.0.extend(class.iter().flat_map(|it| it.node_selector.0.iter().cloned()));
-    placement
 }

@@ -3,15 +3,12 @@
 use std::collections::HashSet;
 
 use taintgate_api::NodeTaintPolicySpec;
+use taintgate_base::{Key, Text, taint::Taint};
 
-use super::Gate;
+use super::{Gate, GateId};
 use crate::{
-    Text,
-    facts::{DaemonSet, Key, Node},
-    index::Index,
-    need::{self, Listing, Need},
-    placement::Placement,
-    taint::Taint,
+    facts::{DaemonSet, Node, index::Index, placement::Placement},
+    rules::need::{self, Listing, Need},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,8 +33,7 @@ impl Requirement {
 /// A gate's taint that an awaited DaemonSet does not tolerate.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Blocker {
-    /// The gate's position in the rules.
-    pub gate: usize,
+    pub gate: GateId,
     pub taint: Taint,
     pub daemon_set: Key,
     /// Present if other DaemonSets can meet the requirement too, such as one for each operating system.
@@ -83,7 +79,7 @@ pub(super) fn find_blockers(gates: &mut [Gate], index: &Index) {
     }
 }
 
-fn blockers_of(gate: usize, taint: &Taint, providers: &[&DaemonSet]) -> Vec<Blocker> {
+fn blockers_of(gate: GateId, taint: &Taint, providers: &[&DaemonSet]) -> Vec<Blocker> {
     let (blocked, free): (Vec<&DaemonSet>, Vec<_>) =
         providers.iter().partition(|it| it.placement.is_kept_out_by(taint));
     let blocker = |daemon_set: &&DaemonSet| Blocker {

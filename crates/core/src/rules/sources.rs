@@ -6,17 +6,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use taintgate_api::{
-    NodeTaintPolicySpec, keys,
+    NodeTaintPolicySpec, Problem, keys,
     policy::{DaemonSetRef, Mode},
 };
+use taintgate_base::{Key, Text, Time, taint::Effect};
 
 use super::Settings;
 use crate::{
-    Text, Time,
-    annotation::{self, Own},
-    facts::{DaemonSet, Key, StoredPolicy},
-    index::Index,
-    taint::Effect,
+    facts::{DaemonSet, StoredPolicy, index::Index},
+    rules::annotation::{self, Own},
 };
 
 pub(super) struct Source {
@@ -40,7 +38,7 @@ pub enum MirrorChange {
 pub struct Warning {
     pub daemon_set: Key,
     pub uid: Text,
-    pub message: String,
+    pub problem: Problem,
 }
 
 #[derive(Default)]
@@ -65,7 +63,7 @@ pub(super) fn gather(settings: &Settings, index: &Index) -> Sources {
     let mut joins = BTreeSet::new();
     for daemon_set in &annotated {
         let request = annotation::read(daemon_set, may_annotate(&daemon_set.key.namespace, index));
-        request.warnings.into_iter().for_each(|message| gathering.warn(daemon_set, message));
+        request.warnings.into_iter().for_each(|problem| gathering.warn(daemon_set, problem));
         gathering.take_own(daemon_set, request.own);
         joins.extend(request.joins.into_iter().map(|name| (daemon_set.key.clone(), name)));
     }
@@ -117,8 +115,8 @@ impl Gathering<'_> {
         self.take(stored.name.clone(), Some(stored.created), stored.spec.clone());
     }
 
-    fn warn(&mut self, daemon_set: &DaemonSet, message: String) {
-        self.warnings.push(Warning { daemon_set: daemon_set.key.clone(), uid: daemon_set.uid.clone(), message });
+    fn warn(&mut self, daemon_set: &DaemonSet, problem: Problem) {
+        self.warnings.push(Warning { daemon_set: daemon_set.key.clone(), uid: daemon_set.uid.clone(), problem });
     }
 
     fn take_own(&mut self, daemon_set: &DaemonSet, own: Own) {
@@ -126,12 +124,9 @@ impl Gathering<'_> {
         match (own, self.index.policy(&name)) {
             (Own::None, _) | (Own::Invalid, None) => {}
             (_, Some(stored)) if !stored.mirrored => {
-                let message = format!(
-                    "{} is ignored, because the NodeTaintPolicy {name} is not the operator's; rename or delete that \
-                     policy, or remove the annotation",
-                    keys::TAINT
-                );
-                self.warn(daemon_set, message);
+                let cause =
+                    format!("{} is ignored, because the NodeTaintPolicy {name} is not the operator's", keys::TAINT);
+                self.warn(daemon_set, Problem::new(cause, "rename or delete that policy, or remove the annotation"));
             }
             // A slip in an edit must not open the gate, so the last good policy stays.
             (Own::Invalid, Some(stored)) => self.take_stored(stored),
@@ -147,13 +142,16 @@ impl Gathering<'_> {
     }
 
     fn join(&mut self, daemon_set: &DaemonSet, name: &Text) {
-        let problem = match self.policies.get_mut(name) {
-            None => "which does not exist; create it or correct the name",
+        let (which, fix) = match self.policies.get_mut(name) {
+            None => ("does not exist", "create it or correct the name"),
             Some(source) if source.spec.as_ref().is_ok_and(|spec| !may_join(spec)) => {
-                "which uses NoExecute or Always and so cannot be joined; list the DaemonSet in a policy's spec"
+                ("uses NoExecute or Always and so cannot be joined", "list the DaemonSet in a policy's spec")
             }
             Some(source) => return source.joined.push(daemon_set.key.clone()),
         };
-        self.warn(daemon_set, format!("{} names the NodeTaintPolicy {name}, {problem}", keys::POLICY));
+        self.warn(
+            daemon_set,
+            Problem::new(format!("{} names the NodeTaintPolicy {name}, which {which}", keys::POLICY), fix),
+        );
     }
 }

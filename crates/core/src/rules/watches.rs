@@ -5,12 +5,13 @@
 
 use std::collections::BTreeMap;
 
-use super::Gate;
-use crate::{
+use taintgate_base::{
     Text,
-    index::{Feed, Index},
     selector::{Expression, Operator, Selector},
 };
+
+use super::Gate;
+use crate::facts::index::{Feed, Index};
 
 /// The tests that every pod of the feed passes.
 fn tests(feed: &Feed) -> Vec<Expression> {

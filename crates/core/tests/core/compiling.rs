@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 use taintgate_core::{
-    facts::{DaemonSet, Node},
-    index::Object,
+    facts::{DaemonSet, Node, index::Object},
     rules::MAX_POLICIES,
 };
 
@@ -60,7 +59,10 @@ fn a_pod_selector_too_long_for_a_url_is_invalid_and_starts_no_watch() {
     let engine = cluster.fresh_engine(seconds(0));
 
     let rules = engine.rules();
-    assert_eq!(rules.gates[0].fault.as_ref().unwrap().message, "spec.pods[0].selector: shorten it to 2048 characters");
+    assert_eq!(
+        rules.gates[0].fault.as_ref().unwrap().to_string(),
+        "spec.pods[0].selector: shorten it to 2048 characters"
+    );
     assert_eq!(rules.feeds(), rules.settings.feeds());
 }
 
@@ -73,6 +75,6 @@ fn policies_past_the_limit_are_invalid_and_the_older_ones_go_on() {
     let engine = cluster.fresh_engine(seconds(0));
 
     let faults: Vec<_> =
-        engine.rules().gates.iter().filter_map(|gate| Some((&*gate.name, &*gate.fault.as_ref()?.message))).collect();
-    assert_eq!(faults, [("p128", "only the 128 oldest policies are enforced; merge or delete some")]);
+        engine.rules().gates.iter().filter_map(|gate| Some((&*gate.name, gate.fault.as_ref()?.to_string()))).collect();
+    assert_eq!(faults, [("p128", "only the 128 oldest policies are enforced; merge or delete some".to_owned())]);
 }

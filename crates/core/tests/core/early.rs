@@ -6,12 +6,13 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 use taintgate_base::{Key, Text, Time, taint::Toleration};
 use taintgate_core::{
-    early::{self, Resident},
-    engine::{Errand, Fate},
-    index::Object,
+    decide::early,
+    engine::{Fate, Input, News, Output},
+    facts::{index::Object, pod::Resident},
 };
 
 use crate::{
+    driver::Driver,
     model::{self, seconds},
     scene::{Scene, taint},
     seeded,
@@ -60,16 +61,17 @@ fn serve(
     let mut asked = Vec::new();
     for now in (span.start * 10..span.end * 10).map(|tenth| Time(model::START.0 + tenth * 100)) {
         scene.cluster.run(&mut scene.engine, now);
-        while let Some(errand) = scene.engine.next_errand(now) {
+        while let Some(errand) = scene.engine.next_pod_request(now) {
             match errand {
-                Errand::AskForTheRight => scene.engine.may_evict(Some(true), now),
-                Errand::ReadPods(node) => scene.engine.pods_read(&node, Some(pods), now),
-                Errand::Evict(eviction) => {
+                Output::CheckEvictionPermission => scene.engine.handle(Input::MayEvict(Some(true)), now),
+                Output::ReadPods(node) => scene.engine.handle(Input::PodsRead(node, Some(pods.clone())), now),
+                Output::Evict(eviction) => {
                     let fate = fate();
                     pods.retain(|pod| pod.uid != eviction.uid || !matches!(fate, Fate::Evicted | Fate::Gone));
-                    scene.engine.evicted(&eviction, fate, now);
+                    scene.engine.handle(Input::Evicted(eviction.clone(), fate), now);
                     asked.push((now, eviction.uid, fate));
                 }
+                other => panic!("{other:?}"),
             }
         }
     }
@@ -126,7 +128,7 @@ fn a_pod_that_a_budget_keeps_is_tried_ever_less_often_down_to_once_a_minute() {
     let asked = serve(&mut scene, &mut pods, 30..900, || Fate::Blocked);
     let gaps: Vec<i64> = asked.windows(2).map(|pair| (pair[1].0.0 - pair[0].0.0) / 1000).collect();
     assert!(gaps[0] <= 2 && gaps[6..].iter().all(|gap| (45..=61).contains(gap)), "{gaps:?}");
-    let counts = scene.engine.early_pod_counts(&"gate".into()).unwrap();
+    let counts = scene.engine.early_pod_counts(&scene.engine.rules().gates[0]).unwrap();
     assert_eq!((counts.pods, counts.blocked), (1, 1));
 }
 
@@ -176,7 +178,7 @@ fn a_reboot_that_is_seen_before_the_pods_are_listed_is_not_watched() {
     scene.cluster.put(Object::Pod(model::pod("agent", "n1", None)));
     scene.put(Object::Node(node.into()), seconds(20));
     scene.pod("n1", true, 30);
-    assert!(!scene.verdict("gate", 30).window().expect("a window").watched, "the agent may have been ready at 12");
+    assert!(!scene.verdict("gate", 30).window.expect("a window").watched, "the agent may have been ready at 12");
 }
 
 #[test]
@@ -184,11 +186,11 @@ fn a_reboot_that_is_seen_just_after_the_pods_were_listed_again_is_not_watched() 
     let mut scene = Scene::new(json!({"earlyPods": {}}), &["n1"]);
     scene.cluster.put(Object::Pod(model::pod("agent", "n1", None)));
     for event in scene.cluster.list(&model::pods()) {
-        scene.engine.apply(&model::pods(), event, seconds(19));
+        scene.engine.handle(Input::Watched(model::pods(), event), seconds(19));
     }
     scene.edit("n1", seconds(20), |node| (node.boot_id, node.conditions[0].reported) = ("2".into(), seconds(10)));
     scene.pod("n1", true, 30);
-    assert!(!scene.verdict("gate", 30).window().expect("a window").watched, "the watch of nodes may have lagged");
+    assert!(!scene.verdict("gate", 30).window.expect("a window").watched, "the watch of nodes may have lagged");
 }
 
 /// A hundred nodes reboot under 30 pods each. Returns the second in which each pod was told of.
@@ -203,26 +205,28 @@ fn storm(early_pods: Value) -> BTreeMap<Text, i64> {
     let (mut told, mut evicted) = (BTreeMap::new(), BTreeSet::new());
     for now in (300..2000).map(|tenth| Time(model::START.0 + tenth * 100)) {
         scene.cluster.run(&mut scene.engine, now);
-        while let Some(errand) = scene.engine.next_errand(now) {
+        while let Some(errand) = scene.engine.next_pod_request(now) {
             match errand {
-                Errand::AskForTheRight => scene.engine.may_evict(Some(true), now),
-                Errand::ReadPods(node) => {
+                Output::CheckEvictionPermission => scene.engine.handle(Input::MayEvict(Some(true)), now),
+                Output::ReadPods(node) => {
                     let first = node[1..].parse::<usize>().unwrap() * 30;
                     let pods = (first..first + 30).map(|it| workload(it, 20)).filter(|it| !evicted.contains(&it.uid));
-                    scene.engine.pods_read(&node, Some(&pods.collect::<Vec<_>>()), now);
+                    scene.engine.handle(Input::PodsRead(node, Some(pods.collect())), now);
                 }
-                Errand::Evict(eviction) => {
+                Output::Evict(eviction) => {
                     assert!(told.contains_key(&eviction.uid), "{} is evicted untold", eviction.pod);
-                    scene.engine.evicted(&eviction, Fate::Evicted, now);
+                    scene.engine.handle(Input::Evicted(eviction.clone(), Fate::Evicted), now);
                     evicted.insert(eviction.uid);
                 }
+                other => panic!("{other:?}"),
             }
-            for pod in scene.engine.take_early_pods() {
+            for news in scene.engine.news() {
+                let News::EarlyPod(pod) = news else { continue };
                 assert_eq!(told.insert(pod.uid, now.since(model::START).as_secs() as i64), None, "told twice");
             }
         }
         if now == seconds(33) {
-            let counted = scene.engine.early_pod_counts(&"gate".into()).unwrap().pods as usize;
+            let counted = scene.engine.early_pod_counts(&scene.engine.rules().gates[0]).unwrap().pods as usize;
             assert_eq!(counted + evicted.len(), 3000, "the count waits for no Event");
         }
     }

@@ -4,11 +4,16 @@ use serde_json::json;
 use taintgate_base::Key;
 use taintgate_core::{
     decide::admit,
-    facts::{Condition, DaemonSet, Namespace, Node, Pod, PodState},
-    index::{Event, Feed, Object},
+    engine::{Input, News},
+    facts::{
+        Condition, DaemonSet, Namespace, Node,
+        index::{Event, Feed, Object},
+        pod::{Pod, PodState, Trouble},
+    },
 };
 
 use crate::{
+    driver::Driver,
     model::{self, seconds},
     scene::{Scene, T, taint},
 };
@@ -33,7 +38,10 @@ impl Scene {
     fn narrow_namespace(&mut self) {
         let namespace =
             Namespace { name: "ns".into(), node_selector: "tier=edge".parse().unwrap(), ..Default::default() };
-        self.engine.apply(&Feed::Namespaces, Event::Put(Key::new("", "ns"), Object::Namespace(namespace)), seconds(0));
+        self.engine.handle(
+            Input::Watched(Feed::Namespaces, Event::Put(Key::new("", "ns"), Object::Namespace(namespace))),
+            seconds(0),
+        );
     }
 }
 
@@ -44,7 +52,7 @@ fn a_taint_that_comes_with_the_labels_or_with_a_role_is_not_late() {
         let mut scene = scene();
         scene.join(first);
         assert!(scene.taints("n1", 0).contains(&T.to_owned()));
-        scene.edit("n1", seconds(1), |node| node.taints = vec![taint(T), taint(then)]);
+        scene.edit("n1", seconds(1), |node| node.taints = vec![taint(T), taint(then)].into());
         assert_eq!(scene.taints("n1", 1), [then]);
     }
 }
@@ -60,7 +68,7 @@ fn a_hold_outlasts_a_taint_that_arrives_before_the_hold_is_written() {
 #[test]
 fn under_a_record_of_the_first_release_no_taint_is_late() {
     let mut scene = scene();
-    let mut node = Node { taints: vec![taint(T), taint(LASTING)], ..model::node("n1", seconds(0)) };
+    let mut node = Node { taints: vec![taint(T), taint(LASTING)].into(), ..model::node("n1", seconds(0)) };
     let gates =
         json!([{"policy": "gate", "phase": "Held", "since": seconds(0), "taints": [format!("{T}:NoSchedule")]}]);
     node.annotate(
@@ -75,13 +83,15 @@ fn under_a_record_of_the_first_release_no_taint_is_late() {
 fn outside_its_namespaces_selector_a_pod_is_expected_for_two_minutes_unless_the_scheduler_refuses_it() {
     let refusals =
         [("Unschedulable: 1 Insufficient cpu", 120), ("Unschedulable: didn't match Pod's node affinity/selector", 5)];
-    for (pod, end) in
-        refusals.map(|(why, end)| (Some(PodState::unbound(Some(why))), end)).into_iter().chain([(None, 120)])
+    for (pod, end) in refusals
+        .map(|(why, end)| (Some(PodState::NotReady(Trouble::Unscheduled(Some(why.into())))), end))
+        .into_iter()
+        .chain([(None, 120)])
     {
         let mut scene = scene();
         scene.narrow_namespace();
         scene.join(&[]);
-        assert_eq!(admit(scene.engine.rules(), model::node("n2", seconds(0)), seconds(0)).len(), 1);
+        assert_eq!(admit(scene.engine.rules(), Default::default(), model::node("n2", seconds(0)), seconds(0)).len(), 1);
         assert_eq!(scene.taints("n1", 4), [T]);
         scene.agent(pod, 5);
         assert_eq!(scene.taints("n1", 119.min(end)).is_empty(), end == 5);
@@ -94,7 +104,9 @@ fn replacing_a_pod_outside_its_namespaces_selector_opens_no_gate() {
     let mut scene = scene();
     scene.narrow_namespace();
     scene.join(&[]);
-    for (state, second) in [(Some(PodState::default()), 1), (Some(PodState::terminating()), 500), (None, 530)] {
+    for (state, second) in
+        [(Some(PodState::default()), 1), (Some(PodState::NotReady(Trouble::Terminating)), 500), (None, 530)]
+    {
         scene.agent(state, second);
         assert_eq!(scene.taints("n1", second), [T]);
     }
@@ -105,7 +117,7 @@ fn replacing_a_pod_outside_its_namespaces_selector_opens_no_gate() {
 #[test]
 fn a_new_leader_holds_a_node_that_is_back_from_a_reboot_with_its_pod_still_marked() {
     let mut scene = Scene::new(json!({}), &["n1"]);
-    scene.agent(Some(PodState::marked()), 0);
+    scene.agent(Some(PodState::MarkedNotReady), 0);
     assert!(scene.taints("n1", 0).is_empty());
     scene.cluster.put(Object::Node(Node { boot_id: "second".into(), ..scene.cluster.node("n1").unwrap() }.into()));
     scene.engine = scene.cluster.fresh_engine(seconds(60));
@@ -127,7 +139,7 @@ fn a_contested_taint_is_retried_at_a_capped_pace_and_a_missing_one_sooner() {
             rounds[8..].windows(2).all(|pair| pace.contains(&(pair[1] - pair[0]))) && rounds.len() < 190,
             "{rounds:?}"
         );
-        assert_eq!(scene.engine.take_contested().len(), 1);
+        assert_eq!(scene.engine.news().iter().filter(|news| matches!(news, News::Contested { .. })).count(), 1);
     }
 }
 
@@ -135,7 +147,7 @@ fn a_contested_taint_is_retried_at_a_capped_pace_and_a_missing_one_sooner() {
 fn a_contest_over_removing_a_taint_does_not_delay_a_hold() {
     let mut scene = Scene::new(json!({}), &["n1"]);
     let removed = (0..60).find(|second| {
-        scene.edit("n1", seconds(*second), |node| node.taints = vec![taint(T)]);
+        scene.edit("n1", seconds(*second), |node| node.taints = vec![taint(T)].into());
         scene.taints("n1", *second).is_empty() && *second > 30
     });
     let second = removed.expect("a late round");
@@ -147,11 +159,13 @@ fn a_contest_over_removing_a_taint_does_not_delay_a_hold() {
 fn a_rival_that_wipes_the_record_too_is_a_contest() {
     let mut scene = Scene::new(json!({}), &["n1"]);
     let rounds = (0..60).filter(|second| {
-        scene.edit("n1", seconds(*second), |node| (node.taints, node.record) = (vec![taint(T)], Default::default()));
+        scene.edit("n1", seconds(*second), |node| {
+            (node.taints, node.record) = (vec![taint(T)].into(), Default::default())
+        });
         scene.taints("n1", *second).is_empty()
     });
     assert!((4..20).contains(&rounds.count()));
-    assert_eq!(scene.engine.take_contested().len(), 1);
+    assert_eq!(scene.engine.news().iter().filter(|news| matches!(news, News::Contested { .. })).count(), 1);
 }
 
 #[test]
@@ -167,11 +181,11 @@ fn outside_its_namespaces_selector_the_two_minutes_begin_when_the_pod_can_come()
         }
         assert_eq!(scene.taints("n1", 500), [passing, T]);
         scene.edit("n1", seconds(500), disk);
-        scene.edit("n1", seconds(500), |node| node.taints = vec![taint(T)]);
+        scene.edit("n1", seconds(500), |node| node.taints = vec![taint(T)].into());
         assert_eq!(scene.taints("n1", 619), [T]);
         assert!(scene.taints("n1", 620).is_empty());
 
-        scene.edit("n1", seconds(700), |node| node.taints = vec![taint("node.kubernetes.io/not-ready")]);
+        scene.edit("n1", seconds(700), |node| node.taints = vec![taint("node.kubernetes.io/not-ready")].into());
         assert_eq!(scene.taints("n1", 700).len(), 1, "an open gate does not close on a guess");
     }
 }
@@ -197,7 +211,7 @@ fn a_guess_about_a_namespace_holds_a_new_node_with_no_execute_and_evicts_from_no
     let spec = json!({"taint": {"effect": "NoExecute"}, "retaint": {"after": "0s", "max": 1}});
     let mut scene = Scene::new(spec, &[]);
     scene.narrow_namespace();
-    assert_eq!(admit(scene.engine.rules(), model::node("n2", seconds(0)), seconds(0)).len(), 1);
+    assert_eq!(admit(scene.engine.rules(), Default::default(), model::node("n2", seconds(0)), seconds(0)).len(), 1);
     scene.join(&[]);
     scene.agent(Some(PodState::default()), 1);
     assert_eq!(scene.taints("n1", 1), [T]);
@@ -216,7 +230,7 @@ fn a_hold_names_another_agents_startup_taint_that_keeps_the_pod_out() {
     scene.join(&["agent.example.com/not-ready"]);
     let wait = scene.verdict("gate", 0).waits_for();
     assert_eq!(
-        wait.message,
+        wait.to_string(),
         "DaemonSet ns/agent has no pod on the node until agent.example.com/not-ready:NoSchedule goes"
     );
 }

@@ -1,7 +1,7 @@
 //! When a `NoExecute` taint comes at once, and when the limits of `retaint` govern it.
 
 use serde_json::{Value, json};
-use taintgate_core::{facts::Node, index::Object};
+use taintgate_core::facts::{Node, index::Object};
 
 use crate::{
     model::{self, seconds},
@@ -15,7 +15,7 @@ fn evicting(key: &str, max: u32) -> Value {
 #[test]
 fn a_node_that_carries_the_taint_is_simply_held() {
     let mut scene = Scene::new(evicting(T, 0), &[]);
-    let node = Node { taints: vec![taint(&format!("{T}:NoExecute"))], ..model::node("n1", seconds(-900)) };
+    let node = Node { taints: vec![taint(&format!("{T}:NoExecute"))].into(), ..model::node("n1", seconds(-900)) };
     scene.put(Object::Node(node.into()), seconds(0));
     assert_eq!(scene.taints("n1", 0), [T]);
 }

@@ -1,9 +1,11 @@
 //! The core on its own: seeded properties, and the rules that take minutes of real time.
 
 mod compiling;
+mod driver;
 mod early;
 mod edges;
 mod evicting;
+mod layers;
 mod model;
 mod overriding;
 mod owning;

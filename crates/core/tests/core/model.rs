@@ -5,12 +5,17 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use taintgate_base::{Key, Time, taint::Toleration};
 use taintgate_core::{
-    engine::{Engine, Write},
-    facts::{Condition, DaemonSet, Node, Pod, PodState, StoredPolicy},
-    index::{Event, Feed, Object},
-    placement::Placement,
+    engine::{Engine, Input, Write},
+    facts::{
+        Condition, DaemonSet, Node, StoredPolicy,
+        index::{Event, Feed, Object},
+        placement::Placement,
+        pod::{Pod, PodState},
+    },
     rules::Settings,
 };
+
+use super::driver::Driver;
 
 pub const START: Time = Time(1_700_000_000_000);
 
@@ -115,14 +120,14 @@ impl Cluster {
             let Some(feed) = engine.index().feeds().find(|feed| !engine.index().is_current(feed)).cloned() else {
                 return;
             };
-            self.list(&feed).into_iter().for_each(|event| engine.apply(&feed, event, now));
+            self.list(&feed).into_iter().for_each(|event| engine.handle(Input::Watched(feed.clone(), event), now));
         }
     }
 
     /// An operator that has just started, leads, and has listed everything.
     pub fn fresh_engine(&self, now: Time) -> Engine {
         let mut engine = Engine::new(Settings::default());
-        engine.lead(true);
+        engine.handle(Input::Leading(true), seconds(0));
         self.sync(&mut engine, now);
         engine
     }
@@ -143,7 +148,7 @@ impl Cluster {
                 }
                 other => Answer::Conflict(other.map(Box::new)),
             };
-            engine.finish(write, answer, now);
+            engine.handle(Input::NodeWritten(write, answer), now);
         }
         panic!("the engine never stops writing: {:#?}", made.last());
     }

@@ -4,14 +4,17 @@ use serde_json::{Value, json};
 use taintgate_api::overrides::{NodeTaintOverrideStatus, OverrideState};
 use taintgate_base::Key;
 use taintgate_core::{
-    decide::{Cause, admit_under},
-    engine::Engine,
-    facts::Node,
-    index::{Event, Feed, Object},
-    overrides::Override,
+    decide::{Cause, admit},
+    engine::{Engine, Input},
+    facts::{
+        Node,
+        index::{Event, Feed, Object},
+        overrides::Override,
+    },
 };
 
 use crate::{
+    driver::Driver,
     model::{self, seconds},
     scene::{BYPASSED, IN_POOL, Scene, T, any_node, for_pool, taint},
 };
@@ -30,19 +33,24 @@ fn put(it: Override) -> Event<Override> {
 impl Scene {
     /// The override `o`, from the second 1 to 100.
     fn open(&mut self, spec: Value) {
-        self.engine.apply_override(put(until("o", 100, spec)), seconds(1));
+        self.engine.handle(Input::Override(put(until("o", 100, spec))), seconds(1));
     }
 
     /// A policy's summary, and how many nodes it counts as bypassed.
     fn summary(&mut self, policy: &str, second: i64) -> (String, u32) {
         self.taints("n1", second);
-        let status = self.engine.status(self.engine.rules().gate(&policy.into()).unwrap(), seconds(second));
+        let status = self.engine.status(policy, seconds(second));
         (status.summary, status.nodes.unwrap().bypassed)
     }
 
     fn override_writes(&mut self, second: i64) -> Vec<(OverrideState, u32)> {
         self.taints("n1", second);
-        self.engine.override_writes(seconds(second)).iter().map(|it| (it.status.state, it.status.nodes)).collect()
+        self.engine
+            .policy_writes(seconds(second))
+            .overrides
+            .iter()
+            .map(|it| (it.status.state, it.status.nodes))
+            .collect()
     }
 }
 
@@ -90,8 +98,8 @@ fn the_gate_closes_when_it_expires_is_deleted_is_narrowed_or_is_missing_from_a_l
         let (mut scene, end) = (held(), if events.is_empty() { 100 } else { 2 });
         scene.open(json!({}));
         assert_eq!(scene.taints("n1", end - 1).len(), 1);
-        assert_eq!(scene.engine.next_deadline(), Some(seconds(100)));
-        events.into_iter().for_each(|event| scene.engine.apply_override(event, seconds(end)));
+        assert_eq!(scene.engine.next_deadline(seconds(0)), Some(seconds(100)));
+        events.into_iter().for_each(|event| scene.engine.handle(Input::Override(event), seconds(end)));
         assert_eq!(scene.taints("n1", end).len(), 3);
         assert_eq!(scene.summary("gate", end), ("Ready".to_owned(), 0));
     }
@@ -104,7 +112,7 @@ fn it_outlasts_a_broken_watch_and_a_list_that_shows_it_unreadable() {
     let same = put(until("o", 100, json!({})));
     let unreadable = Event::Unreadable(Key::new("", "o"));
     for event in [Event::Interrupted, Event::Listing, unreadable, Event::Listed, Event::Listing, same, Event::Listed] {
-        scene.engine.apply_override(event, seconds(2));
+        scene.engine.handle(Input::Override(event), seconds(2));
         assert_eq!(scene.taints("n1", 2).len(), 1);
     }
 }
@@ -122,8 +130,11 @@ fn it_lifts_the_pre_set_taints_of_frozen_and_dry_policies_and_no_dedication_or_f
     assert_eq!(scene.taints("n1", 0).len(), 6);
 
     scene.open(json!({}));
-    let said = |it: &taintgate_core::decide::TaintChange| (it.policy.to_string(), it.cause, it.why.clone());
-    let by = |policy: &str| (policy.to_owned(), Cause::Bypassed, "the NodeTaintOverride o opens the gate".to_owned());
+    let said =
+        |it: &taintgate_core::decide::TaintChange| (it.policy.to_string(), it.cause.clone(), it.cause.to_string());
+    let by = |policy: &str| {
+        (policy.to_owned(), Cause::Bypassed(Some("o".into())), "the NodeTaintOverride o opens the gate".to_owned())
+    };
     assert_eq!(scene.patches(1)[0].changes.iter().map(said).collect::<Vec<_>>(), [by("frozen"), by("gate")]);
     assert_eq!(scene.taints("n1", 1), staying);
     let summaries = ["gate", "frozen", "pool"].map(|policy| scene.summary(policy, 1).0);
@@ -146,7 +157,7 @@ fn admission_adds_nothing_while_it_lasts() {
     let mut scene = held();
     scene.open(json!({"policies": ["gate"]}));
     let (rules, overrides) = (scene.engine.rules(), scene.engine.overrides());
-    let added = [99, 100].map(|at| admit_under(rules, overrides.clone(), model::node("n2", seconds(at)), seconds(at)));
+    let added = [99, 100].map(|at| admit(rules, overrides.clone(), model::node("n2", seconds(at)), seconds(at)));
     assert_eq!(added.map(|taints| taints.len()), [1, 2]);
 }
 
@@ -166,25 +177,25 @@ fn its_status_counts_once_each_node_that_would_be_held() {
     assert!(!stored.is_reported_active());
     stored.status = Some(NodeTaintOverrideStatus { state: OverrideState::Active, nodes: 2 });
     assert!(stored.is_reported_active());
-    scene.engine.apply_override(put(stored), seconds(12));
-    assert_eq!(scene.engine.override_writes(seconds(12)), []);
+    scene.engine.handle(Input::Override(put(stored)), seconds(12));
+    assert_eq!(scene.engine.policy_writes(seconds(12)).overrides, []);
     let (feed, event) = scene.cluster.delete(Feed::Nodes, Key::new("", "brief"));
-    scene.engine.apply(&feed, event, seconds(13));
+    scene.engine.handle(Input::Watched(feed.clone(), event), seconds(13));
     assert_eq!(scene.override_writes(13), [(OverrideState::Active, 1)]);
     assert_eq!(scene.override_writes(100), [(OverrideState::Expired, 0)]);
-    scene.engine.lead(false);
-    assert_eq!(scene.engine.override_writes(seconds(100)), []);
+    scene.engine.handle(Input::Leading(false), seconds(0));
+    assert_eq!(scene.engine.policy_writes(seconds(100)).overrides, []);
 }
 
 #[test]
 fn one_for_every_node_shows_in_the_summary_of_a_policy_that_has_none() {
     for (spec, first) in [(json!({}), "Overridden"), (json!({"nodes": ["n2"]}), "Ready")] {
         let mut scene = Scene::new(json!({}), &[]);
-        scene.engine.status_writes(seconds(0));
+        scene.engine.policy_writes(seconds(0));
         scene.open(spec);
         let summaries = [1, 100].map(|second| {
             scene.cluster.run(&mut scene.engine, seconds(second));
-            scene.engine.status_writes(seconds(second)).remove(0).status.summary
+            scene.engine.policy_writes(seconds(second)).statuses.remove(0).status.summary
         });
         assert_eq!(summaries, [first, "Ready"]);
     }
@@ -198,13 +209,15 @@ fn a_new_leader_writes_once_it_has_listed_them_or_after_ten_seconds() {
         if !is_standby {
             scene.engine = Engine::new(Default::default());
         }
-        scene.engine.lead(true);
-        scene.engine.await_overrides(seconds(0));
+        scene.engine.handle(Input::Leading(true), seconds(0));
+        scene.engine.handle(Input::AwaitOverrides, seconds(0));
         scene.cluster.sync(&mut scene.engine, seconds(0));
         assert!(scene.taints("n1", 9).is_empty() && scene.engine.is_synced() == is_standby);
-        assert_eq!(scene.engine.next_deadline(), Some(seconds(10)));
+        assert_eq!(scene.engine.next_deadline(seconds(0)), Some(seconds(10)));
         if is_listed {
-            [Event::Listing, Event::Listed].into_iter().for_each(|it| scene.engine.apply_override(it, seconds(9)));
+            [Event::Listing, Event::Listed]
+                .into_iter()
+                .for_each(|it| scene.engine.handle(Input::Override(it), seconds(9)));
         }
         assert_eq!(scene.taints("n1", if is_listed { 9 } else { 10 }), [T]);
     }
@@ -213,9 +226,9 @@ fn a_new_leader_writes_once_it_has_listed_them_or_after_ten_seconds() {
 #[test]
 fn it_works_while_the_rules_cannot_be_read() {
     let mut scene = held();
-    scene.put(Object::Node(Node { taints: vec![taint(T)], ..model::node("n2", seconds(0)) }.into()), seconds(0));
+    scene.put(Object::Node(Node { taints: vec![taint(T)].into(), ..model::node("n2", seconds(0)) }.into()), seconds(0));
     scene.taints("n1", 0);
-    scene.engine.apply(&Feed::DaemonSets, Event::Interrupted, seconds(0));
+    scene.engine.handle(Input::Watched(Feed::DaemonSets, Event::Interrupted), seconds(0));
     scene.open(json!({"policies": ["gate"], "nodes": ["n1"]}));
     assert_eq!(scene.taints("n1", 5)[1..], [OTHER]);
     assert_eq!(scene.taints("n2", 5), [T, OTHER]);

@@ -4,7 +4,8 @@ use serde_json::json;
 use taintgate_base::{Key, taint::Taint};
 use taintgate_core::{
     decide::{Stranding, own_taints},
-    index::Feed,
+    engine::Input,
+    facts::index::Feed,
 };
 
 use crate::{
@@ -28,7 +29,7 @@ fn outside_the_selector_only_the_webhooks_own_taint_is_removed() {
     ];
     for (spec, taint, goes) in cases {
         let mut scene = Scene::new(for_pool(spec), &["n1"]);
-        scene.edit("n1", seconds(0), |node| node.taints = vec![taint.clone()]);
+        scene.edit("n1", seconds(0), |node| node.taints = vec![taint.clone()].into());
         assert_eq!(scene.taints("n1", 0).is_empty(), goes, "{taint}");
     }
 }
@@ -38,7 +39,9 @@ fn a_frozen_policy_gives_up_the_webhooks_guess_to_the_bypass_label_and_keeps_a_d
     for (spec, left) in [(json!({}), 1), (json!({"mode": "Always"}), 2)] {
         let mut scene = Scene::new(for_pool(json!({})), &["n1"]);
         scene.policy("gate", &["absent"], for_pool(spec), 0);
-        scene.edit("n1", seconds(0), |node| node.taints = vec![from_webhook(T), from_webhook("example.com/other")]);
+        scene.edit("n1", seconds(0), |node| {
+            node.taints = vec![from_webhook(T), from_webhook("example.com/other")].into()
+        });
         assert_eq!(scene.taints("n1", 0).len(), 2);
         scene.label(BYPASSED, 1);
         assert_eq!(scene.taints("n1", 1).len(), left);
@@ -90,9 +93,12 @@ fn a_stranded_taint_comes_with_its_cause_and_its_fix() {
         let mut scene = Scene::new(spec, &[]);
         scene.join(&[pre_set, "example.com/other"]);
         let verdict = scene.verdict("gate", 0);
-        assert_eq!(verdict.strays(), [taint(pre_set)]);
-        assert_eq!(verdict.stranded, Some(&taint(T)));
-        assert_eq!(Stranding::of(verdict.gate, &taint(pre_set)).explain(verdict.gate), (cause.into(), fix.into()));
+        assert_eq!(verdict.strays, [taint(pre_set)]);
+        assert_eq!(verdict.strays[0].key, T);
+        assert_eq!(
+            Stranding::of(verdict.gate, &taint(pre_set)).explain(verdict.gate),
+            taintgate_api::Problem::new(cause, fix)
+        );
     }
 }
 
@@ -122,8 +128,8 @@ fn a_dedication_strands_only_its_own_value_and_only_if_no_policy_explains_it() {
     scene.policy("gate", &[], for_pool(dedication("team")), 0);
     scene.policy("dry", &[], dry, 0);
     scene.join(&["team=db"]);
-    assert!(scene.verdict("dry", 0).strays().is_empty());
-    assert_eq!(scene.verdict("gate", 0).strays(), [taint("team=db")]);
+    assert!(scene.verdict("dry", 0).strays.is_empty());
+    assert_eq!(scene.verdict("gate", 0).strays, [taint("team=db")]);
 }
 
 #[test]
@@ -149,7 +155,7 @@ fn a_taint_that_was_never_recorded_goes_with_its_policy() {
 fn as_nidhogg_a_missing_daemon_set_keeps_its_own_taint_and_no_other() {
     let mut scene = Scene::of_nidhogg();
     let (feed, event) = scene.cluster.delete(Feed::DaemonSets, Key::new("ns", "agent"));
-    scene.engine.apply(&feed, event, seconds(0));
+    scene.engine.handle(Input::Watched(feed.clone(), event), seconds(0));
     scene.join(&["nid.example.com/ns.agent", "nid.example.com/gone"]);
     assert_eq!(scene.taints("n1", 0), ["nid.example.com/ns.agent"]);
 }
@@ -161,7 +167,7 @@ fn a_taint_that_is_about_to_be_removed_is_not_stranded() {
     scene.label(IN_POOL, 0);
     assert_eq!(scene.taints("n1", 0), [T]);
     scene.label(&[], 1);
-    assert!(scene.decision(1).verdicts.iter().all(|verdict| verdict.strays().is_empty()));
+    assert!(scene.decision(1).verdicts.iter().all(|verdict| verdict.strays.is_empty()));
     assert!(scene.taints("n1", 1).is_empty());
 }
 
@@ -189,6 +195,6 @@ fn a_pre_set_taint_that_another_gate_takes_over_is_no_hold_of_a_frozen_policy() 
     let mut scene = Scene::new(json!({}), &[]);
     scene.policy("frozen", &["absent"], json!({"taint": {"key": T}}), 0);
     scene.join(&[T]);
-    let held = scene.decision(0).verdicts.into_iter().filter(|it| it.held_since.is_some());
+    let held = scene.decision(0).verdicts.into_iter().filter(|it| it.held_since().is_some());
     assert_eq!(shown(held.map(|it| &it.gate.name)), ["gate"]);
 }

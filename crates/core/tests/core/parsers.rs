@@ -8,7 +8,10 @@ use taintgate_base::{
     text::one_line,
     yaml::{self, Booleans},
 };
-use taintgate_core::{annotation, facts::DaemonSet, nidhogg::Config, policy::Policy, record::Stored};
+use taintgate_core::{
+    facts::{DaemonSet, record::Stored},
+    rules::{annotation, nidhogg::Config, policy::Policy},
+};
 
 use crate::{model, seeded};
 
@@ -56,7 +59,7 @@ fn a_record_of_version_1_opens_whole() {
 
 #[test]
 fn every_form_of_nidhoggs_node_selector_is_read() {
-    let selector = |text: &str| Config::parse(&format!("daemonsets: []\n{text}")).unwrap().selector.to_string();
+    let selector = |text: &str| Config::read(&format!("daemonsets: []\n{text}")).unwrap().0.selector.to_string();
     assert_eq!(selector("nodeSelector: [a, '!b', 'c in (x, y)', d=e]"), "a,!b,c in (x,y),d=e");
     assert_eq!(selector("nodeSelector: {a: b, c: '', d: null, e: true}"), "a=b,c=,d=,e=true");
     assert_eq!(selector("nodeSelector: a=b,!c"), "a=b,!c");
@@ -66,7 +69,7 @@ fn every_form_of_nidhoggs_node_selector_is_read() {
 
 #[test]
 fn a_nidhogg_config_may_name_no_daemon_set() {
-    assert_eq!(Config::parse("taintRemovalDelayInSeconds: 5").unwrap().daemon_sets, []);
+    assert_eq!(Config::read("taintRemovalDelayInSeconds: 5").unwrap().0.daemon_sets, []);
 }
 
 #[test]
@@ -93,7 +96,7 @@ fn a_bad_nidhogg_config_is_refused_by_name() {
         ("", "must be a mapping"),
     ];
     for (config, expected) in cases {
-        let error = Config::parse(config).unwrap_err();
+        let error = Config::read(config).unwrap_err();
         assert!(error.contains(expected), "{config}: {error}");
     }
 }
@@ -163,7 +166,7 @@ proptest! {
         let annotations = [("taintgate.dev/taint".to_owned(), taint), ("taintgate.dev/release-delay".to_owned(), delay)].into();
         let request = annotation::read(&DaemonSet { annotations, ..model::daemon_set("agent", &[]) }, true);
         match request.own {
-            annotation::Own::Spec(spec) => prop_assert_eq!(Policy::read("ns.agent", &spec).1, Vec::<String>::new()),
+            annotation::Own::Spec(spec) => prop_assert_eq!(Policy::read("ns.agent", &spec).1, []),
             _ => prop_assert_eq!(request.warnings.len(), 1),
         }
     }

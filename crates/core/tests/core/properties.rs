@@ -4,12 +4,15 @@ use proptest::prelude::*;
 use serde_json::json;
 use taintgate_base::{Key, Time, taint::Taint};
 use taintgate_core::{
-    engine::{Change, Engine, Write},
-    facts::Node,
-    index::{Event, Feed, Object},
+    engine::{Change, Engine, Input, Write},
+    facts::{
+        Node,
+        index::{Event, Feed, Object},
+    },
 };
 
 use crate::{
+    driver::Driver,
     model::{self, Cluster, seconds},
     seeded,
 };
@@ -135,7 +138,7 @@ fn play(
                 cluster.list(&feed).into_iter().filter(|it| !matches!(it, Event::Listed)).take(length).collect()
             }
         };
-        events.into_iter().for_each(|event| engine.apply(&feed, event, now));
+        events.into_iter().for_each(|event| engine.handle(Input::Watched(feed.clone(), event), now));
         if !matches!(delivery, Delivery::InterruptedRelist(_)) {
             cluster.sync(&mut engine, now);
         }
@@ -220,7 +223,7 @@ proptest! {
     fn with_every_policy_deleted_no_record_and_no_recorded_taint_is_left(history in history()) {
         let (mut cluster, mut engine) = play(history, |_, _, _, _| {});
         come_to_rest(&mut cluster, &mut engine, 100);
-        let recorded: Vec<_> = cluster.nodes().map(|node| node.record.valid().iter().flat_map(|it| &it.gates).flat_map(|it| it.taints.clone()).collect::<Vec<_>>()).collect();
+        let recorded: Vec<_> = cluster.nodes().map(|node| node.record.valid().iter().flat_map(|it| &it.gates).flat_map(|it| it.taints.to_vec()).collect::<Vec<_>>()).collect();
         POLICIES.iter().for_each(|name| drop(cluster.delete(Feed::Policies, Key::new("", name))));
 
         let mut fresh = cluster.fresh_engine(seconds(1000));
@@ -233,19 +236,19 @@ proptest! {
     #[test]
     fn nothing_is_written_without_the_lease_or_before_the_sync(history in history()) {
         let (mut cluster, mut engine) = play(history, |_, _, _, _| {});
-        let (feed, event) = cluster.put(Object::Node(Node { record: taintgate_core::record::Stored::Corrupt("x".into()), ..model::node("new", seconds(100)) }.into()));
-        engine.lead(false);
-        engine.apply(&feed, event, seconds(100));
+        let (feed, event) = cluster.put(Object::Node(Node { record: taintgate_core::facts::record::Stored::Corrupt("x".into()), ..model::node("new", seconds(100)) }.into()));
+        engine.handle(Input::Leading(false), seconds(0));
+        engine.handle(Input::Watched(feed.clone(), event), seconds(100));
         cluster.sync(&mut engine, seconds(100));
         prop_assert!(engine.queue_depth() > 0 && engine.next_write(seconds(100)).is_none());
 
         let mut fresh = Engine::new(Default::default());
-        fresh.lead(true);
+        fresh.handle(Input::Leading(true), seconds(100));
         while let Some(feed) = { fresh.catch_up(seconds(100)); fresh.index().feeds().find(|it| !fresh.index().is_current(it)).cloned() } {
             for event in cluster.list(&feed) {
                 fresh.catch_up(seconds(100));
                 prop_assert!(fresh.next_write(seconds(100)).is_none());
-                fresh.apply(&feed, event, seconds(100));
+                fresh.handle(Input::Watched(feed.clone(), event), seconds(100));
             }
         }
         prop_assert!(fresh.next_write(seconds(100)).is_some());

@@ -3,12 +3,16 @@
 use serde_json::json;
 use taintgate_base::Key;
 use taintgate_core::{
-    facts::{Condition, Node},
-    index::{Event, Feed, Object},
-    record::Phase,
+    engine::Input,
+    facts::{
+        Condition, Node,
+        index::{Event, Feed, Object},
+        record::Phase,
+    },
 };
 
 use crate::{
+    driver::Driver,
     model::{self, seconds},
     scene::{BYPASSED, Scene, T, taint},
 };
@@ -35,7 +39,7 @@ impl Scene {
 
     fn announce(&mut self, dated: i64, second: i64) {
         let [boot] = &self.engine.undated_boots()[..] else { panic!("the engine should ask about one boot") };
-        self.engine.date_boot(boot, Some(seconds(dated)), seconds(second));
+        self.engine.handle(Input::BootDated(boot.clone(), Some(seconds(dated))), seconds(second));
         assert!(self.engine.undated_boots().is_empty());
     }
 
@@ -63,9 +67,13 @@ fn a_status_from_a_clock_that_the_reboot_set_back_is_stale_although_its_date_is_
 fn a_standby_that_takes_over_does_not_taint_a_recovered_node_while_it_lists_the_pods_again() {
     let mut scene = Scene::new(json!({}), &["n1"]);
     scene.miss_a_reboot(10, 0);
-    scene.engine.lead(true);
+    scene.engine.handle(Input::Leading(true), seconds(0));
     for feed in scene.engine.index().feeds().filter(|feed| **feed != model::pods()).cloned().collect::<Vec<_>>() {
-        scene.cluster.list(&feed).into_iter().for_each(|event| scene.engine.apply(&feed, event, seconds(20)));
+        scene
+            .cluster
+            .list(&feed)
+            .into_iter()
+            .for_each(|event| scene.engine.handle(Input::Watched(feed.clone(), event), seconds(20)));
     }
     assert!(scene.taints("n1", 20).is_empty());
 
@@ -131,7 +139,7 @@ fn a_missed_reboot_with_no_event_taints_nothing_and_is_settled_after_two_minutes
     assert_eq!(scene.phase(), Phase::Pending);
     let decision = scene.engine.decision(&"n1".into(), seconds(119)).unwrap();
     assert_eq!(
-        decision.verdicts[0].waits_for().message,
+        decision.verdicts[0].waits_for().to_string(),
         "ns/agent-n1: its Ready status may predate the node's new boot ID"
     );
 
@@ -186,7 +194,7 @@ fn a_new_node_is_released_whatever_its_pods_dates_unless_it_had_a_namesake() {
 
     for (feed, key) in [(model::pods(), Key::new("ns", "agent-n1")), (Feed::Nodes, Key::new("", "n1"))] {
         let (feed, event): (Feed, Event) = scene.cluster.delete(feed, key);
-        scene.engine.apply(&feed, event, seconds(10));
+        scene.engine.handle(Input::Watched(feed.clone(), event), seconds(10));
     }
     scene.put(Object::Node(model::node("n1", seconds(20)).into()), seconds(20));
     scene.ready(5, 21);
@@ -301,9 +309,9 @@ fn a_node_that_dies_with_a_stale_condition_gives_up_its_place_under_the_cap() {
 #[test]
 fn a_reboot_that_is_seen_holds_the_node_while_the_watch_of_pods_is_broken() {
     let mut scene = Scene::new(json!({}), &["n1"]);
-    scene.engine.apply(&model::pods(), Event::Interrupted, seconds(0));
+    scene.engine.handle(Input::Watched(model::pods(), Event::Interrupted), seconds(0));
     let (feed, event) = scene.cluster.put(Object::Node(Node { boot_id: "second".into(), ..scene.n1() }.into()));
-    scene.engine.apply(&feed, event, seconds(0));
+    scene.engine.handle(Input::Watched(feed.clone(), event), seconds(0));
     assert_eq!(scene.taints("n1", 0), [T]);
 }
 
@@ -315,7 +323,7 @@ fn a_node_that_has_never_been_released_is_held_once_its_bypass_ends_whatever_is_
     scene.taints("n1", 0);
     scene.restart(500);
     scene.label(&[], 500);
-    scene.engine.apply(&model::pods(), Event::Interrupted, seconds(500));
+    scene.engine.handle(Input::Watched(model::pods(), Event::Interrupted), seconds(500));
     assert_eq!(scene.taints("n1", 500), [T]);
 }
 
@@ -324,7 +332,9 @@ fn only_the_kubelets_conditions_date_a_registration_and_with_none_every_report_c
     let registered = model::node("n1", seconds(0));
     for (conditions, expected) in [(vec![registered.conditions[0].clone(), healthy(-900)], vec![T]), (vec![], vec![])] {
         let mut scene = Scene::new(json!({}), &[]);
-        scene.cluster.put(Object::Node(Node { conditions, taints: vec![taint(T)], ..registered.clone() }.into()));
+        scene
+            .cluster
+            .put(Object::Node(Node { conditions, taints: vec![taint(T)].into(), ..registered.clone() }.into()));
         scene.cluster.put(Object::Pod(model::pod("agent", "n1", Some(seconds(-400)))));
         scene.restart(10);
         assert_eq!(scene.taints("n1", 10), expected);

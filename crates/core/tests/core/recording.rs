@@ -4,9 +4,11 @@ use serde_json::json;
 use taintgate_base::Time;
 use taintgate_core::{
     decide::admit,
-    facts::Node,
-    index::Object,
-    record::Phase::{self, *},
+    facts::{
+        Node,
+        index::Object,
+        record::Phase::{self, *},
+    },
 };
 
 use crate::{
@@ -112,9 +114,10 @@ fn admission_believes_neither_the_record_nor_the_age_that_a_node_comes_with() {
     let mut scene = Scene::new(for_pool(json!({"mode": "Startup"})), &["n1"]);
     scene.label(IN_POOL, 0);
     assert_eq!(scene.entries(0), [(Released, seconds(0))]);
-    let unlabelled = Node { taints: vec![taint("karpenter.sh/unregistered")], ..model::node("n2", seconds(-900)) };
+    let unlabelled =
+        Node { taints: vec![taint("karpenter.sh/unregistered")].into(), ..model::node("n2", seconds(-900)) };
     for node in [scene.n1(), unlabelled] {
-        assert_eq!(admit(scene.engine.rules(), node, seconds(1)).len(), 1);
+        assert_eq!(admit(scene.engine.rules(), Default::default(), node, seconds(1)).len(), 1);
     }
 }
 

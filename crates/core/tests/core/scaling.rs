@@ -3,12 +3,16 @@
 use serde_json::{Value, json};
 use taintgate_base::{Key, selector::Labels};
 use taintgate_core::{
-    engine::Engine,
-    facts::{Node, Pod},
-    index::{Event, Feed, Object},
+    engine::{Engine, Input},
+    facts::{
+        Node,
+        index::{Event, Feed, Object},
+        pod::Pod,
+    },
 };
 
 use crate::{
+    driver::Driver,
     model::{self, seconds},
     scene::{Scene, T},
 };
@@ -27,7 +31,7 @@ fn awaiting_pods(name: &str, labels: Value) -> Object {
 /// Gives the engine an event, and lets it list nothing.
 fn tell(scene: &mut Scene, object: Object, second: i64) {
     let (feed, event) = scene.cluster.put(object);
-    scene.engine.apply(&feed, event, seconds(second));
+    scene.engine.handle(Input::Watched(feed.clone(), event), seconds(second));
     scene.engine.catch_up(seconds(second));
 }
 
@@ -64,10 +68,10 @@ fn a_wider_watch_holds_up_no_release_while_it_lists_and_each_entry_counts_only_i
     };
     [Event::Listing, put("agent"), Event::Listed]
         .into_iter()
-        .for_each(|event| scene.engine.apply(&wide, event, seconds(3)));
+        .for_each(|event| scene.engine.handle(Input::Watched(wide.clone(), event), seconds(3)));
     assert_eq!(scene.taints("n1", 3), ["taintgate.dev/logs"]);
     assert_eq!(selectors(&scene.engine), [""]);
-    scene.engine.apply(&wide, put("logs"), seconds(4));
+    scene.engine.handle(Input::Watched(wide.clone(), put("logs")), seconds(4));
     assert_eq!(scene.taints("n1", 4), [""; 0]);
 }
 
@@ -100,10 +104,10 @@ fn a_heartbeat_of_a_held_node_touches_no_status_and_the_next_write_has_its_versi
     let beat = |second| move |node: &mut Node| node.conditions[0].reported = seconds(second);
     scene.edit("n1", seconds(0), beat(0));
     scene.taints("n1", 0);
-    assert_eq!(scene.engine.status_writes(seconds(0)).len(), 1);
+    assert_eq!(scene.engine.policy_writes(seconds(0)).statuses.len(), 1);
     // That status was never stored, so a second look at the policy would write it again.
     scene.edit("n1", seconds(1), beat(1));
-    assert_eq!(scene.engine.status_writes(seconds(1)), []);
+    assert_eq!(scene.engine.policy_writes(seconds(1)).statuses, []);
 
     scene.pod("n1", true, 2);
     scene.edit("n1", seconds(2), beat(2));
@@ -113,10 +117,10 @@ fn a_heartbeat_of_a_held_node_touches_no_status_and_the_next_write_has_its_versi
 #[test]
 fn while_a_watch_is_lost_the_statuses_are_built_once_a_second_and_at_once_when_it_is_back() {
     let mut scene = Scene::new(json!({}), &["n1"]);
-    scene.engine.apply(&model::pods(), Event::Interrupted, seconds(0));
+    scene.engine.handle(Input::Watched(model::pods(), Event::Interrupted), seconds(0));
     let summaries = |scene: &mut Scene, second| {
         scene.engine.catch_up(seconds(second));
-        scene.engine.status_writes(seconds(second)).into_iter().map(|it| it.status.summary).collect::<Vec<_>>()
+        scene.engine.policy_writes(seconds(second)).statuses.into_iter().map(|it| it.status.summary).collect::<Vec<_>>()
     };
     // None is stored, so each look finds one to write.
     let looks = [10, 10, 11, 11].map(|second| summaries(&mut scene, second).len());

@@ -4,9 +4,11 @@ use serde_json::{Value, json};
 use taintgate_base::{Key, Time, taint::Taint};
 use taintgate_core::{
     decide::{Decision, Patch, Verdict},
-    engine::{Change, Engine},
-    facts::{Node, StoredPolicy},
-    index::{Feed, Object},
+    engine::{Change, Engine, Input},
+    facts::{
+        Node, StoredPolicy,
+        index::{Feed, Object},
+    },
     rules::Settings,
 };
 
@@ -37,7 +39,7 @@ impl Scene {
 
     pub fn put(&mut self, object: Object, now: Time) {
         let (feed, event) = self.cluster.put(object);
-        self.engine.apply(&feed, event, now);
+        self.engine.handle(Input::Watched(feed.clone(), event), now);
         self.cluster.sync(&mut self.engine, now);
     }
 
@@ -59,10 +61,10 @@ impl Scene {
     /// Runs as Nidhogg, with the prefix `nid.example.com` and the DaemonSet `agent`.
     pub fn of_nidhogg() -> Self {
         let config = "taintNamePrefix: nid.example.com\ndaemonsets: [{namespace: ns, name: agent}]";
-        let nidhogg = Some(taintgate_core::nidhogg::Config::parse(config).unwrap());
+        let nidhogg = Some(taintgate_core::rules::nidhogg::Config::read(config).unwrap().0);
         let mut scene =
             Self { cluster: Cluster::default(), engine: Engine::new(Settings { nidhogg, ..Settings::default() }) };
-        scene.engine.lead(true);
+        scene.engine.handle(Input::Leading(true), seconds(0));
         scene.daemon_set("agent", &[""]);
         scene
     }
@@ -76,7 +78,7 @@ impl Scene {
 
     pub fn delete_policy(&mut self, name: &str, second: i64) {
         let (feed, event) = self.cluster.delete(Feed::Policies, Key::new("", name));
-        self.engine.apply(&feed, event, seconds(second));
+        self.engine.handle(Input::Watched(feed.clone(), event), seconds(second));
         self.cluster.sync(&mut self.engine, seconds(second));
     }
 
@@ -102,9 +104,9 @@ impl Scene {
     /// A new leader that has listed the nodes and nothing else. The next `put` lists the rest.
     pub fn start_with_nodes_alone(&mut self, second: i64) {
         self.engine = Engine::new(Settings::default());
-        self.engine.lead(true);
+        self.engine.handle(Input::Leading(true), seconds(0));
         for event in self.cluster.list(&Feed::Nodes) {
-            self.engine.apply(&Feed::Nodes, event, seconds(second));
+            self.engine.handle(Input::Watched(Feed::Nodes, event), seconds(second));
         }
     }
 
@@ -114,7 +116,7 @@ impl Scene {
 
     pub fn delete_pod(&mut self, second: i64) {
         let (feed, event) = self.cluster.delete(model::pods(), Key::new("ns", "agent-n1"));
-        self.engine.apply(&feed, event, seconds(second));
+        self.engine.handle(Input::Watched(feed.clone(), event), seconds(second));
     }
 
     pub fn n1(&self) -> Node {

@@ -4,9 +4,12 @@ use serde_json::json;
 use taintgate_base::{Key, selector::Selector};
 use taintgate_core::{
     decide::{Obstacles, may_await},
-    facts::{DaemonSet, Namespace},
-    index::{Event, Feed, Object},
-    placement::{Placement, Term},
+    engine::Input,
+    facts::{
+        DaemonSet, Namespace,
+        index::{Event, Feed, Object},
+        placement::{Placement, Term},
+    },
 };
 
 use crate::{
@@ -23,14 +26,14 @@ fn a_hold_names_the_late_taint_in_its_agents_way_and_a_guess_names_the_labels() 
     scene.daemon_set("agent", &[T]);
     scene.join(&[UNREGISTERED]);
     let verdict = scene.verdict("gate", 0);
-    assert!(!verdict.selected && verdict.matched && verdict.waits_for().reason == "LabelsPending");
+    assert!(!verdict.selected && verdict.matched() && verdict.waits_for().name() == "LabelsPending");
 
     scene.label(IN_POOL, 1);
     scene.edit("n1", seconds(1), |node| drop(node.taints.remove(0)));
-    assert_eq!(scene.verdict("gate", 1).waits_for().reason, "PodMissing");
+    assert_eq!(scene.verdict("gate", 1).waits_for().name(), "PodMissing");
     scene.edit("n1", seconds(2), |node| node.taints.push(taint("parked")));
     let wait = scene.verdict("gate", 2).waits_for();
-    assert!(wait.reason == "TaintNotTolerated" && wait.message.ends_with("does not tolerate parked:NoSchedule"));
+    assert!(wait.name() == "TaintNotTolerated" && wait.to_string().ends_with("does not tolerate parked:NoSchedule"));
 }
 
 #[test]
@@ -58,8 +61,8 @@ fn a_dry_run_of_a_dedication_counts_for_other_dry_runs_alone() {
     scene.policy("other", &["agent"], json!({"dryRun": true}), 0);
     scene.policy("pool", &[], json!({"mode": "Always", "nodeSelector": any_node(), "dryRun": true}), 0);
     scene.join(&[]);
-    assert!(scene.verdict("gate", 0).matched);
-    assert!(!scene.verdict("other", 0).matched);
+    assert!(scene.verdict("gate", 0).matched());
+    assert!(!scene.verdict("other", 0).matched());
 }
 
 #[test]
@@ -123,7 +126,10 @@ fn with_no_daemon_set_listed_the_other_requirements_fall_with_the_pods_and_not_w
         let annotations = [("taintgate.dev/policy".to_owned(), "gate".to_owned())].into();
         let agent = DaemonSet { annotations, ..model::daemon_set("agent", tolerated) };
         let namespace = Namespace { name: "ns".into(), allows_annotations: true, ..Namespace::default() };
-        scene.engine.apply(&Feed::Namespaces, Event::Put(Key::new("", "ns"), Object::Namespace(namespace)), seconds(0));
+        scene.engine.handle(
+            Input::Watched(Feed::Namespaces, Event::Put(Key::new("", "ns"), Object::Namespace(namespace))),
+            seconds(0),
+        );
         scene.put(Object::DaemonSet(agent.into()), seconds(0));
         scene.policy("gate", &[], json!({"pods": pods, "resources": ["disk"]}), 0);
         scene.join(&[]);
@@ -147,8 +153,8 @@ fn a_daemon_set_applies_where_its_pod_is_unless_a_taint_will_evict_it() {
     for (foreign, applies) in [("gpu:NoSchedule", true), ("gpu:NoExecute", false)] {
         let mut scene = Scene::new(json!({}), &["n1"]);
         scene.daemon_set("agent", &[T]);
-        scene.edit("n1", seconds(0), |node| node.taints = vec![taint(foreign)]);
-        assert_eq!(scene.verdict("gate", 0).matched, applies);
+        scene.edit("n1", seconds(0), |node| node.taints = vec![taint(foreign)].into());
+        assert_eq!(scene.verdict("gate", 0).matched(), applies);
     }
 }
 
@@ -164,7 +170,7 @@ fn a_new_node_that_the_daemon_set_can_never_run_on_is_not_held() {
     // The doubt whether the namespace's selector counts is no reason to hold a node that a taint rules out.
     let node_selector = "pool=a".parse().unwrap();
     let namespace = Object::Namespace(Namespace { name: "ns".into(), node_selector, ..Namespace::default() });
-    scene.engine.apply(&Feed::Namespaces, Event::Put(Key::new("", "ns"), namespace), seconds(0));
+    scene.engine.handle(Input::Watched(Feed::Namespaces, Event::Put(Key::new("", "ns"), namespace)), seconds(0));
     scene.daemon_set("agent", &[T]);
     scene.join(&["other"]);
     assert_eq!(scene.taints("n1", 0), ["other"]);

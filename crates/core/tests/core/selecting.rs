@@ -4,13 +4,16 @@ use serde_json::{Value, json};
 use taintgate_base::Key;
 use taintgate_core::{
     decide::admit,
-    facts::{Condition, DaemonSet},
-    index::{Feed, Object},
-    injection,
-    policy::Policy,
+    engine::Input,
+    facts::{
+        Condition, DaemonSet,
+        index::{Feed, Object},
+    },
+    rules::{injection, policy::Policy},
 };
 
 use crate::{
+    driver::Driver,
     model::{self, seconds},
     scene::{Scene, T, shown},
 };
@@ -42,17 +45,20 @@ fn a_selected_daemon_set_is_awaited_where_it_runs_for_as_long_as_it_has_the_labe
     spec["resources"] = json!(["example.com/gpu"]);
     let mut scene = scene(spec, &[elsewhere]);
     scene.label(&[("kernel", "a")], 0);
-    let gate = |scene: &Scene| scene.engine.status(&scene.engine.rules().gates[0], seconds(0));
-    assert!(scene.taints("n1", 0).is_empty() && gate(&scene).summary == "Ready");
+    let gate = |scene: &mut Scene| scene.engine.status("gate", seconds(0));
+    assert!(scene.taints("n1", 0).is_empty() && gate(&mut scene).summary == "Ready");
 
     [driver("b", &[""]), driver("a", &[""])]
         .into_iter()
         .for_each(|it| scene.put(Object::DaemonSet(it.into()), seconds(1)));
     assert_eq!(
-        shown(scene.verdict("gate", 1).unmet().map(|(label, _)| label)),
+        shown(scene.verdict("gate", 1).unmet().map(|(requirement, _)| &requirement.label)),
         ["DaemonSet ns/a", "resource example.com/gpu"]
     );
-    assert_eq!(shown(gate(&scene).daemon_sets.iter().map(|it| format!("{} {}", it.name, it.matched))), ["a 1", "b 0"]);
+    assert_eq!(
+        shown(gate(&mut scene).daemon_sets.iter().map(|it| format!("{} {}", it.name, it.matched))),
+        ["a 1", "b 0"]
+    );
     scene.daemon_set("a", &[""]);
     assert!(scene.taints("n1", 2).is_empty());
 }
@@ -60,24 +66,28 @@ fn a_selected_daemon_set_is_awaited_where_it_runs_for_as_long_as_it_has_the_labe
 #[test]
 fn with_everywhere_a_node_waits_until_one_of_them_applies_and_then_for_that_one() {
     let mut scene = scene(selecting(true), &[]);
-    assert_eq!(scene.verdict("gate", 0).waits_for().reason, "DaemonSetNotFound");
+    assert_eq!(scene.verdict("gate", 0).waits_for().name(), "DaemonSetNotFound");
     assert_eq!(
-        shown(admit(scene.engine.rules(), model::node("n2", seconds(0)), seconds(0)).iter().map(|it| &it.key)),
+        shown(
+            admit(scene.engine.rules(), Default::default(), model::node("n2", seconds(0)), seconds(0))
+                .iter()
+                .map(|it| &it.key)
+        ),
         [T]
     );
     [driver("a", &[T]), driver("b", &[T])]
         .into_iter()
         .for_each(|it| scene.put(Object::DaemonSet(it.into()), seconds(1)));
     let wait = scene.verdict("gate", 1).waits_for();
-    assert!(wait.reason == "NotTargeted" && wait.message.ends_with("it needs the node label kernel=a"), "{wait:?}");
+    assert!(wait.name() == "NotTargeted" && wait.to_string().ends_with("it needs the node label kernel=a"), "{wait:?}");
 
     scene.label(&[("kernel", "b")], 2);
-    assert_eq!(shown(scene.verdict("gate", 2).unmet().map(|(label, _)| label)), ["DaemonSet ns/b"]);
+    assert_eq!(shown(scene.verdict("gate", 2).unmet().map(|(requirement, _)| &requirement.label)), ["DaemonSet ns/b"]);
     scene.put(Object::Pod(model::pod("b", "n1", Some(seconds(3)))), seconds(3));
     assert!(scene.taints("n1", 3).is_empty());
 
     let (feed, event) = scene.cluster.delete(Feed::DaemonSets, Key::new("ns", "b"));
-    scene.engine.apply(&feed, event, seconds(4));
+    scene.engine.handle(Input::Watched(feed.clone(), event), seconds(4));
     assert_eq!(scene.taints("n1", 4), [T]);
 }
 
@@ -109,9 +119,9 @@ fn a_condition_fails_once_its_reporter_has_been_silent_for_max_age() {
     };
     report(&mut scene, seconds(0), seconds(10), 10);
     assert!(scene.taints("n1", 69).is_empty());
-    assert_eq!(scene.engine.next_deadline(), Some(seconds(70)));
+    assert_eq!(scene.engine.next_deadline(seconds(0)), Some(seconds(70)));
     assert_eq!(scene.taints("n1", 70), [T]);
-    assert!(scene.verdict("gate", 70).waits_for().message.ends_with("over 1m ago"));
+    assert!(scene.verdict("gate", 70).waits_for().to_string().ends_with("over 1m ago"));
     report(&mut scene, seconds(0), seconds(80), 80);
     assert!(scene.taints("n1", 80).is_empty());
 
@@ -137,7 +147,10 @@ fn a_bad_selector_or_age_is_named() {
         "conditions[0].maxAge",
         "conditions[1].maxAge",
     ];
-    assert_eq!(shown(errors.iter().map(|it| it.split_once(':').unwrap().0)), fields.map(|it| format!("spec.{it}")));
+    assert_eq!(
+        shown(errors.iter().map(|it| it.cause.split_once(':').unwrap().0)),
+        fields.map(|it| format!("spec.{it}"))
+    );
 }
 
 #[test]

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use serde_json::json;
 use taintgate_core::{
-    decide::{Cause, Hold, Opening, Past, State},
-    facts::Pod,
-    index::Object,
+    decide::{Hold, Opening, Past, State},
+    facts::{index::Object, pod::Pod},
 };
 
 use crate::{
@@ -15,11 +14,11 @@ use crate::{
 };
 
 impl Scene {
-    /// Makes the writes that are due. Each change reads `+KEY POLICY Cause: why`.
+    /// Makes the writes that are due. Each change reads `+KEY POLICY: cause`.
     fn changes(&mut self, second: i64) -> Vec<String> {
         let changes = self.patches(second).into_iter().flat_map(|patch| patch.changes);
         let sign = |added| if added { '+' } else { '-' };
-        shown(changes.map(|it| format!("{}{} {} {:?}: {}", sign(it.added), it.taint.key, it.policy, it.cause, it.why)))
+        shown(changes.map(|it| format!("{}{} {}: {}", sign(it.added), it.taint.key, it.policy, it.cause)))
     }
 }
 
@@ -29,7 +28,7 @@ fn held(spec: serde_json::Value) -> Scene {
     let mut scene = Scene::new(spec, &[]);
     scene.join(&[]);
     scene.label(IN_POOL, 0);
-    assert_eq!(scene.changes(0), [format!("+{T} gate Waiting: {NO_POD}")]);
+    assert_eq!(scene.changes(0), [format!("+{T} gate: {NO_POD}")]);
     scene
 }
 
@@ -37,30 +36,29 @@ fn held(spec: serde_json::Value) -> Scene {
 fn each_end_of_a_hold_names_its_cause() {
     type Ending = fn(&mut Scene);
     let endings: [(Ending, &str); 5] = [
-        (|it| it.pod("n1", true, 1), "Ready: every requirement holds"),
+        (|it| it.pod("n1", true, 1), "every requirement holds"),
         (
             |it| it.label(&[IN_POOL, BYPASSED].concat(), 1),
-            "Bypassed: the node is labelled node-restriction.kubernetes.io/taintgate-bypass=true",
+            "the node is labelled node-restriction.kubernetes.io/taintgate-bypass=true",
         ),
-        (|it| it.label(&[], 1), "NotSelected: the node is not selected"),
-        (|it| it.delete_policy("gate", 1), "NotSelected: no policy enforces it any more"),
-        (|it| it.daemon_set("agent", &[]), "NothingAwaited: nothing is awaited on this node"),
+        (|it| it.label(&[], 1), "the node is not selected"),
+        (|it| it.delete_policy("gate", 1), "no policy enforces it any more"),
+        (|it| it.daemon_set("agent", &[]), "nothing is awaited on this node"),
     ];
     for (end, said) in endings {
         let mut scene = held(for_pool(json!({})));
         end(&mut scene);
-        assert_eq!(scene.changes(1), [format!("-{T} gate {said}")]);
+        assert_eq!(scene.changes(1), [format!("-{T} gate: {said}")]);
     }
     let mut scene = held(json!({"timeout": {"after": "1m", "action": "Release"}}));
-    assert_eq!(scene.changes(60), [format!("-{T} gate TimedOut: the timeout has passed, although {NO_POD}")]);
+    assert_eq!(scene.changes(60), [format!("-{T} gate: the timeout has passed, although {NO_POD}")]);
 }
 
 #[test]
 fn a_swap_of_keys_and_a_reboot_say_so() {
     let mut scene = held(json!({}));
     scene.policy("gate", &["agent"], json!({"taint": {"key": "new"}}), 1);
-    let swapped =
-        [format!("+new gate Waiting: {NO_POD}"), format!("-{T} gate Waiting: the policy now uses another taint")];
+    let swapped = [format!("+new gate: {NO_POD}"), format!("-{T} gate: the policy now uses another taint")];
     assert_eq!(scene.changes(1), swapped);
 
     scene.pod("n1", true, 2);
@@ -68,7 +66,7 @@ fn a_swap_of_keys_and_a_reboot_say_so() {
     scene.edit("n1", seconds(500), |node| node.boot_id = "second".into());
     scene.pod("n1", false, 500);
     assert!(scene.decision(500).exposed);
-    assert!(scene.changes(500)[0].starts_with("+new gate Rebooted: the node rebooted; "));
+    assert!(scene.changes(500)[0].starts_with("+new gate: the node rebooted; "));
 }
 
 #[test]
@@ -77,7 +75,7 @@ fn a_pre_set_taint_goes_in_the_name_of_its_own_policy() {
     scene.policy("first", &["agent"], for_pool(json!({})), 0);
     scene.pod("n1", true, 0);
     scene.join(&[T]);
-    assert_eq!(scene.changes(0), [format!("-{T} gate Ready: every requirement holds")]);
+    assert_eq!(scene.changes(0), [format!("-{T} gate: every requirement holds")]);
 }
 
 #[test]
@@ -102,18 +100,21 @@ fn only_a_hold_that_ends_is_timed() {
 fn a_verdict_follows_a_node_through_its_hold() {
     let mut scene = held(json!({"releaseDelay": "10s"}));
     let verdict = scene.verdict("gate", 1);
-    assert!(verdict.matched && verdict.tainted && !verdict.ready() && !verdict.limited);
-    assert_eq!((verdict.held_since, verdict.release_at), (Some(seconds(0)), None));
-    assert_eq!(shown(verdict.unmet().map(|(label, _)| label)), ["DaemonSet ns/agent"]);
-    assert_eq!((verdict.waits_for().reason, &*verdict.waits_for().message), ("PodMissing", NO_POD));
+    assert!(verdict.matched() && verdict.tainted && !verdict.ready() && !verdict.state.is_capped());
+    assert_eq!((verdict.held_since(), verdict.state.waiting().unwrap().release_at), (Some(seconds(0)), None));
+    assert_eq!(shown(verdict.unmet().map(|(requirement, _)| &requirement.label)), ["DaemonSet ns/agent"]);
+    assert_eq!((verdict.waits_for().name(), &*verdict.waits_for().to_string()), ("PodMissing", NO_POD));
 
     scene.pod("n1", true, 2);
     let verdict = scene.verdict("gate", 2);
-    assert!(verdict.tainted && verdict.ready() && verdict.release_at == Some(seconds(12)));
-    assert_eq!(verdict.waits_for().message, format!("every requirement holds; releaseDelay ends at {}", seconds(12)));
+    assert!(verdict.tainted && verdict.ready() && verdict.state.waiting().unwrap().release_at == Some(seconds(12)));
+    assert_eq!(
+        verdict.waits_for().to_string(),
+        format!("every requirement holds; releaseDelay ends at {}", seconds(12))
+    );
 
     let verdict = scene.verdict("gate", 12);
-    assert!(!verdict.tainted && verdict.state() == State::Ready && verdict.held_since.is_none());
+    assert!(!verdict.tainted && verdict.state == State::Ready && verdict.held_since().is_none());
 }
 
 #[test]
@@ -122,11 +123,11 @@ fn only_a_gate_that_concerns_the_node_has_a_verdict() {
     assert!(scene.decision(0).verdicts.is_empty());
 
     scene.daemon_set("agent", &[T]);
-    scene.edit("n1", seconds(0), |node| node.taints = vec![taint("example.com/gpu")]);
+    scene.edit("n1", seconds(0), |node| node.taints = vec![taint("example.com/gpu")].into());
     scene.put(Object::Pod(Pod { node: None, ..model::pod("agent", "n1", None) }), seconds(0));
     scene.label(IN_POOL, 0);
     let verdict = scene.verdict("gate", 0);
-    assert!(verdict.selected && !verdict.matched && !verdict.ready() && !verdict.tainted);
+    assert!(verdict.selected && !verdict.matched() && !verdict.ready() && !verdict.tainted);
 }
 
 #[test]
@@ -136,11 +137,11 @@ fn a_dry_run_tells_which_nodes_would_be_tainted_and_since_when() {
     scene.pod("n1", false, 5);
     scene.taints("n1", 5);
     let verdict = scene.verdict("gate", 50);
-    assert!(verdict.tainted && verdict.held_since == Some(seconds(5)));
+    assert!(verdict.tainted && verdict.held_since() == Some(seconds(5)));
 
     scene.policy("gate", &[], json!({"dryRun": true, "mode": "Always", "nodeSelector": any_node()}), 50);
     let verdict = scene.verdict("gate", 50);
-    assert!(verdict.tainted && verdict.matched && verdict.cause == Cause::Dedicated);
+    assert!(verdict.tainted && verdict.matched() && verdict.state == State::Dedicated);
     assert!(scene.n1().taints.is_empty());
 }
 
@@ -151,11 +152,11 @@ fn a_node_that_only_the_cap_spares_is_limited() {
     scene.taints("n2", 0);
     scene.pod("n1", false, 0);
     let verdict = scene.verdict("gate", 0);
-    assert!(verdict.limited && verdict.cause == Cause::Spared);
-    assert_eq!(verdict.state(), State::Open(Past::Released, Opening::Capped));
+    assert!(verdict.state.is_capped());
+    assert_eq!(verdict.state, State::Open(Past::Released, Opening::Capped));
 
     scene.pod("n2", true, 1);
-    assert!(matches!(scene.verdict("gate", 1).state(), State::Held(Hold::Again, _)));
+    assert!(matches!(scene.verdict("gate", 1).state, State::Held(Hold::Again, _)));
 }
 
 #[test]
@@ -164,14 +165,14 @@ fn a_frozen_policy_waits_for_its_fault_and_only_where_its_taint_is_its_own() {
     scene.policy("gate", &["absent"], json!({}), 0);
     scene.join(&[T]);
     let verdict = scene.verdict("gate", 5);
-    assert!(verdict.tainted && verdict.cause == Cause::Frozen && verdict.held_since == Some(seconds(0)));
-    assert_eq!(verdict.waits_for().reason, "DaemonSetNotFound");
+    assert!(verdict.tainted && matches!(verdict.state, State::Frozen(..)) && verdict.held_since() == Some(seconds(0)));
+    assert_eq!(verdict.waits_for().name(), "DaemonSetNotFound");
 
     scene.policy("other", &["agent"], json!({"taint": {"key": T}}), 5);
     let verdict = scene.verdict("gate", 5);
-    assert!(!verdict.tainted && verdict.held_since.is_none());
+    assert!(!verdict.tainted && verdict.held_since().is_none());
 
     scene.policy("other", &["absent"], json!({"taint": {"key": T}}), 6);
     let verdict = scene.verdict("other", 6);
-    assert!(verdict.tainted && verdict.held_since == Some(seconds(5)));
+    assert!(verdict.tainted && verdict.held_since() == Some(seconds(5)));
 }

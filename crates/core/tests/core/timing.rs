@@ -4,12 +4,15 @@ use serde_json::json;
 use taintgate_base::taint::Taint;
 use taintgate_core::{
     decide::admit,
-    engine::{Answer, Change},
-    facts::{Condition, Node},
-    index::{Event, Object},
+    engine::{Answer, Change, Input},
+    facts::{
+        Condition, Node,
+        index::{Event, Object},
+    },
 };
 
 use crate::{
+    driver::Driver,
     model::{self, seconds},
     scene::{Scene, T},
 };
@@ -38,7 +41,10 @@ fn a_stale_ready_counts_two_minutes_after_the_later_of_the_reboot_and_the_nodes_
 fn labels_are_awaited_for_two_minutes_at_most() {
     let mut scene = Scene::new(json!({"nodeSelector": {"matchLabels": {"pool": "a"}}}), &[]);
     let unregistered: Taint = "karpenter.sh/unregistered:NoExecute".parse().unwrap();
-    scene.put(Object::Node(Node { taints: vec![unregistered], ..model::node("n1", seconds(0)) }.into()), seconds(0));
+    scene.put(
+        Object::Node(Node { taints: vec![unregistered].into(), ..model::node("n1", seconds(0)) }.into()),
+        seconds(0),
+    );
 
     assert_eq!(scene.taints("n1", 119), ["karpenter.sh/unregistered", T]);
     assert_eq!(scene.taints("n1", 120), ["karpenter.sh/unregistered"]);
@@ -47,9 +53,12 @@ fn labels_are_awaited_for_two_minutes_at_most() {
 #[test]
 fn a_taint_that_the_webhook_guessed_goes_although_the_labels_came_before_the_adoption() {
     let mut scene = Scene::new(json!({"nodeSelector": {"matchLabels": {"pool": "a"}}}), &[]);
-    let mut node =
-        Node { taints: vec!["karpenter.sh/unregistered:NoExecute".parse().unwrap()], ..model::node("n1", seconds(0)) };
-    node.taints.extend(admit(scene.engine.rules(), node.clone(), seconds(0)));
+    let mut node = Node {
+        taints: vec!["karpenter.sh/unregistered:NoExecute".parse().unwrap()].into(),
+        ..model::node("n1", seconds(0))
+    };
+    let admitted = admit(scene.engine.rules(), Default::default(), node.clone(), seconds(0));
+    node.taints.extend(admitted);
     assert_eq!(node.taints.len(), 2);
     scene.put(Object::Node(node.into()), seconds(0));
     scene.edit("n1", seconds(0), |node| drop(node.taints.remove(0)));
@@ -60,7 +69,7 @@ fn a_taint_that_the_webhook_guessed_goes_although_the_labels_came_before_the_ado
 #[test]
 fn a_pools_own_taint_outside_the_selector_is_stranded_once_the_labels_are_in() {
     let mut scene = Scene::new(json!({"nodeSelector": {"matchLabels": {"pool": "a"}}}), &[]);
-    let taints = ["karpenter.sh/unregistered:NoExecute", T].map(|it| it.parse().unwrap()).into();
+    let taints = ["karpenter.sh/unregistered:NoExecute", T].iter().map(|text| text.parse().unwrap()).collect();
     scene.put(Object::Node(Node { taints, ..model::node("n1", seconds(0)) }.into()), seconds(0));
     scene.taints("n1", 0);
     assert_eq!(scene.engine.node_counts(&"gate".into()).stranded, 0);
@@ -118,7 +127,10 @@ fn a_node_that_never_outlasts_the_delay_is_stalled() {
     scene.taints("n1", 0);
     let mut stalled = |second| {
         scene.pod("n1", true, second);
-        scene.engine.decision(&"n1".into(), seconds(second)).unwrap().verdicts[0].stalled
+        scene.engine.decision(&"n1".into(), seconds(second)).unwrap().verdicts[0]
+            .state
+            .waiting()
+            .is_some_and(|waiting| waiting.stalled)
     };
 
     assert_eq!([5, 14, 23, 32].map(&mut stalled), [false, false, false, true]);
@@ -142,10 +154,10 @@ fn no_gate_opens_while_the_watch_of_pods_is_broken() {
     scene.pod("n1", false, 0);
     scene.taints("n1", 0);
     scene.pod("n1", true, 1);
-    scene.engine.apply(&model::pods(), Event::Interrupted, seconds(2));
+    scene.engine.handle(Input::Watched(model::pods(), Event::Interrupted), seconds(2));
 
     assert_eq!(scene.taints("n1", 60), [T]);
-    scene.engine.apply(&model::pods(), Event::Resumed, seconds(61));
+    scene.engine.handle(Input::Watched(model::pods(), Event::Resumed), seconds(61));
     assert!(scene.taints("n1", 61).is_empty());
 }
 
@@ -154,7 +166,7 @@ fn a_write_whose_fate_is_unknown_keeps_its_place_under_retaint_max() {
     let mut scene = Scene::new(json!({"retaint": {"max": 1}}), &["n1", "n2"]);
     scene.pod("n1", false, 0);
     let write = scene.engine.next_write(seconds(0)).unwrap();
-    scene.engine.finish(write, Answer::Unknown, seconds(0));
+    scene.engine.handle(Input::NodeWritten(write, Answer::Unknown), seconds(0));
     scene.pod("n1", true, 1);
     scene.pod("n2", false, 1);
 
@@ -194,7 +206,7 @@ fn a_denied_new_key_keeps_the_old_one_in_place() {
     let mut tries = 0;
     while let Some(write) = scene.engine.next_write(seconds(1)) {
         assert!(write.change.applied_to(&scene.cluster.node("n1").unwrap()).taints.iter().any(|it| it.key == "denied"));
-        scene.engine.finish(write, Answer::Denied("no".to_owned()), seconds(1));
+        scene.engine.handle(Input::NodeWritten(write, Answer::Denied("no".to_owned())), seconds(1));
         tries += 1;
     }
     assert_eq!(tries, 2);

@@ -4,11 +4,15 @@ use std::time::Duration;
 
 use serde_json::json;
 use taintgate_core::{
-    facts::{Pod, PodState},
-    index::Object,
+    engine::News,
+    facts::{
+        index::Object,
+        pod::{Pod, PodState, Trouble},
+    },
 };
 
 use crate::{
+    driver::Driver,
     model::{self, seconds},
     scene::{Scene, shown},
 };
@@ -16,12 +20,15 @@ use crate::{
 impl Scene {
     fn waiting_for(&mut self, second: i64) -> String {
         self.cluster.run(&mut self.engine, seconds(second));
-        self.engine.status(self.engine.rules().gate(&"gate".into()).unwrap(), seconds(second)).waiting_for
+        self.engine.status("gate", seconds(second)).waiting_for
     }
 
     fn failing(&mut self, agent: &str, node: &str, why: &str) {
         self.put(
-            Object::Pod(Pod { state: PodState::NotReady(why.into()), ..model::pod(agent, node, None) }),
+            Object::Pod(Pod {
+                state: PodState::NotReady(Trouble::Reported(why.into())),
+                ..model::pod(agent, node, None)
+            }),
             seconds(0),
         );
     }
@@ -79,25 +86,11 @@ fn the_leader_times_each_requirement_that_a_hold_waited_for() {
     scene.taints("n1", 3);
     scene.put(Object::Pod(model::pod("slow", "n1", Some(seconds(8)))), seconds(8));
     scene.taints("n1", 8);
-    let waits = scene.engine.take_waits().into_iter().map(|it| (format!("{} {}", it.policy, it.requirement), it.time));
+    let waits = scene.engine.news().into_iter().filter_map(|news| match news {
+        News::RequirementMet { policy, requirement, after } => Some((format!("{policy} {requirement}"), after)),
+        _ => None,
+    });
     let expected = [("agent", 3), ("slow", 8)]
         .map(|(name, time)| (format!("gate DaemonSet ns/{name}"), Duration::from_secs(time)));
     assert_eq!(waits.collect::<Vec<_>>(), expected);
-}
-
-#[test]
-fn a_status_that_an_older_crd_prunes_is_written_once() {
-    let mut scene = Scene::new(json!({}), &[]);
-    scene.join(&[]);
-    scene.taints("n1", 0);
-    let mut status = scene.engine.status_writes(seconds(0)).remove(0).status;
-    assert_ne!(std::mem::take(&mut status.waiting_for), "");
-    let mut stored = scene.engine.index().policy(&"gate".into()).unwrap().clone();
-    stored.status = status;
-    scene.put(Object::Policy(stored.clone().into()), seconds(1));
-    assert_eq!(scene.engine.status_writes(seconds(1)), []);
-
-    stored.status.summary.clear();
-    scene.put(Object::Policy(stored.into()), seconds(2));
-    assert_eq!(scene.engine.status_writes(seconds(2)).len(), 1);
 }

@@ -1,10 +1,10 @@
 //! When a gate's window opens, where it ends, and what the record keeps of it.
 
 use serde_json::{Value, json};
-use taintgate_core::{
-    early::{Span, Window},
-    facts::StoredPolicy,
+use taintgate_core::facts::{
+    StoredPolicy,
     index::Object,
+    record::{Span, Window},
 };
 
 use crate::{
@@ -40,7 +40,7 @@ impl Scene {
     /// The window once the agent has turned ready at second 30.
     fn window_of(&mut self, policy: &str) -> Option<Span> {
         self.ready(30, 30);
-        self.verdict(policy, 30).window()
+        self.verdict(policy, 30).window
     }
 
     fn recorded_spans(&mut self, second: i64) -> Vec<Option<Span>> {
@@ -70,7 +70,7 @@ fn a_window_ends_when_the_agent_is_first_ready_and_is_of_no_use_until_the_delay_
     scene.pod("n1", false, 35);
     scene.pod("n1", true, 40);
     assert_eq!(scene.taints("n1", 59), [T]);
-    assert_eq!(scene.verdict("gate", 60).window(), Some(seen_whole()));
+    assert_eq!(scene.verdict("gate", 60).window, Some(seen_whole()));
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn an_agent_that_is_ready_in_the_boots_own_second_leaves_no_window() {
         let mut scene = rebooted(json!({"earlyPods": {}, "dryRun": dry_run}));
         scene.ready(10, 11);
         assert_eq!(scene.recorded_spans(11), []);
-        assert_eq!(scene.verdict("gate", 11).window(), None);
+        assert_eq!(scene.verdict("gate", 11).window, None);
     }
 }
 
@@ -200,6 +200,6 @@ fn a_condition_ends_a_watched_window_but_no_later_than_the_nodes_clock_has_reach
         }
         scene.ready(30, 30);
         scene.edit("n1", seconds(40), |node| node.conditions.push(healthy(dated)));
-        assert_eq!(scene.verdict("gate", 40).window().map(|span| span.until), Some(seconds(until)), "{dated}");
+        assert_eq!(scene.verdict("gate", 40).window.map(|span| span.until), Some(seconds(until)), "{dated}");
     }
 }

@@ -3,10 +3,12 @@
 use serde_json::json;
 use taintgate_core::{
     decide::{Facts, Memory, decide},
-    engine::Change,
-    facts::{Condition, Node},
-    index::{Event, Object},
-    record::Stored,
+    engine::{Change, Input},
+    facts::{
+        Condition, Node,
+        index::{Event, Object},
+        record::Stored,
+    },
 };
 
 use crate::{
@@ -91,9 +93,9 @@ fn a_gate_with_no_entry_yet_keeps_a_node_from_counting_as_ready_but_takes_no_tim
     scene.join(&["taintgate.dev/frozen", "example.com/other"]);
     scene.pod("n1", true, 0);
     assert!(scene.stamps(0).is_empty());
-    scene.edit("n1", seconds(1), |node| node.taints = vec![taint("example.com/other")]);
+    scene.edit("n1", seconds(1), |node| node.taints = vec![taint("example.com/other")].into());
     assert_eq!(scene.stamps(1), ["first-time-ready 1", "ready-since 1"]);
-    scene.edit("n1", seconds(2), |node| node.taints = vec![taint("taintgate.dev/frozen")]);
+    scene.edit("n1", seconds(2), |node| node.taints = vec![taint("taintgate.dev/frozen")].into());
     assert_eq!(scene.stamps(2), ["first-time-ready 1", "ready-since 1"]);
 }
 
@@ -136,7 +138,7 @@ fn the_published_condition_stands_while_the_gate_is_frozen_or_unknown_and_a_dry_
     scene.join(&[]);
     let closed = scene.published(0);
     scene.pod("n1", true, 1);
-    scene.engine.apply(&model::pods(), Event::Interrupted, seconds(1));
+    scene.engine.handle(Input::Watched(model::pods(), Event::Interrupted), seconds(1));
     assert_eq!(scene.published(1), closed);
     scene.policy("gate", &["absent"], publishing(), 2);
     assert_eq!(scene.published(2), closed);
@@ -225,9 +227,9 @@ fn nothing_is_published_or_stamped_while_the_pods_cannot_be_seen() {
     for mut scene in [Scene::new(json!({"publishCondition": true}), &[]), Scene::of_nidhogg()] {
         scene.put(Object::Node(model::node("n2", seconds(-900)).into()), seconds(0));
         scene.taints("n2", 0);
-        scene.engine.apply(&model::pods(), Event::Interrupted, seconds(1));
+        scene.engine.handle(Input::Watched(model::pods(), Event::Interrupted), seconds(1));
         let (feed, event) = scene.cluster.put(Object::Node(model::node("n1", seconds(-900)).into()));
-        scene.engine.apply(&feed, event, seconds(1));
+        scene.engine.handle(Input::Watched(feed.clone(), event), seconds(1));
         let decision = scene.decision(1);
         assert_eq!((decision.conditions, decision.patch), (Vec::new(), None));
     }

@@ -1,10 +1,12 @@
 //! What the controller keeps of each object.
 
-use taintgate_api::fence::{
-    agent::NodeFenceAgentSpec,
-    episode::{Confirmation, NodeFenceStatus, Phase},
+use taintgate_api::{
+    fence::{
+        agent::NodeFenceAgentSpec,
+        episode::{Confirmation, NodeFenceStatus, Phase},
+    },
+    policy::ConditionStatus,
 };
-use taintgate_api::policy::ConditionStatus;
 use taintgate_base::{Key, Text, Time, selector::Labels, taint::Taint};
 
 use super::Action;

@@ -8,7 +8,7 @@ use taintgate_cluster::{
     meta::{Annotations, Keep, Meta},
     watch::Slim,
 };
-use taintgate_core::facts;
+use taintgate_core::facts::{self, shared::Shared};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -29,7 +29,7 @@ impl Keep for Own {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Spec {
-    taints: Option<Vec<Taint>>,
+    taints: Option<Shared<Vec<Taint>>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -95,7 +95,7 @@ impl Slim for Node {
             created: metadata.creation_timestamp.unwrap_or_default(),
             boot_id: one_line(&status.node_info.boot_id, 128).into(),
             labels: metadata.labels,
-            taints: exact(spec.taints.unwrap_or_default()),
+            taints: spec.taints.unwrap_or_else(Shared::empty),
             conditions: exact(status.conditions.into_iter().flatten().map(condition).collect()),
             resources: exact(resources.map(|(name, _)| name).collect()),
             ..facts::Node::default()

@@ -2,23 +2,25 @@
 
 use serde::Deserialize;
 use taintgate_base::{
-    Key, Text, Time,
+    Key, Text,
     selector::{Labels, Operator, Selector},
     taint::Toleration,
     text::one_line,
 };
 use taintgate_cluster::{meta::Meta, watch::Slim};
-use taintgate_core::{
-    facts::{self, PodState},
+use taintgate_core::facts::{
     placement::{Placement, Term},
+    pod::{self, PodState, Trouble},
 };
+
+use super::{PodConditionType, PodStatus};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Pod {
     pub metadata: Meta<Labels>,
     pub spec: PodSpec,
-    status: Status,
+    pub status: PodStatus,
 }
 
 #[derive(Default, Deserialize)]
@@ -63,95 +65,38 @@ impl From<PodSpec> for Placement {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Status {
-    phase: String,
-    reason: String,
-    conditions: Vec<Condition>,
-    init_container_statuses: Vec<Container>,
-    container_statuses: Vec<Container>,
-}
+impl Pod {
+    fn state(&self) -> PodState {
+        use PodConditionType::{ContainersReady, PodScheduled, Ready};
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Condition {
-    #[serde(rename = "type")]
-    kind: String,
-    status: String,
-    reason: String,
-    message: String,
-    last_transition_time: Option<Time>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Container {
-    state: State,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct State {
-    waiting: Option<Detail>,
-    running: Option<Detail>,
-    terminated: Option<Detail>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Detail {
-    reason: String,
-    exit_code: i32,
-    started_at: Option<Time>,
-}
-
-impl Status {
-    fn condition(&self, kind: &str) -> Option<&Condition> {
-        self.conditions.iter().find(|condition| condition.kind == kind)
-    }
-
-    fn states(&self) -> impl Iterator<Item = &State> {
-        self.init_container_statuses.iter().chain(&self.container_statuses).map(|container| &container.state)
+        let status = &self.status;
+        // A kubelet gives a reason, and changes both conditions.
+        let is_marked = status.condition_that_is(Ready, false).is_some_and(|ready| ready.reason.is_empty())
+            && status.condition_that_is(ContainersReady, true).is_some();
+        match status.condition_that_is(Ready, true) {
+            _ if self.spec.node_name.is_none() => {
+                let refusal = status.condition_that_is(PodScheduled, false);
+                let words = refusal.map(|refusal| one_line(&format!("{}: {}", refusal.reason, refusal.message), 300));
+                PodState::NotReady(Trouble::Unscheduled(words.map(Text::from)))
+            }
+            _ if self.metadata.deletion_timestamp.is_some() => PodState::NotReady(Trouble::Terminating),
+            None if is_marked => PodState::MarkedNotReady,
+            Some(ready) => PodState::Ready {
+                since: ready.last_transition_time.unwrap_or_default(),
+                started: status.containers().filter_map(|each| each.state.running_since()).max().unwrap_or_default(),
+            },
+            None => PodState::NotReady(Trouble::Reported(one_line(self.trouble(), 300).into())),
+        }
     }
 
     /// The most telling reason why the pod is not ready.
-    fn trouble(&self) -> String {
-        let stuck = self
-            .states()
-            .filter_map(|state| state.waiting.as_ref().or(state.terminated.as_ref().filter(|it| it.exit_code != 0)));
-        let unready = self.condition("Ready").map(|ready| &ready.reason);
-        let mut reasons = [&self.reason].into_iter().chain(stuck.map(|detail| &detail.reason)).chain(unready);
-        let phase = if self.phase == "Running" { "not Ready" } else { &self.phase };
-        reasons.find(|reason| !reason.is_empty()).map_or(phase, String::as_str).to_owned()
-    }
-}
-
-impl Pod {
-    fn state(&self) -> PodState {
-        let has = |kind, status: &str| self.status.condition(kind).filter(|it| it.status == status);
-        // A kubelet gives a reason, and changes both conditions.
-        let is_marked =
-            has("Ready", "False").is_some_and(|it| it.reason.is_empty()) && has("ContainersReady", "True").is_some();
-        match has("Ready", "True") {
-            _ if self.spec.node_name.is_none() => {
-                let refusal =
-                    has("PodScheduled", "False").map(|it| one_line(&format!("{}: {}", it.reason, it.message), 300));
-                PodState::unbound(refusal.as_deref())
-            }
-            _ if self.metadata.deletion_timestamp.is_some() => PodState::terminating(),
-            None if is_marked => PodState::marked(),
-            Some(ready) => PodState::Ready {
-                since: ready.last_transition_time.unwrap_or_default(),
-                started: self
-                    .status
-                    .states()
-                    .filter_map(|state| state.running.as_ref()?.started_at)
-                    .max()
-                    .unwrap_or_default(),
-            },
-            None => PodState::NotReady(one_line(&self.status.trouble(), 300).into()),
-        }
+    fn trouble(&self) -> &str {
+        let status = &self.status;
+        let stuck = status.containers().filter_map(|container| Some(&container.state.obstacle()?.reason));
+        let unready = status.condition(PodConditionType::Ready).map(|ready| &ready.reason);
+        let mut reasons = [&status.reason].into_iter().chain(stuck).chain(unready);
+        let phase = if status.phase == "Running" { "not Ready" } else { &status.phase };
+        reasons.find(|reason| !reason.is_empty()).map_or(phase, |reason| reason)
     }
 
     /// The node that the DaemonSet controller pinned an unscheduled pod to.
@@ -163,14 +108,14 @@ impl Pod {
 }
 
 impl Slim for Pod {
-    type Fact = facts::Pod;
+    type Fact = pod::Pod;
 
     fn identity(&self) -> (Key, &str) {
         self.metadata.identity()
     }
 
-    fn shrink(self) -> facts::Pod {
-        facts::Pod {
+    fn shrink(self) -> pod::Pod {
+        pod::Pod {
             node: self.spec.node_name.clone().or_else(|| self.pinned_to()),
             daemon_set: self.metadata.daemon_set().cloned(),
             state: self.state(),

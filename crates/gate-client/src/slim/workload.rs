@@ -10,7 +10,7 @@ use taintgate_cluster::{
     meta::{Annotations, Keep, Meta},
     watch::Slim,
 };
-use taintgate_core::{annotation::looks_ours, facts};
+use taintgate_core::{facts, rules::annotation::looks_ours};
 
 use super::PodSpec;
 

@@ -3,18 +3,17 @@
 use std::{collections::BTreeMap, fmt};
 
 use prometheus_client::encoding::DescriptorEncoder;
-use taintgate_api::{keys, status::EarlyPodCounts};
-use taintgate_base::Text;
+use taintgate_api::status::EarlyPodCounts;
 use taintgate_cluster::{
     metrics::{gauge, gauges},
     now,
 };
-use taintgate_core::{engine::Engine, overrides::is_labelled};
+use taintgate_core::{engine::Engine, facts::index::Census};
 
 use super::requirement;
 
 pub fn encode(encoder: &mut DescriptorEncoder<'_>, engine: &Engine) -> fmt::Result {
-    [policies, waiting, early_pods, bypasses, first_ready].into_iter().try_for_each(|part| part(encoder, engine))
+    [policies, waiting, early_pods, overrides].into_iter().try_for_each(|part| part(encoder, engine))
 }
 
 fn policies(encoder: &mut DescriptorEncoder<'_>, engine: &Engine) -> fmt::Result {
@@ -59,7 +58,7 @@ fn waiting(encoder: &mut DescriptorEncoder<'_>, engine: &Engine) -> fmt::Result 
 fn early_pods(encoder: &mut DescriptorEncoder<'_>, engine: &Engine) -> fmt::Result {
     let gates = engine.rules().gates.iter();
     let counts: Vec<_> =
-        gates.filter_map(|gate| Some(([("policy", &*gate.name)], engine.early_pod_counts(&gate.name)?))).collect();
+        gates.filter_map(|gate| Some(([("policy", &*gate.name)], engine.early_pod_counts(gate)?))).collect();
     let series =
         |count: fn(&EarlyPodCounts) -> u32| counts.iter().map(move |(labels, it)| (*labels, i64::from(count(it))));
     gauges(
@@ -76,31 +75,19 @@ fn early_pods(encoder: &mut DescriptorEncoder<'_>, engine: &Engine) -> fmt::Resu
     )
 }
 
-fn bypasses(encoder: &mut DescriptorEncoder<'_>, engine: &Engine) -> fmt::Result {
+fn overrides(encoder: &mut DescriptorEncoder<'_>, engine: &Engine) -> fmt::Result {
     let now = now();
     let active = || engine.overrides().active(now).map(|it| ([("override", &*it.name)], it));
     let spared = active().map(|(labels, it)| (labels, i64::from(engine.override_status(it, now).nodes)));
     gauges(encoder, "taintgate_override_nodes", "Nodes that would be held without the active override.", spared)?;
     let ends = active().map(|(labels, it)| (labels, it.until.0 / 1000));
-    gauges(
-        encoder,
-        "taintgate_override_expiry_timestamp_seconds",
-        "When the active override ends, in Unix time.",
-        ends,
-    )?;
-    let labelled = engine.index().nodes().filter(|seen| is_labelled(&seen.node)).count();
-    gauge(encoder, "taintgate_bypass_labelled_nodes", "Nodes with the bypass label, failing or not.", labelled as i64)
+    gauges(encoder, "taintgate_override_expiry_timestamp_seconds", "When the active override ends, in Unix time.", ends)
 }
 
-fn first_ready(encoder: &mut DescriptorEncoder<'_>, engine: &Engine) -> fmt::Result {
-    let key = match &engine.rules().settings.nidhogg {
-        Some(config) => format!("{}/first-time-ready", config.prefix).into(),
-        None => Text::from(keys::FIRST_TIME_READY),
-    };
-    let first_ready = engine.index().nodes().filter_map(|seen| {
-        let (_, time) = seen.node.stamps.iter().find(|(stamp, _)| *stamp == key)?;
-        Some(([("node", &*seen.node.name)], time.as_ref()?.0 / 1000))
-    });
+pub fn nodes(encoder: &mut DescriptorEncoder<'_>, census: &Census) -> fmt::Result {
+    let help = "Nodes with the bypass label, failing or not.";
+    gauge(encoder, "taintgate_bypass_labelled_nodes", help, census.bypass_labelled as i64)?;
+    let first_ready = census.first_ready.iter().map(|(node, time)| ([("node", &**node)], time.0 / 1000));
     let help = "When all of the node's gates were first open, in Unix time.";
     gauges(encoder, "taintgate_node_first_ready_timestamp_seconds", help, first_ready)
 }

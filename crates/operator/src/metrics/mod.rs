@@ -7,6 +7,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
 
 use prometheus_client::{
@@ -19,7 +20,7 @@ use taintgate_base::Text;
 use taintgate_cluster::metrics::gauge;
 use taintgate_core::{
     decide::Patch,
-    engine::{Engine, Waited},
+    engine::Engine,
     rules::{Gate, Rules},
 };
 
@@ -142,9 +143,10 @@ impl Metrics {
         self.evictions.get(&[("policy", policy.to_string())]).inspect(|series| _ = series.inc());
     }
 
-    pub fn waited(&self, Waited { policy, requirement, time }: &Waited, rules: &Rules) {
-        let labels = rules.gate(policy).map(|gate| requirement_labels(policy, requirement::value(gate, requirement)));
-        labels.and_then(|labels| self.waits.get(&labels)).inspect(|series| series.observe(time.as_secs_f64()));
+    pub fn waited(&self, gate: &Gate, requirement: &Text, time: Duration) {
+        if let Some(series) = self.waits.get(&requirement_labels(&gate.name, requirement::value(gate, requirement))) {
+            series.observe(time.as_secs_f64());
+        }
     }
 
     /// Starts the series of new policies and requirements at zero, so that their first increase shows, and ends those
@@ -214,7 +216,14 @@ impl Collector for Scrape {
         )?;
         gauge(encoder, "taintgate_queue_depth", "Nodes that wait for a write.", engine.queue_depth() as i64)?;
         // Standbys leave these out, so that a sum over replicas counts each node once.
-        if engine.is_leading() && engine.is_synced() { cluster::encode(encoder, &engine) } else { Ok(()) }
+        if !(engine.is_leading() && engine.is_synced()) {
+            return Ok(());
+        }
+        cluster::encode(encoder, &engine)?;
+        // The series of each node take long, so the engine goes on meanwhile.
+        let census = engine.index().census().clone();
+        drop(engine);
+        cluster::nodes(encoder, &census)
     }
 }
 

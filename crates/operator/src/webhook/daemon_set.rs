@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 use taintgate_base::taint::{Taint, Toleration};
 use taintgate_cluster::watch::Slim;
-use taintgate_core::{engine::Engine, injection};
+use taintgate_core::{engine::Engine, rules::injection};
 use taintgate_gate_client::slim;
 
 const PATH: &str = "/spec/template/spec/tolerations";

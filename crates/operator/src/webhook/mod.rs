@@ -21,7 +21,7 @@ use taintgate_cluster::{
     runtime::Error,
     serve::{self, Response, plain, respond},
 };
-use taintgate_core::{engine::Engine, overrides::Overrides, rules::Rules};
+use taintgate_core::{engine::Engine, facts::overrides::Overrides, rules::Rules};
 use tokio::{sync::watch, time::timeout};
 use tokio_rustls::TlsAcceptor;
 

@@ -13,7 +13,11 @@ use taintgate_base::{
     Text,
     taint::{Effect, Taint},
 };
-use taintgate_core::{engine::Engine, facts::Node, index::Feed, placement::Placement, rules::Gate};
+use taintgate_core::{
+    engine::Engine,
+    facts::{Node, index::Feed, placement::Placement},
+    rules::Gate,
+};
 use taintgate_gate_client::slim::PodSpec;
 
 /// With more keys than this in use, the pod stays as it is.

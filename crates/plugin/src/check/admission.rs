@@ -21,7 +21,7 @@ use taintgate_cluster::{
     watch::{Slim, Target},
 };
 use taintgate_core::{
-    decide::{Obstacles, admit_under},
+    decide::{Obstacles, admit},
     facts::Node,
     rules::Gate,
 };
@@ -189,9 +189,10 @@ fn probes(cluster: &Cluster<'_>) -> Vec<Probe> {
 fn probe(cluster: &Cluster<'_>, gate: Option<&Gate>) -> Probe {
     let (engine, is_gate) = (cluster.engine, |name: &Text| gate.is_some_and(|gate| gate.name == *name));
     let model =
-        cluster.decisions.iter().find(|(_, it)| it.verdicts.iter().any(|it| it.matched && is_gate(&it.gate.name)));
+        cluster.decisions.iter().find(|(_, it)| it.verdicts.iter().any(|it| it.matched() && is_gate(&it.gate.name)));
     let claimed = gate.and_then(|gate| gate.policy.claim.as_ref()).map(|claim| claim.selector.clone());
-    let placed = gate.into_iter().flat_map(Gate::daemon_sets).find_map(|need| Some(need.placement?.selector.clone()));
+    let placed =
+        gate.into_iter().flat_map(Gate::daemon_sets).find_map(|need| Some(need.placement.as_ref()?.selector.clone()));
     let (wanted, taints) = match model {
         Some((node, _)) => (
             vec![Selector::from(&node.labels)],
@@ -201,8 +202,8 @@ fn probe(cluster: &Cluster<'_>, gate: Option<&Gate>) -> Probe {
     };
     let mut labels = labels_for(&wanted);
     labels.insert(keys::PROBE.into(), keys::PROBE_SENT.into());
-    let node = Node { labels: labels.clone().into(), taints: taints.clone(), ..Node::default() };
-    let added = admit_under(engine.rules(), Arc::clone(engine.overrides()), node, now());
+    let node = Node { labels: labels.clone().into(), taints: taints.clone().into(), ..Node::default() };
+    let added = admit(engine.rules(), Arc::clone(engine.overrides()), node, now());
     let expected = added.iter().map(Taint::id).filter(|id| cluster.startup_gates().any(|gate| gate.has(id))).collect();
     Probe { labels, taints, expected }
 }

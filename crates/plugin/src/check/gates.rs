@@ -4,8 +4,8 @@ use taintgate_api::status::{EVICTION_DENIED, WATCH_FAILING};
 use taintgate_base::{Key, Text};
 use taintgate_cluster::{Client, Error, now};
 use taintgate_core::{
-    decide::{Cause, Outcome, Verdict},
-    rules::{Gate, Warning},
+    decide::Verdict,
+    rules::{Gate, Warning, need::Outcome},
 };
 
 use super::{Cluster, Finding};
@@ -46,15 +46,15 @@ pub(super) fn policies(cluster: &Cluster<'_>) -> Vec<Finding> {
             Some(format!("see:\nkubectl ntp why {}", node.name))
         };
         let [_, stalled, limited] = cluster.engine.conditions(gate, now());
-        if let Some(fix) = example(|it| it.stalled) {
+        if let Some(fix) = example(|verdict| verdict.state.waiting().is_some_and(|waiting| waiting.stalled)) {
             add("NodesStalled", &stalled.message, &fix);
         }
         // The plugin has not seen how long a failure has lasted, so under retaint.after only the operator knows.
         let mut stored = cluster.engine.index().policy(&gate.name).into_iter().flat_map(|it| &it.status.conditions);
         let reported = stored.find(|it| it.type_ == limited.type_ && it.status == "True");
         let spared: fn(&Verdict<'_>) -> bool = match reported {
-            Some(_) => |it| it.cause == Cause::Spared && it.unmet().next().is_some(),
-            None => |it| it.limited,
+            Some(_) => |verdict| verdict.state.is_spared() && verdict.unmet().next().is_some(),
+            None => |it| it.state.is_capped(),
         };
         if let Some(fix) = example(spared) {
             add("Limited", &reported.unwrap_or(&limited).message, &fix);
@@ -65,7 +65,7 @@ pub(super) fn policies(cluster: &Cluster<'_>) -> Vec<Finding> {
 
 pub fn fault(gate: &Gate) -> Option<Finding> {
     let (fault, object) = (gate.fault.as_ref()?, format!("NodeTaintPolicy {}", gate.name));
-    Some(Finding::advised(fault.kind.reason(), object, &format!("the policy is not enforced: {}", fault.message)))
+    Some(Finding::of(fault.reason(), object, &fault.problem().at("the policy is not enforced")))
 }
 
 pub(super) fn bypasses(cluster: &Cluster<'_>) -> Vec<Finding> {
@@ -101,8 +101,7 @@ pub(super) async fn pending(client: &Client, cluster: &Cluster<'_>) -> Result<Ve
 }
 
 pub fn annotations(cluster: &Cluster<'_>) -> Vec<Finding> {
-    let finding =
-        |it: &Warning| Finding::advised("AnnotationIgnored", format!("DaemonSet {}", it.daemon_set), &it.message);
+    let finding = |it: &Warning| Finding::of("AnnotationIgnored", format!("DaemonSet {}", it.daemon_set), &it.problem);
     cluster.engine.warnings().iter().map(finding).collect()
 }
 
@@ -126,7 +125,7 @@ pub(super) fn kept_out(cluster: &Cluster<'_>) -> Vec<Finding> {
 }
 
 fn awaits(gate: &Gate, daemon_set: &Key) -> bool {
-    gate.daemon_sets().any(|need| need.key == daemon_set)
+    gate.daemon_sets().any(|need| need.key == *daemon_set)
 }
 
 /// Another gate that keeps the DaemonSet out, and what it waits for that is no DaemonSet. Nothing tells what that
@@ -134,14 +133,13 @@ fn awaits(gate: &Gate, daemon_set: &Key) -> bool {
 fn hidden_cycle<'a>(cluster: &'a Cluster<'_>, kept_out: &KeptOut) -> Option<(&'a Text, &'a Text)> {
     let decisions = cluster.decisions.iter().filter(|(node, _)| kept_out.nodes.binary_search(&node.name).is_ok());
     let mut blocking = decisions.flat_map(|(_, decision)| &decision.verdicts).filter(|it| {
-        it.held_since.is_some()
+        it.held_since().is_some()
             && !it.gate.policy.dry_run
             && !awaits(it.gate, &kept_out.key)
             && it.gate.taints().any(|taint| kept_out.taints.contains(&taint.id()))
     });
     blocking.find_map(|verdict| {
-        let mut unmet =
-            verdict.checks.iter().filter(|it| it.deadlock.is_none() && !matches!(it.outcome, Outcome::Met(_)));
+        let mut unmet = verdict.checks.iter().filter(|it| it.is_awaited() && !matches!(it.outcome, Outcome::Met(_)));
         let check = unmet.find(|check| check.requirement.need.daemon_set().is_none())?;
         Some((&verdict.gate.name, &check.requirement.label))
     })

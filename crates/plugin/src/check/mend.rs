@@ -9,9 +9,11 @@ use taintgate_base::{
     taint::{Taint, TaintId},
 };
 use taintgate_core::{
-    annotation::{self, Own},
     facts::DaemonSet,
-    rules::Gate,
+    rules::{
+        Gate,
+        annotation::{self, Own},
+    },
 };
 
 use super::Cluster;
@@ -183,7 +185,7 @@ impl Cluster<'_> {
         let index = self.engine.index();
         let is_mirror =
             self.engine.rules().settings.nidhogg.is_none() && index.policy(&gate.name).is_none_or(|it| it.mirrored);
-        let own = gate.daemon_sets().find(|need| is_mirror && annotation::policy_name(need.key) == gate.name)?;
-        index.daemon_set(own.key)
+        let own = gate.daemon_sets().find(|need| is_mirror && annotation::policy_name(&need.key) == gate.name)?;
+        index.daemon_set(&own.key)
     }
 }

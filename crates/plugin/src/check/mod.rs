@@ -17,6 +17,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
+use taintgate_api::Problem;
 use taintgate_base::{
     Text,
     taint::{Effect, Taint},
@@ -191,10 +192,8 @@ impl Check {
 }
 
 impl Finding {
-    /// From a message that ends in its fix, after a semicolon.
-    pub fn advised(reason: &'static str, object: String, message: &str) -> Self {
-        let (message, fix) = output::advice(message);
-        Self { reason, object, message: message.to_owned(), fix: fix.to_owned() }
+    pub fn of(reason: &'static str, object: String, problem: &Problem) -> Self {
+        Self { reason, object, message: problem.cause.clone(), fix: problem.advice().to_owned() }
     }
 }
 

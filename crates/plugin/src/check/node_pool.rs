@@ -121,7 +121,7 @@ impl NodePool {
 
     pub fn may_be_held_by(&self, gate: &Gate, cluster: &Cluster<'_>) -> bool {
         let may_match = |selector: &Selector| self.may_satisfy(selector, cluster);
-        self.shows(gate, cluster, |verdict| verdict.matched)
+        self.shows(gate, cluster, |verdict| verdict.matched())
             || (self.may_be_selected_by(gate, cluster)
                 && may_await(cluster.engine.rules(), gate, &self.taints, &may_match))
     }

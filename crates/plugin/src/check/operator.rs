@@ -5,7 +5,11 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::Result;
 use taintgate_api::status::WATCH_FAILING;
 use taintgate_cluster::Client;
-use taintgate_core::{engine::Engine, facts::Node, record::Stored, rules::MirrorChange};
+use taintgate_core::{
+    engine::Engine,
+    facts::{Node, record::Stored},
+    rules::MirrorChange,
+};
 
 use super::{Cluster, Finding};
 use crate::{

@@ -38,17 +38,16 @@ pub(super) fn expects_a_policy(key: &str) -> bool {
 
 pub(super) fn stranded(cluster: &Cluster<'_>) -> Vec<Finding> {
     /// The cause and the fix, if a policy has the key.
-    type Why = Option<(String, String)>;
+    type Why = Option<taintgate_api::Problem>;
     let mut found: BTreeMap<(TaintId, Why), Vec<&Text>> = BTreeMap::new();
     for (node, decision) in &cluster.decisions {
         let live = || decision.verdicts.iter().filter(|verdict| !verdict.gate.policy.dry_run);
         let is_managed = |taint: &Taint| {
             let mut own = live().filter(|it| it.selected || it.entry.is_some()).flat_map(|it| it.gate.taints());
-            own.any(|own| own.is(&taint.id()))
-                || decision.patch.iter().flat_map(|patch| &patch.changes).any(|change| change.taint.is(&taint.id()))
+            own.any(|own| own.is(&taint.id())) || decision.changes().iter().any(|change| change.taint.is(&taint.id()))
         };
         for taint in &node.taints {
-            let gate = decision.verdicts.iter().find(|it| it.strays().contains(taint)).map(|it| it.gate);
+            let gate = decision.verdicts.iter().find(|it| it.strays.contains(taint)).map(|it| it.gate);
             let is_overdue = expects_a_policy(&taint.key) || (is_startup(&taint.key) && !is_young(node));
             if gate.is_some() || (is_overdue && !is_managed(taint)) {
                 let why = gate.map(|gate| Stranding::of(gate, taint).explain(gate));
@@ -57,7 +56,7 @@ pub(super) fn stranded(cluster: &Cluster<'_>) -> Vec<Finding> {
         }
     }
     let finding = |((id, why), nodes): ((TaintId, Why), Vec<&Text>)| {
-        let (cause, fix) = why.map(|(cause, fix)| (format!(", because {cause}"), fix)).unzip();
+        let (cause, fix) = why.map(|why| (format!(", because {}", why.cause), why.advice().to_owned())).unzip();
         let (many, fix) =
             (count(nodes.len(), "node"), fix.unwrap_or("select these nodes in a policy with this taint".into()));
         let names: String = nodes.iter().map(|name| format!(" {name}")).collect();
@@ -85,12 +84,15 @@ pub(super) fn unknown(cluster: &Cluster<'_>) -> Vec<Finding> {
                 .filter(|it| !lasting.contains(&it.key) && !is_reserved(&it.key) && !expects_a_policy(&it.key))
         };
         for verdict in decision.verdicts.iter().filter(|it| it.selected && !it.gate.policy.dry_run) {
-            let applies =
-                |key| verdict.checks.iter().filter_map(|it| it.requirement.need.daemon_set()).any(|it| it.key == key);
-            for need in verdict.gate.daemon_sets().filter(|need| !applies(need.key)) {
-                let Some(placement) = need.placement.filter(|placement| placement.targets(node)) else { continue };
+            let applies = |key: &Key| {
+                verdict.checks.iter().filter_map(|it| it.requirement.need.daemon_set()).any(|it| it.key == *key)
+            };
+            for need in verdict.gate.daemon_sets().filter(|need| !applies(&need.key)) {
+                let Some(placement) = need.placement.as_ref().filter(|placement| placement.targets(node)) else {
+                    continue;
+                };
                 for taint in suspects().filter(|taint| placement.is_kept_out_by(taint)) {
-                    found.entry((taint.id(), need.key)).or_default().insert(&node.name);
+                    found.entry((taint.id(), &need.key)).or_default().insert(&node.name);
                 }
             }
         }

@@ -102,10 +102,10 @@ pub(super) fn fragile(cluster: &Cluster<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
     for gate in &cluster.engine.rules().gates {
         let object = format!("NodeTaintPolicy {}", gate.name);
-        let awaited = gate.daemon_sets().filter_map(|need| cluster.around.workloads.get(&Id::daemon_set(need.key)));
+        let awaited = gate.daemon_sets().filter_map(|need| cluster.around.workloads.get(&Id::daemon_set(&need.key)));
         let reverting: Vec<&Id> = awaited.filter(|it| reverts(it, gate)).map(|it| &it.id).collect();
         let is_off = cluster.around.webhooks.as_ref().is_ok_and(|it| it.inject_nowhere());
-        let to_inject = cluster.around.to_inject(gate.daemon_sets().map(|need| need.key));
+        let to_inject = cluster.around.to_inject(gate.daemon_sets().map(|need| &need.key));
         if let Some(fix) = to_inject.or(is_off.then(|| TURN_ON.to_owned())).filter(|_| cluster.injects(gate)) {
             let message = "it sets injectTolerations, and the webhook is not called for its DaemonSets".to_owned();
             findings.push(Finding { reason: "InjectionOff", object, message, fix });

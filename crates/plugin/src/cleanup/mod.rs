@@ -14,7 +14,7 @@ use serde_json::json;
 use taintgate_base::{Key, Text};
 use taintgate_cluster::Client;
 use taintgate_core::{
-    index::{Event, Feed},
+    facts::index::{Event, Feed},
     rules::Rules,
 };
 use taintgate_gate_client::{feeds, overrides, settings::SettingsFlags};

@@ -6,8 +6,7 @@ use taintgate_base::{Text, taint::TaintId};
 use taintgate_cluster::{Client, Error};
 use taintgate_core::{
     decide::{ConditionChange, is_published, own_taints},
-    facts::Node,
-    record::Stored,
+    facts::{Node, record::Stored},
     rules::Rules,
 };
 use taintgate_gate_client::nodes;

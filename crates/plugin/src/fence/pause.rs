@@ -15,7 +15,7 @@ use taintgate_api::{
     policy::ConditionStatus,
 };
 use taintgate_cluster::{Client, client::Patch};
-use taintgate_core::index::Feed;
+use taintgate_core::facts::index::Feed;
 use taintgate_fence::wire::{self, Registration};
 use taintgate_fence_core::controller::governing;
 use taintgate_gate_client::feeds;

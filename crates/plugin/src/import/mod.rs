@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use taintgate_base::yaml::{self, Booleans};
 use taintgate_cluster::file;
-use taintgate_core::nidhogg;
+use taintgate_core::rules::nidhogg;
 
 use crate::{
     Outcome,

@@ -9,7 +9,7 @@ use taintgate_api::{
     policy::{ConditionPolicy, ConditionRef, ConditionStatus, Effect, IfAbsent, Mode, Retaint, TaintSpec},
     selector::LabelSelector,
 };
-use taintgate_core::policy::Policy;
+use taintgate_core::rules::policy::Policy;
 
 use crate::{
     manifest::strict,
@@ -108,8 +108,7 @@ fn policy(rule: &Value) -> Result<(Vec<Comment>, NodeTaintPolicy)> {
     comments.iter().for_each(|comment| output::warning(&format!("{name}: {comment}")));
     comments.extend(differences(&rule).into_iter().map(str::to_owned));
     let spec = spec(rule);
-    let (_, errors) = Policy::read(&name, &spec);
-    ensure!(errors.is_empty(), "it has no equivalent: {}", errors.join("; "));
+    strict::refuse(Policy::read(&name, &spec).1).map_err(|problem| problem.at("it has no equivalent"))?;
     Ok((comments.into_iter().map(Comment::Prose).collect(), NodeTaintPolicy::new(&name, spec)))
 }
 

@@ -7,7 +7,7 @@ use taintgate_api::{
     policy::{DaemonSetRef, Effect, Mode},
 };
 use taintgate_base::{Key, Text};
-use taintgate_core::policy::MAX_ENTRIES;
+use taintgate_core::rules::policy::MAX_ENTRIES;
 
 use crate::{
     check::Cluster,

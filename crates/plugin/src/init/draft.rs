@@ -7,7 +7,7 @@ use taintgate_api::{
     selector::{Expression, Operator},
 };
 use taintgate_base::{Text, taint::Taint};
-use taintgate_core::{policy::MAX_ENTRIES, rules::Gate};
+use taintgate_core::rules::{Gate, policy::MAX_ENTRIES};
 
 use super::{
     agents::{Group, entry},
@@ -96,7 +96,7 @@ impl<'a> Draft<'a> {
     }
 
     fn is_candidate(&mut self, agent: &Profile, group: &Group<'_>) -> bool {
-        let awaits = |gate: &&Gate| !gate.policy.dry_run && gate.daemon_sets().any(|need| *need.key == agent.id.key);
+        let awaits = |gate: &&Gate| !gate.policy.dry_run && gate.daemon_sets().any(|need| need.key == agent.id.key);
         let others: Vec<&Text> =
             self.cluster.engine.rules().gates.iter().filter(awaits).map(|gate| &gate.name).collect();
         let standing = group.standing(agent, self.cluster);

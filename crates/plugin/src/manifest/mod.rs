@@ -17,10 +17,12 @@ use taintgate_base::{
 };
 use taintgate_cluster::{file, now};
 use taintgate_core::{
-    engine::Engine,
-    facts::{DaemonSet, Namespace, StoredPolicy},
-    index::{Event, Feed, Object},
-    injection,
+    engine::{Engine, Input},
+    facts::{
+        DaemonSet, Namespace, StoredPolicy,
+        index::{Event, Feed, Object},
+    },
+    rules::injection,
 };
 
 use self::document::Document;
@@ -132,7 +134,9 @@ impl Manifest {
     /// Does to the engine what applying it would, and returns the policies' names. `injects` tells which DaemonSets pass
     /// through the webhook.
     pub fn put(&mut self, engine: &mut Engine, injects: impl Fn(&Key) -> bool) -> BTreeSet<Text> {
-        let put = |engine: &mut Engine, feed, key, object| engine.apply(&feed, Event::Put(key, object), now());
+        let put = |engine: &mut Engine, feed, key, object| {
+            engine.handle(Input::Watched(feed, Event::Put(key, object)), now())
+        };
         for namespace in self.namespaces.drain(..) {
             put(engine, Feed::Namespaces, Key::new("", &namespace.name), Object::Namespace(namespace));
         }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
-use taintgate_api::NodeTaintPolicySpec;
+use taintgate_api::{NodeTaintPolicySpec, Problem};
 use taintgate_base::{selector::is_subdomain, text::nearest};
 use taintgate_cluster::watch::Slim;
-use taintgate_core::policy::Policy;
+use taintgate_core::rules::policy::Policy;
 
 const TOP: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
 const METADATA: [&str; 15] = [
@@ -43,15 +43,18 @@ pub fn policy(object: Value) -> Result<(String, NodeTaintPolicySpec)> {
         let spec = object.get("spec").cloned().unwrap_or_else(|| json!({}));
         let spec = decode("spec.", serde_ignored::Deserializer::new(spec, &mut note));
         // A misspelt field comes first, because it is often the reason why another seems to be missing.
-        let unknown: Vec<String> = unknown.iter().map(|path| unknown_in_spec(path)).collect();
-        ensure!(unknown.is_empty(), unknown.join("; "));
+        refuse(unknown.iter().map(|path| unknown_in_spec(path)))?;
         ensure!(object["apiVersion"] == "taintgate.dev/v1alpha1", "apiVersion must be taintgate.dev/v1alpha1");
         let spec = spec?;
-        let (_, errors) = Policy::read(&name, &spec);
-        ensure!(errors.is_empty(), errors.join("; "));
+        refuse(Policy::read(&name, &spec).1)?;
         Ok((name, spec))
     };
     read().with_context(|| title(&object))
+}
+
+/// Fails if there is any problem.
+pub fn refuse(problems: impl IntoIterator<Item = Problem>) -> Result<(), Problem> {
+    Problem::merged(problems).map_or(Ok(()), Err)
 }
 
 /// To the API server, a field that is null is absent.
@@ -85,7 +88,8 @@ pub fn envelope(object: &Value) -> Result<String> {
             decode::<BTreeMap<String, String>, _>(&format!("metadata.{part}."), map)?;
         }
     }
-    let name: String = decode("metadata.name", metadata.get("name").context("it has no name; add metadata.name")?)?;
+    let name: String =
+        decode("metadata.name", metadata.get("name").ok_or(Problem::new("it has no name", "add metadata.name"))?)?;
     ensure!(is_subdomain(&name), "metadata.name must be a name in lower case");
     Ok(name)
 }
@@ -96,20 +100,26 @@ pub fn decode<'de, T: Deserialize<'de>, D: Deserializer<'de>>(parent: &str, valu
         let (path, cause) = (format!("{parent}{}", error.path()), error.inner().to_string());
         let is = |kind: &str| cause.starts_with(&format!("invalid type: {kind}"));
         let fix = match cause.contains("expected a string") || cause.contains("expected string") {
-            true if is("boolean") => "; put it in quotes, since a bare True, False, yes, no, on or off is a boolean",
-            true if is("integer") || is("floating point") => "; put it in quotes",
-            _ => "",
+            true if is("boolean") => {
+                Some("put it in quotes, since a bare True, False, yes, no, on or off is a boolean")
+            }
+            true if is("integer") || is("floating point") => Some("put it in quotes"),
+            _ => None,
         };
-        anyhow!("{}: {}{fix}", path.trim_end_matches('.'), cause.replace("string or map", "a string"))
+        let problem = Problem { cause: cause.replace("string or map", "a string"), fix: fix.map(str::to_owned) };
+        problem.at(path.trim_end_matches('.')).into()
     })
 }
 
-fn unknown_field(path: &str, meant: Option<&str>, otherwise: &str) -> String {
-    format!("unknown field {path}; {}", meant.map_or_else(|| otherwise.to_owned(), |meant| format!("write {meant}")))
+fn unknown_field(path: &str, meant: Option<&str>, otherwise: &str) -> Problem {
+    Problem::new(
+        format!("unknown field {path}"),
+        meant.map_or_else(|| otherwise.to_owned(), |meant| format!("write {meant}")),
+    )
 }
 
 /// The CRD's schema knows which fields there are in its place.
-fn unknown_in_spec(path: &str) -> String {
+fn unknown_in_spec(path: &str) -> Problem {
     let crd = json!(taintgate_api::crds().into_iter().find(|crd| crd.spec.names.kind == "NodeTaintPolicy"));
     let (parents, field) = path.rsplit_once('.').unwrap_or_default();
     let schema = parents.split('.').fold(&crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], |schema, step| {

@@ -8,7 +8,10 @@ use serde::Serialize;
 use serde_json::json;
 use taintgate_base::Text;
 use taintgate_cluster::{Client, now};
-use taintgate_core::{index::Event, overrides::Override, rules::Settings};
+use taintgate_core::{
+    facts::{index::Event, overrides::Override},
+    rules::Settings,
+};
 use taintgate_gate_client::overrides;
 
 use crate::{

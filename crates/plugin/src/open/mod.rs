@@ -16,7 +16,11 @@ use serde_json::json;
 use taintgate_api::{keys, overrides::NodeTaintOverrideSpec};
 use taintgate_base::{Text, Time};
 use taintgate_cluster::{Client, Error, meta::Meta, now, retry::missing_rule, watch::Slim};
-use taintgate_core::{index::Feed, overrides::Override, rules::Rules};
+use taintgate_core::{
+    engine::Input,
+    facts::{index::Feed, overrides::Override},
+    rules::Rules,
+};
 use taintgate_gate_client::overrides;
 
 pub use self::request::Flags;
@@ -92,7 +96,7 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
     ensure!(settings.nidhogg.is_none(), "{as_nidhogg}");
     let (mut engine, (nodes, version)) =
         tokio::try_join!(snapshot::take(client, settings, Extent::Rules), snapshot::cached(client, &Feed::Nodes))?;
-    nodes.into_iter().for_each(|event| engine.apply(&Feed::Nodes, event, now()));
+    nodes.into_iter().for_each(|event| engine.handle(Input::Watched(Feed::Nodes, event), now()));
     ensure!(!engine.rules().gates.is_empty(), "there is no NodeTaintPolicy, so no gate to open; {as_nidhogg}");
     let mut spec = flags.spec(&engine, now())?;
     let mut release = Release::new(engine, &spec)?;

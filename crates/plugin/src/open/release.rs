@@ -10,11 +10,13 @@ use taintgate_base::{Key, Text, Time};
 use taintgate_cluster::now;
 use taintgate_core::{
     decide::TaintChange,
-    engine::Engine,
-    facts::Node,
-    index::{Event, Feed},
-    overrides::Override,
-    record::Phase,
+    engine::{Engine, Input},
+    facts::{
+        Node,
+        index::{Event, Feed},
+        overrides::Override,
+        record::Phase,
+    },
 };
 
 use crate::{snapshot, why::is_unknown_gate};
@@ -31,8 +33,8 @@ impl Release {
         let mut subject = Override::read("", spec).map_err(anyhow::Error::msg)?;
         // Its expiry must not look like success.
         subject.until = Time(i64::MAX);
-        engine.lead(false);
-        engine.apply_override(Event::Put(Key::default(), subject.clone()), now());
+        engine.handle(Input::Leading(false), now());
+        engine.handle(Input::Override(Event::Put(Key::default(), subject.clone())), now());
         let names: Vec<Text> = engine.index().nodes().map(|seen| seen.node.name.clone()).collect();
         let mut release = Self { engine, subject, due: BTreeMap::new() };
         names.iter().for_each(|name| release.review(name));
@@ -50,7 +52,7 @@ impl Release {
             Event::Listed => self.due.keys().cloned().collect(),
             _ => Vec::new(),
         };
-        self.engine.apply(&Feed::Nodes, event, now());
+        self.engine.handle(Input::Watched(Feed::Nodes, event), now());
         names.iter().for_each(|name| self.review(name));
         names
     }
@@ -115,7 +117,7 @@ impl Release {
             let is_ownerless = !decision.orphans(rules, node).is_empty()
                 || node.taints.iter().any(|taint| is_unknown_gate(taint, node, rules));
             let is_stray =
-                decision.verdicts.iter().any(|it| it.stranded.is_some() && self.subject.names(&it.gate.name));
+                decision.verdicts.iter().any(|it| !it.strays.is_empty() && self.subject.names(&it.gate.name));
             stranded
                 .extend((is_stray || (is_ownerless && self.subject.policies.is_empty())).then(|| node.name.clone()));
         }

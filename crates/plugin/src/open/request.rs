@@ -11,7 +11,7 @@ use taintgate_api::{
     selector::LabelSelector,
 };
 use taintgate_base::{Time, selector::Selector, text::nearest};
-use taintgate_core::{engine::Engine, overrides::Override};
+use taintgate_core::{engine::Engine, facts::overrides::Override};
 use taintgate_gate_client::settings::SettingsFlags;
 
 use crate::{lease, snapshot};

@@ -7,7 +7,7 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use serde::Serialize;
 use taintgate_base::{Text, taint::TaintId};
 use taintgate_cluster::{Client, Error};
-use taintgate_core::{facts::Node, index::Feed};
+use taintgate_core::facts::{Node, index::Feed};
 use taintgate_gate_client::{feeds, nodes};
 use tokio::{
     sync::mpsc,

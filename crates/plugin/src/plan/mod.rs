@@ -18,8 +18,8 @@ use taintgate_base::{Cap, Text, Time};
 use taintgate_cluster::{Client, now};
 use taintgate_core::{
     engine::{Change, Engine, Write},
-    index::Feed,
-    rules::{FaultKind, Gate, Settings},
+    facts::index::Feed,
+    rules::{Fault, Gate, Settings},
 };
 use taintgate_gate_client::settings::SettingsFlags;
 
@@ -128,7 +128,7 @@ pub async fn run(client: &Client, input: Input, format: Option<Format>) -> Resul
     check.findings.extend(excess);
 
     let new_warnings = engine.warnings().iter().filter(|warning| !warned.contains(warning));
-    let new_warnings = new_warnings.map(|warning| format!("DaemonSet {}: {}", warning.daemon_set, warning.message));
+    let new_warnings = new_warnings.map(|warning| format!("DaemonSet {}: {}", warning.daemon_set, warning.problem));
     let plan = Plan {
         policies: gates.iter().map(|gate| summary(gate, &engine, unknown.contains(gate), end)).collect(),
         taint,
@@ -149,9 +149,9 @@ const NOT_CHECKED: &str = "NotChecked";
 
 /// Whether what it would do depends on something that could not be read.
 fn is_unknown(gate: &Gate, gaps: &Gaps) -> bool {
-    let is_missing = gate.fault.as_ref().is_some_and(|fault| fault.kind == FaultKind::DaemonSetNotFound);
+    let is_missing = matches!(gate.fault, Some(Fault::DaemonSetNotFound(_)));
     (is_missing && gaps.has(&Feed::DaemonSets))
-        || gate.requirements.iter().filter_map(|it| it.need.feed()).any(|it| gaps.has(&it))
+        || gate.requirements.iter().filter_map(|it| it.need.feed()).any(|it| gaps.has(it))
 }
 
 fn summary(gate: &Gate, engine: &Engine, is_unknown: bool, end: Time) -> Policy {
@@ -211,7 +211,7 @@ fn awaited(engine: &Engine) -> BTreeMap<Text, Vec<(Text, Text)>> {
     let mut awaited: BTreeMap<Text, Vec<_>> = BTreeMap::new();
     for (node, decision) in snapshot::decisions(engine) {
         for verdict in &decision.verdicts {
-            let checks = verdict.checks.iter().filter(|check| check.deadlock.is_none());
+            let checks = verdict.awaited();
             let pairs = checks.map(|check| (node.name.clone(), check.requirement.label.clone()));
             awaited.entry(verdict.gate.name.clone()).or_default().extend(pairs);
         }
@@ -227,7 +227,7 @@ fn changes(writes: &[Write], shown: impl Fn(&Text) -> bool, added: bool) -> Vec<
             node: write.node.clone(),
             taint: it.taint.to_string(),
             policy: it.policy.clone(),
-            why: it.why.clone(),
+            why: it.cause.to_string(),
         }));
     }
     found.sort();

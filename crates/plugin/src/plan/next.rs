@@ -28,7 +28,7 @@ pub fn nodes(cluster: &Cluster<'_>, is_meant: &dyn Fn(&Text) -> bool) -> Vec<Nex
     let stage = cluster.trial().enforcing(is_meant).stage();
     let next = |pool: &Pool| {
         let decision = stage.decide(pool);
-        let held = || decision.verdicts.iter().filter(|it| it.held_since.is_some() && !it.gate.policy.dry_run);
+        let held = || decision.verdicts.iter().filter(|it| it.holds_node());
         let surplus = held().filter_map(|it| it.gate.taints().next()).any(|taint| cluster.misleads(pool, taint));
         NextNode { pool: pool.name.clone(), held_by: held().map(hold).collect(), surplus }
     };
@@ -39,6 +39,6 @@ fn hold(verdict: &Verdict<'_>) -> Hold {
     Hold {
         policy: verdict.gate.name.clone(),
         taint: verdict.gate.taints().next().map(ToString::to_string).unwrap_or_default(),
-        waits_for: verdict.unmet().map(|(label, _)| label.clone()).collect(),
+        waits_for: verdict.unmet().map(|(requirement, _)| requirement.label.clone()).collect(),
     }
 }

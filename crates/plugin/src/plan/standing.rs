@@ -2,7 +2,10 @@
 
 use taintgate_base::Text;
 use taintgate_cluster::now;
-use taintgate_core::decide::{Check, Outcome};
+use taintgate_core::{
+    decide::Check,
+    rules::need::{Outcome, Reason},
+};
 
 use crate::{check::Cluster, rehearsal::pools::SETTLED};
 
@@ -10,11 +13,11 @@ use crate::{check::Cluster, rehearsal::pools::SETTLED};
 pub struct Standing<'a> {
     pub met: Vec<&'a Text>,
     /// Each with what it lacks.
-    pub failing: Vec<(&'a Text, &'a str)>,
+    pub failing: Vec<(&'a Text, &'a Reason)>,
     /// The pools where it fails and holds on no node. If it holds in another, nodes that are still starting do not count.
     pub barren: Vec<&'a str>,
     /// The first failure in one of those.
-    pub example: Option<(&'a Text, &'a str)>,
+    pub example: Option<(&'a Text, &'a Reason)>,
 }
 
 /// For the policy's requirement with this label, on the nodes that await it and of which something is known.
@@ -22,7 +25,7 @@ pub fn of<'a>(cluster: &'a Cluster<'_>, policy: &Text, label: &Text) -> Standing
     let check = |node: &Text| {
         let at = cluster.decisions.binary_search_by(|(other, _)| other.name.cmp(node)).ok()?;
         let verdict = cluster.decisions[at].1.verdicts.iter().find(|it| it.gate.name == *policy)?;
-        verdict.checks.iter().find(|it: &&Check<'_>| it.requirement.label == *label && it.deadlock.is_none())
+        verdict.checks.iter().find(|it: &&Check<'_>| it.requirement.label == *label && it.is_awaited())
     };
     let is_met = |node: &Text| check(node).is_some_and(|it| matches!(it.outcome, Outcome::Met(_)));
     let can_hold = cluster.pools.iter().flat_map(|pool| &pool.members).any(is_met);
@@ -35,8 +38,10 @@ pub fn of<'a>(cluster: &'a Cluster<'_>, policy: &Text, label: &Text) -> Standing
         for node in &pool.members {
             match check(node).map(|it| &it.outcome) {
                 Some(Outcome::Met(_)) => standing.met.push(node),
-                Some(Outcome::Unmet(wait)) if wait.reason != "LabelsPending" => {
-                    standing.failing.push((node, &wait.message))
+                Some(Outcome::Failing(reason) | Outcome::Stale(reason))
+                    if !matches!(reason, Reason::LabelsPending { .. }) =>
+                {
+                    standing.failing.push((node, reason))
                 }
                 _ => {}
             }

@@ -14,11 +14,13 @@ use taintgate_base::{
 };
 use taintgate_cluster::now;
 use taintgate_core::{
-    decide::{Decision, Facts, Memory, decide},
+    decide::{Decision, decide_joining},
     engine::Engine,
-    facts::{Node, StoredPolicy},
-    index::{Event, Feed, Index, Object, Seen},
-    placement::Placement,
+    facts::{
+        StoredPolicy,
+        index::{Event, Feed, Index, Object},
+        placement::Placement,
+    },
     rules::{Blocker, Gate, Rules},
 };
 
@@ -99,7 +101,7 @@ impl<'a> Trial<'a> {
         for policy in real.policies().cloned().chain(changed) {
             put(Feed::Policies, Key::new("", &policy.name), Object::Policy(policy.into()));
         }
-        Stage { rules: Rules { settings, gates: Vec::new() }.compile(&index, now()).rules, index }
+        Stage { rules: Rules::new(settings, Vec::new()).compile(&index, now()).rules, index }
     }
 
     /// What the awaited DaemonSets lack, so that these policies do not wait for them.
@@ -145,12 +147,7 @@ impl<'a> Trial<'a> {
 impl Stage {
     /// The decision on the pool's next node, as it joins.
     pub fn decide(&self, pool: &Pool) -> Decision<'_> {
-        let joined = now();
-        let node = Node { created: joined, ..pool.next.clone() };
-        let seen = Seen { node, boot_seen: joined, boot_changed: false, arrived: Some(joined) };
-        let facts =
-            Facts { seen: &seen, index: &self.index, memory: &Memory::default(), has_room: &|_| false, pinned: &[] };
-        decide(&self.rules, facts, joined)
+        decide_joining(&self.rules, &self.index, pool.next.clone(), now())
     }
 }
 

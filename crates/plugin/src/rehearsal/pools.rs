@@ -106,7 +106,7 @@ pub fn labels_for<'a>(selectors: impl IntoIterator<Item = &'a Selector>) -> BTre
 }
 
 fn next_node(labels: Labels, taints: Vec<Taint>) -> Node {
-    Node { name: "the next node".into(), labels, taints, ..Node::default() }
+    Node { name: "the next node".into(), labels, taints: taints.into(), ..Node::default() }
 }
 
 /// Whether it tells of the node's present state, and not of its pool.

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use taintgate_base::{Key, Text};
 use taintgate_core::{
     decide::{Decision, Obstacles},
-    placement::Placement,
-    rules::{Gate, effective_placement},
+    facts::placement::Placement,
+    rules::Gate,
 };
 
 use super::{Lack, Lacks, Stage, Trial, merge};
@@ -76,7 +76,7 @@ fn closed<'s>(trial: &Trial<'_>, stage: &'s Stage, decisions: &[Decision<'s>]) -
     let fits =
         |it: &Placement, pool: usize| it.targets(&trial.pools[pool].next) && obstacles[pool].against(it).is_none();
     let placement = |id: &Id| match id.kind {
-        Kind::DaemonSet => stage.index.daemon_set(&id.key).map(|it| effective_placement(it, &stage.index)),
+        Kind::DaemonSet => stage.index.daemon_set(&id.key).map(|it| stage.index.effective_placement(it)),
         Kind::Deployment => trial.workloads.get(id).map(|it| trial.placed(id, &it.placement)),
     };
     // A virtual node takes only the pods that ask for it.
@@ -86,9 +86,9 @@ fn closed<'s>(trial: &Trial<'_>, stage: &'s Stage, decisions: &[Decision<'s>]) -
     let mut closed = Vec::new();
     for (pool, decision) in decisions.iter().enumerate() {
         let runs = |key: &Key| placement(&Id::daemon_set(key)).is_some_and(|it| fits(&it, pool));
-        for verdict in decision.verdicts.iter().filter(|it| it.held_since.is_some() && !it.gate.policy.dry_run) {
+        for verdict in decision.verdicts.iter().filter(|it| it.holds_node()) {
             let (mut needed, mut seen) = (Vec::new(), BTreeSet::new());
-            for requirement in verdict.checks.iter().filter(|it| it.deadlock.is_none()).map(|it| it.requirement) {
+            for requirement in verdict.awaited().map(|it| it.requirement) {
                 for id in trial.workloads.behind(&requirement.need, &stage.index, runs) {
                     let Some(placement) = placement(&id).filter(|_| seen.insert(id.clone())) else { continue };
                     let pools = if id.kind == Kind::DaemonSet { vec![pool] } else { hosts(&placement) };

@@ -9,9 +9,9 @@ use serde::Serialize;
 use taintgate_api::{keys, policy::ConditionStatus};
 use taintgate_base::{Text, Time};
 use taintgate_core::{
-    decide::{Check, Decision, Outcome, Verdict},
-    facts::Node,
-    record::Phase,
+    decide::{Check, Decision, Verdict},
+    facts::{Node, record::Phase},
+    rules::need::Outcome,
 };
 
 use super::Pods;
@@ -98,12 +98,12 @@ impl Journey {
         let rebooted = record.and_then(|record| record.booted.or(record.rebooted));
         let start = Start { at: rebooted.unwrap_or(node.created).second(), rebooted: rebooted.is_some() };
         let verdicts: Vec<&Verdict<'_>> =
-            decision.verdicts.iter().filter(|it| it.matched && !it.gate.dedicates()).collect();
+            decision.verdicts.iter().filter(|it| it.matched() && !it.gate.dedicates()).collect();
         let openings: Vec<(Mark, Option<Time>)> =
             verdicts.iter().map(|verdict| opening(verdict, node, start)).collect();
         let usual = start.at + LONGEST_START;
         let mut legs: Vec<Leg> = Vec::new();
-        for check in verdicts.iter().flat_map(|it| &it.checks).filter(|check| check.deadlock.is_none()) {
+        for check in verdicts.iter().flat_map(|verdict| verdict.awaited()) {
             let label = &check.requirement.label;
             if legs.iter().all(|leg| leg.requirement != *label) {
                 let awaits = |verdict: &Verdict<'_>| verdict.checks.iter().any(|it| it.requirement.label == *label);
@@ -150,7 +150,9 @@ fn opening(verdict: &Verdict<'_>, node: &Node, start: Start) -> (Mark, Option<Ti
     match entry.map(|entry| (entry.phase, entry.since)) {
         _ if gate.policy.dry_run => (unknown("the policy is a dry run"), None),
         Some((Phase::Retainted, since)) => (unknown("it has closed again since"), first.or(Some(since))),
-        _ if verdict.held_since.is_some() || verdict.tainted => (Mark::Waiting, (!is_newer).then_some(Time(i64::MAX))),
+        _ if verdict.held_since().is_some() || verdict.tainted => {
+            (Mark::Waiting, (!is_newer).then_some(Time(i64::MAX)))
+        }
         _ if is_newer => (unknown("the policy came later"), None),
         Some((Phase::Released, since)) if first.is_some_and(|first| since > first + SLACK) => {
             (unknown("it has closed and opened again since"), first)
@@ -168,12 +170,12 @@ fn steps(check: &Check<'_>, node: &Node, pods: &Pods, start: Start, bound: Time)
         let mark = match check.outcome {
             Outcome::Met(since) if since == Time::default() => UNTIMED,
             Outcome::Met(since) => start.mark(Some(since), bound),
-            Outcome::Unmet(_) | Outcome::Unknown(_) => Mark::Waiting,
+            Outcome::Failing(_) | Outcome::Stale(_) | Outcome::Unsure(_) | Outcome::Unknown(_) => Mark::Waiting,
         };
         return vec![step("met", mark)];
     };
     let own = pods
-        .get(&(feed, node.name.clone()))
+        .get(&(feed.clone(), node.name.clone()))
         .into_iter()
         .flatten()
         .filter(|it| need.counts(it.metadata.daemon_set(), &it.metadata.labels));
@@ -183,7 +185,7 @@ fn steps(check: &Check<'_>, node: &Node, pods: &Pods, start: Start, bound: Time)
         true => Mark::Unknown { why: "the pod has been replaced since" },
         false => start.mark(pod.and_then(at), bound),
     };
-    let ready = if check.wait().is_some() { Mark::Waiting } else { mark(Pod::ready) };
+    let ready = if check.outcome.reason().is_some() { Mark::Waiting } else { mark(Pod::ready) };
     vec![step("scheduled", mark(Pod::scheduled)), step("started", mark(Pod::started)), step("ready", ready)]
 }
 

@@ -13,7 +13,7 @@ use taintgate_cluster::{
     Client, now,
     watch::{self, Target},
 };
-use taintgate_core::{engine::Engine, index::Feed};
+use taintgate_core::{engine::Engine, facts::index::Feed};
 use taintgate_gate_client::{feeds, settings::SettingsFlags};
 
 use self::{fleet::Fleet, journey::Journey, waterfall::Waterfall};

@@ -5,13 +5,12 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use taintgate_api::keys;
+use taintgate_api::{Problem, keys};
 use taintgate_base::{Text, taint::TaintId};
 use taintgate_core::{
-    decide::{Check, Decision, Stranding, Verdict},
+    decide::{Decision, Stranding, Verdict},
     facts::Node,
-    need::Reason,
-    rules::Rules,
+    rules::{Requirement, Rules, need::Reason},
 };
 
 use super::is_unknown_gate;
@@ -22,13 +21,12 @@ pub enum Cause<'a> {
     /// A requirement with this label, the reason's name, and what its pod says.
     Unmet(&'a Text, &'static str, Option<Text>),
     Unreachable,
-    /// This policy is frozen.
-    Frozen(&'a Text),
+    /// This policy is frozen, for this reason.
+    Frozen(&'a Text, &'static str, Problem),
     ReleaseDelay,
     /// The gate is open, and the taint is still there.
     Unreleased,
-    /// With the cause and the fix in words.
-    Stranded(TaintId, (String, String)),
+    Stranded(TaintId, Problem),
     Orphan(TaintId),
     UnknownGate(TaintId),
     Fencing,
@@ -44,14 +42,14 @@ pub struct Group<'a> {
     /// The gates' taints on those nodes.
     pub taints: BTreeSet<TaintId>,
     /// What the first node shows.
-    pub example: Option<(&'a Check<'a>, &'a Reason)>,
+    pub example: Option<(&'a Requirement, &'a Reason)>,
 }
 
 /// One thing that holds one node.
 struct Hold<'a> {
     cause: Cause<'a>,
     policy: Option<&'a Text>,
-    finding: Option<(&'a Check<'a>, &'a Reason)>,
+    finding: Option<(&'a Requirement, &'a Reason)>,
 }
 
 /// The largest comes first. A node is in one group for each cause that does not follow from another.
@@ -73,7 +71,7 @@ pub fn groups<'a>(rules: &Rules, decisions: &'a [(&'a Node, Decision<'a>)]) -> V
             if group.nodes.last() != Some(&&node.name) {
                 group.nodes.push(&node.name);
                 let lacks_it =
-                    |it: &Verdict<'_>| Some(&it.gate.name) == policy && it.held_since.is_some() && !it.tainted;
+                    |it: &Verdict<'_>| Some(&it.gate.name) == policy && it.held_since().is_some() && !it.tainted;
                 group.untainted += usize::from(gates(decision).any(lacks_it));
                 group.taints.extend(closed_gates(node, decision).iter().map(|taint| taint.id()));
             }
@@ -90,14 +88,13 @@ fn gates<'a>(decision: &'a Decision<'a>) -> impl Iterator<Item = &'a Verdict<'a>
 
 fn holds<'a>(verdict: &'a Verdict<'a>) -> Vec<Hold<'a>> {
     let hold = |cause, finding| Hold { cause, policy: Some(&verdict.gate.name), finding };
-    let awaited = verdict.findings().filter(|(check, _)| check.deadlock.is_none());
-    let unmet = awaited.filter_map(|(check, reason)| Some((check, reason?))).map(|(check, reason)| match reason {
-        Reason::NodeUnreachable => hold(Cause::Unreachable, Some((check, reason))),
-        _ => hold(Cause::Unmet(&check.requirement.label, reason.name(), reason.gist()), Some((check, reason))),
+    let unmet = verdict.unmet().map(|(requirement, reason)| match reason.is_unreachable() {
+        true => hold(Cause::Unreachable, Some((requirement, reason))),
+        false => hold(Cause::Unmet(&requirement.label, reason.name(), reason.gist()), Some((requirement, reason))),
     });
-    match (verdict.held_since, &verdict.gate.fault) {
+    match (verdict.held_since(), &verdict.gate.fault) {
         (None, _) => Vec::from_iter(verdict.tainted.then(|| hold(Cause::Unreleased, None))),
-        (Some(_), Some(_)) => vec![hold(Cause::Frozen(&verdict.gate.name), None)],
+        (Some(_), Some(fault)) => vec![hold(Cause::Frozen(&verdict.gate.name, fault.reason(), fault.problem()), None)],
         (Some(_), None) if verdict.unmet().next().is_none() => vec![hold(Cause::ReleaseDelay, None)],
         (Some(_), None) => unmet.collect(),
     }
@@ -105,11 +102,11 @@ fn holds<'a>(verdict: &'a Verdict<'a>) -> Vec<Hold<'a>> {
 
 /// Leaves out what follows from another hold of the node.
 fn roots<'a>(holds: Vec<Hold<'a>>, node: &Node, decision: &Decision<'_>) -> Vec<Hold<'a>> {
-    let is_of_pods = |hold: &Hold<'_>| hold.finding.is_some_and(|(check, _)| check.requirement.need.waits_for_pods());
+    let is_of_pods = |hold: &Hold<'_>| hold.finding.is_some_and(|(requirement, _)| requirement.need.waits_for_pods());
     let closed = closed_gates(node, decision);
     let waits_its_turn = |hold: &Hold<'_>| {
-        let Some((check, Reason::DaemonSetPodMissing(_))) = hold.finding else { return false };
-        let placement = check.requirement.need.daemon_set().and_then(|need| need.placement);
+        let Some((requirement, Reason::DaemonSetPodMissing { .. })) = hold.finding else { return false };
+        let placement = requirement.need.daemon_set().and_then(|need| need.placement.as_ref());
         placement.is_some_and(|placement| closed.iter().any(|taint| placement.is_kept_out_by(taint)))
     };
     // No sandbox starts before the node has its network.
@@ -135,7 +132,7 @@ fn roots<'a>(holds: Vec<Hold<'a>>, node: &Node, decision: &Decision<'_>) -> Vec<
 fn leftovers<'a>(rules: &Rules, node: &Node, decision: &'a Decision<'a>) -> Vec<Hold<'a>> {
     let orphans = decision.orphans(rules, node);
     let hold = |taint| {
-        let stranding = decision.verdicts.iter().find(|verdict| verdict.strays().contains(taint)).map(|it| it.gate);
+        let stranding = decision.verdicts.iter().find(|verdict| verdict.strays.contains(taint)).map(|it| it.gate);
         let cause = match stranding {
             _ if is_unknown_gate(taint, node, rules) => Cause::UnknownGate(taint.id()),
             Some(gate) => Cause::Stranded(taint.id(), Stranding::of(gate, taint).explain(gate)),

@@ -70,11 +70,7 @@ pub async fn run(client: &Client, flags: &lease::Flags, settings: Settings, form
     let described: Vec<Group> =
         groups.iter().zip(evidence).map(|(group, evidence)| scene.describe(group, evidence)).collect();
     let names = suspects.iter().map(Suspect::name);
-    let is_named = |name: &String| {
-        let causes =
-            described.iter().flat_map(|group| group.alternative.iter().map(|it| &it.cause).chain([&group.cause]));
-        causes.into_iter().any(|cause| cause.contains(&format!("{name} does not")))
-    };
+    let is_named = |name: &String| described.iter().any(|group| group.suspect.as_ref() == Some(name));
     let is_gate = |it: &causes::Group<'_>| {
         !matches!(it.cause, Cause::Stranded(..) | Cause::Orphan(_) | Cause::UnknownGate(_) | Cause::Fencing)
     };
@@ -98,7 +94,7 @@ async fn kept_out(
     decisions: &[(&Node, Decision<'_>)],
     groups: &[causes::Group<'_>],
 ) -> Vec<Suspect> {
-    let labels = || groups.iter().filter_map(|group| Some(&group.example?.0.requirement.label));
+    let labels = || groups.iter().filter_map(|group| Some(&group.example?.0.label));
     let is_related = |key: &Key| labels().any(|label| is_named_like(key, label));
     let pods = pending::find(client, engine, decisions, is_related).await.unwrap_or_else(|error| {
         output::warning(&format!("the Pending pods are not looked at: {error}"));
@@ -106,9 +102,9 @@ async fn kept_out(
     });
     let is_waiting_for = |key: &Key| {
         let awaited = decisions.iter().flat_map(|(_, decision)| &decision.verdicts).flat_map(|verdict| &verdict.checks);
-        let is_listed = engine.rules().gates.iter().flat_map(Gate::daemon_sets).any(|need| need.key == key);
-        let is_it = |check: &Check<'_>| check.requirement.need.daemon_set().is_some_and(|need| need.key == key);
-        is_listed && awaited.filter(|check| check.deadlock.is_none()).any(is_it)
+        let is_listed = engine.rules().gates.iter().flat_map(Gate::daemon_sets).any(|need| need.key == *key);
+        let is_it = |check: &Check<'_>| check.requirement.need.daemon_set().is_some_and(|need| need.key == *key);
+        is_listed && awaited.filter(|check| check.is_awaited()).any(is_it)
     };
     let daemon_sets = kept_out::find(engine, decisions).into_iter().filter(|it| !is_waiting_for(&it.key)).map(|it| {
         let fix = kept_out::daemon_set_patch(engine, &it.key, &it.taints);
@@ -126,7 +122,7 @@ impl Report for Why {
             held => page.line(0, BAD, &format!("Held: {held} of {}.", count(self.nodes, "node")), down),
         }
         self.groups.first().inspect(|_| page.blank());
-        for Group { reason, requirement, policies, cause, fix, alternative, untainted, nodes } in &self.groups {
+        for Group { reason, requirement, policies, cause, fix, alternative, untainted, nodes, .. } in &self.groups {
             let what = requirement
                 .as_ref()
                 .map_or((*reason).to_owned(), |label| format!("waiting for {}", one_line(label, 120)));

@@ -3,9 +3,10 @@
 use serde::Deserialize;
 use taintgate_base::{Key, Text, Time};
 use taintgate_cluster::{Client, watch::Target};
-use taintgate_core::need::Reason;
+use taintgate_core::rules::need::Reason;
+use taintgate_gate_client::slim::Container;
 
-use crate::pod::{Container, Pod};
+use crate::pod::Pod;
 
 pub struct Evidence {
     pub cause: String,
@@ -17,7 +18,7 @@ pub struct Evidence {
 /// Nothing if there is no more to learn, or the caller may not read it.
 pub async fn gather(client: &Client, reason: &Reason) -> Option<Evidence> {
     match reason {
-        Reason::PodNotReady(key, why) => {
+        Reason::PodNotReady { pod: key, trouble } => {
             let pod: Pod = Target::all("", "v1", "pods").within(&key.namespace).get(client, &key.name).await.ok()?;
             if pod.spec.node_name.is_empty() {
                 return Some(Evidence {
@@ -26,13 +27,13 @@ pub async fn gather(client: &Client, reason: &Reason) -> Option<Evidence> {
                     is_conclusive: true,
                 });
             }
-            if let Some(evidence) = pod.containers().find_map(|container| of_container(key, &pod, container)) {
+            if let Some(evidence) = pod.status.containers().find_map(|container| of_container(key, &pod, container)) {
                 return Some(evidence);
             }
             let warning = last_warning(client, "Pod", key).await?;
-            Some(Evidence { cause: format!("{why}: {}", warning.message), fix: None, is_conclusive: false })
+            Some(Evidence { cause: format!("{trouble}: {}", warning.message), fix: None, is_conclusive: false })
         }
-        Reason::DaemonSetPodMissing(key) => {
+        Reason::DaemonSetPodMissing { daemon_set: key, .. } => {
             let warning = last_warning(client, "DaemonSet", key).await.filter(|it| it.reason == "FailedCreate")?;
             let refusal = warning.message.trim_start_matches("Error creating: ");
             Some(Evidence { cause: format!("its pods are refused: {refusal}"), fix: None, is_conclusive: true })
@@ -51,8 +52,7 @@ fn of_container(key: &Key, pod: &Pod, container: &Container) -> Option<Evidence>
     let said = |message: &Text| {
         message.lines().rfind(|it| !it.trim().is_empty()).map(|it| format!(": {it}")).unwrap_or_default()
     };
-    let failure = state.terminated.as_ref().filter(|it| it.exit_code != 0);
-    let stuck = state.waiting.as_ref().or(failure)?;
+    let (failure, stuck) = (state.failure(), state.obstacle()?);
     match &*stuck.reason {
         "ImagePullBackOff" | "ErrImagePull" | "ErrImageNeverPull" | "InvalidImageName" => {
             // The message begins with the image again, and ends with the registry's own words.
@@ -61,7 +61,7 @@ fn of_container(key: &Key, pod: &Pod, container: &Container) -> Option<Evidence>
             Some(Evidence { cause, fix: undo, is_conclusive: true })
         }
         _ if failure.is_some() || stuck.reason == "CrashLoopBackOff" => {
-            let end = failure.or(last_state.terminated.as_ref());
+            let end = failure.or(last_state.terminated.as_deref());
             let how = end.map(|it| format!(" with code {} ({}){}", it.exit_code, it.reason, said(&it.message)));
             let logs = format!("read its log:\nkubectl -n {namespace} logs {pod_name} -c {name} --previous");
             Some(Evidence {

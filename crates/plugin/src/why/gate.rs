@@ -7,9 +7,8 @@ use taintgate_cluster::now;
 use taintgate_core::{
     decide::{Check, Hold, Opening, Past, State, Stranding, Verdict, Waiting},
     engine::Engine,
-    facts::Node,
-    need::Reason,
-    record::Phase,
+    facts::{Node, record::Phase},
+    rules::need::Reason,
 };
 
 use crate::{
@@ -41,16 +40,19 @@ struct Requirement {
 
 pub fn explain(engine: &Engine, node: &Node, verdict: &Verdict<'_>) -> Gate {
     let (gate, policy) = (verdict.gate, &verdict.gate.policy);
-    let mut notes: Vec<String> =
-        gate.fault.iter().map(|fault| format!("{}: {}", fault.kind.reason(), fault.message)).collect();
-    let state = if verdict.stranded.is_some() { "Stranded" } else { name(verdict) };
-    notes.extend(verdict.strays().iter().map(|taint| {
-        let ((cause, fix), taint) = (Stranding::of(gate, taint).explain(gate), taint.id());
+    let mut notes: Vec<String> = gate.fault.iter().map(|fault| format!("{}: {fault}", fault.reason())).collect();
+    let state = if verdict.strays.is_empty() { name(verdict) } else { "Stranded" };
+    notes.extend(verdict.strays.iter().map(|taint| {
+        let (problem, taint) = (Stranding::of(gate, taint).explain(gate), taint.id());
+        let (cause, fix) = (&problem.cause, problem.advice());
         format!("{cause}, so nothing removes {taint}; {fix}, or run: kubectl taint node {} {taint}-", node.name)
     }));
-    notes.extend(note(verdict, &node.name).filter(|_| verdict.stranded.is_none()));
-    let recorded =
-        node.record.valid().and_then(|record| record.entry(&gate.name)).filter(|it| Some(it.phase) == verdict.phase());
+    notes.extend(note(verdict, &node.name).filter(|_| verdict.strays.is_empty()));
+    let recorded = node
+        .record
+        .valid()
+        .and_then(|record| record.entry(&gate.name))
+        .filter(|it| Some(it.phase) == verdict.state.phase());
     let held = verdict.entry.iter().flat_map(|entry| &entry.taints).next();
     Gate {
         policy: gate.name.clone(),
@@ -63,23 +65,23 @@ pub fn explain(engine: &Engine, node: &Node, verdict: &Verdict<'_>) -> Gate {
         dry_run: policy.dry_run,
         since: recorded
             .map(|entry| entry.since)
-            .or(verdict.held_since.filter(|_| gate.fault.is_some()))
+            .or(verdict.held_since().filter(|_| gate.fault.is_some()))
             .map(Time::second),
         notes,
-        requirements: verdict.findings().map(|(check, reason)| requirement(engine, node, check, reason)).collect(),
+        requirements: verdict.checks.iter().map(|check| requirement(engine, node, check)).collect(),
     }
 }
 
 fn name(verdict: &Verdict<'_>) -> &'static str {
-    match verdict.state() {
+    match verdict.state {
         State::Held(..) | State::Frozen(_, Some(_)) => "Held",
         State::Dedicated | State::Frozen(Some(Phase::Dedicated), _) => "Dedicated",
-        State::Open(_, Opening::Bypassed) if verdict.bypass().is_override() => "Overridden",
+        State::Open(_, Opening::Bypassed) if verdict.bypass.is_override() => "Overridden",
         State::Open(_, Opening::Bypassed) => "Bypassed",
         State::Open(Past::TimedOut, _) | State::Frozen(Some(Phase::TimedOut), _) => "TimedOut",
         State::Frozen(..) => "Frozen",
         State::Ready | State::Open(Past::Released, _) => "Released",
-        _ if verdict.matched => "Open",
+        _ if verdict.matched() => "Open",
         _ => "NotMatched",
     }
 }
@@ -87,7 +89,7 @@ fn name(verdict: &Verdict<'_>) -> &'static str {
 fn note(verdict: &Verdict<'_>, node: &Text) -> Option<String> {
     let policy = &verdict.gate.policy;
     let [timeout, delay, after] = [policy.timeout, policy.release_delay, policy.retaint_after].map(duration::format);
-    Some(match (verdict.state(), verdict.state().waiting()) {
+    Some(match (verdict.state, verdict.state.waiting()) {
         (_, Some(Waiting { stalled: true, .. })) => format!("stalled: held for longer than the timeout of {timeout}"),
         (_, Some(Waiting { release_at: Some(_), .. })) => {
             format!("every requirement holds; the releaseDelay of {delay} is running")
@@ -98,7 +100,7 @@ fn note(verdict: &Verdict<'_>, node: &Text) -> Option<String> {
         (State::Held(Hold::Milder { .. }, _), _) => {
             "it gets the NoExecute taint once retaint.after and retaint.max allow that".to_owned()
         }
-        (State::Open(_, Opening::Bypassed), _) if let Some(name) = verdict.bypass().overrides.first() => {
+        (State::Open(_, Opening::Bypassed), _) if let Some(name) = verdict.bypass.overrides.first() => {
             format!("to gate it again: kubectl ntp close {name}")
         }
         (State::Open(_, Opening::Bypassed), _) => {
@@ -107,7 +109,7 @@ fn note(verdict: &Verdict<'_>, node: &Text) -> Option<String> {
         (State::Open(Past::TimedOut, _), _) => {
             format!("let go after the timeout of {timeout}, although its requirements never held")
         }
-        (State::Outside | State::Open(Past::Unrecorded, Opening::NothingAwaited), _) if !verdict.matched => {
+        (State::Outside | State::Open(Past::Unrecorded, Opening::NothingAwaited), _) if !verdict.matched() => {
             "none of the policy's requirements applies to this node".to_owned()
         }
         (State::Open(_, Opening::Capped), _) => "not tainted, because retaint.max is reached".to_owned(),
@@ -122,8 +124,8 @@ fn note(verdict: &Verdict<'_>, node: &Text) -> Option<String> {
     })
 }
 
-fn requirement(engine: &Engine, node: &Node, check: &Check<'_>, reason: Option<&Reason>) -> Requirement {
-    let wait = check.wait();
+fn requirement(engine: &Engine, node: &Node, check: &Check<'_>) -> Requirement {
+    let reason = check.outcome.reason();
     let deadlock = check.deadlock.map(|blocker| {
         let taints = check.missing_tolerations().map(|it| it.taint.id()).collect();
         let patch = kept_out::daemon_set_patch(engine, &blocker.daemon_set, &taints);
@@ -134,10 +136,10 @@ fn requirement(engine: &Engine, node: &Node, check: &Check<'_>, reason: Option<&
     });
     Requirement {
         name: check.requirement.label.clone(),
-        met: wait.is_none(),
-        awaited: check.deadlock.is_none(),
-        reason: wait.map(|wait| wait.reason),
-        message: wait.map(|wait| wait.message.clone()),
+        met: reason.is_none(),
+        awaited: check.is_awaited(),
+        reason: reason.map(Reason::name),
+        message: reason.map(ToString::to_string),
         fix: deadlock.or_else(|| reason.map(|reason| fix(engine, reason, &node.name))),
     }
 }
@@ -145,31 +147,41 @@ fn requirement(engine: &Engine, node: &Node, check: &Check<'_>, reason: Option<&
 pub fn fix(engine: &Engine, reason: &Reason, node: &Text) -> String {
     let describe = |kind: &str, key: &Key| format!("see:\nkubectl -n {} describe {kind} {}", key.namespace, key.name);
     match reason {
-        Reason::PodNotReady(pod, _) => format!("mend the pod; {}", describe("pod", pod)),
-        Reason::DaemonSetPodMissing(key) => format!("find out why no pod is created; {}", describe("daemonset", key)),
-        Reason::TaintNotTolerated(key, taint) => format!(
+        Reason::PodNotReady { pod, .. } => format!("mend the pod; {}", describe("pod", pod)),
+        Reason::DaemonSetPodMissing { daemon_set: key, .. } => {
+            format!("find out why no pod is created; {}", describe("daemonset", key))
+        }
+        Reason::TaintNotTolerated { daemon_set: key, taint, .. } => format!(
             "the hold outlasts that taint, so that nothing lands early when it goes; if it is there to stay, leave the \
              node out of the policy's nodeSelector, or let the DaemonSet in:\n{}",
             kept_out::daemon_set_patch(engine, key, &[taint.clone()].into())
         ),
-        Reason::NodeUnreachable => format!("bring the node's kubelet back; see:\nkubectl describe node {node}"),
-        Reason::PodMissing => "start such a pod on the node; it must tolerate the taint".to_owned(),
-        Reason::PodStale => {
+        Reason::NodeUnreachable(_) | Reason::PodMarkedNotReady(_) => {
+            format!("bring the node's kubelet back; see:\nkubectl describe node {node}")
+        }
+        Reason::PodMissing { .. } => "start such a pod on the node; it must tolerate the taint".to_owned(),
+        Reason::PodStale { .. } => {
             "wait for the kubelet to report the pod anew, or until the node has been Ready for 2m".to_owned()
         }
-        Reason::LabelsPending => {
+        Reason::LabelsPending { .. } => {
             "wait for the node's initialization; the hold ends 2m after its creation at most".to_owned()
         }
-        Reason::NotTargeted => "start whatever sets that label, or narrow the policy's nodeSelector".to_owned(),
-        Reason::DaemonSetNotFound => "create the DaemonSet, or correct its name or selector in the policy".to_owned(),
-        Reason::CsiDriverMissing => {
+        Reason::NotTargeted { .. } | Reason::NoneTargeted { .. } => {
+            "start whatever sets that label, or narrow the policy's nodeSelector".to_owned()
+        }
+        Reason::DaemonSetNotFound { .. } => {
+            "create the DaemonSet, or correct its name or selector in the policy".to_owned()
+        }
+        Reason::CsiDriverMissing(_) => {
             format!("check the driver's node plugin and its registrar; see:\nkubectl get csinode {node} -o yaml")
         }
-        Reason::ResourceMissing => {
+        Reason::ResourceMissing(_) => {
             format!("check the device plugin that offers it; see:\nkubectl describe node {node}")
         }
-        Reason::ConditionNotMet => format!("check whatever reports the condition; see:\nkubectl describe node {node}"),
-        Reason::NotListed => "run this again".to_owned(),
+        Reason::ConditionNotMet(_) => {
+            format!("check whatever reports the condition; see:\nkubectl describe node {node}")
+        }
+        Reason::NotListed(_) => "run this again".to_owned(),
     }
 }
 

@@ -2,7 +2,10 @@
 
 use serde::Serialize;
 use taintgate_base::{Text, taint::TaintId};
-use taintgate_core::{decide::Check, engine::Engine, need::Reason};
+use taintgate_core::{
+    engine::Engine,
+    rules::{Requirement, need::Reason},
+};
 
 use super::{
     causes::{self, Cause},
@@ -20,6 +23,9 @@ pub struct Group {
     pub policies: Vec<Text>,
     pub cause: String,
     pub fix: String,
+    /// The workload that either cause blames.
+    #[serde(skip)]
+    pub suspect: Option<String>,
     /// A less likely cause.
     pub alternative: Option<Alternative>,
     pub untainted: usize,
@@ -48,28 +54,21 @@ impl Scene<'_> {
             1 => format!("kubectl taint node {node} {id}-"),
             _ => format!("kubectl taint node {node} {id}-   # and so on each"),
         };
-        let mut alternative = None;
+        let (mut alternative, mut suspect) = (None, None);
         let (reason, (cause, fix)) = match (&group.cause, group.example) {
-            (Cause::Unmet(_, name, _), Some((check, reason))) => {
-                let (likeliest, other) = self.unmet(group, check, reason, evidence);
+            (Cause::Unmet(_, name, _), Some((requirement, reason))) => {
+                let (likeliest, other, blamed) = self.unmet(group, requirement, reason, evidence);
                 alternative = other.map(|(cause, fix)| Alternative { cause, fix });
+                suspect = blamed.map(Suspect::name);
                 (*name, likeliest)
             }
             (Cause::Unmet(..) | Cause::Unreachable, _) => {
-                let fix = gate::fix(self.engine, &Reason::NodeUnreachable, node);
-                (Reason::NodeUnreachable.name(), ("the kubelet has stopped reporting".to_owned(), fix))
+                let fix = gate::fix(self.engine, &Reason::NodeUnreachable(None), node);
+                (Reason::NodeUnreachable(None).name(), ("the kubelet has stopped reporting".to_owned(), fix))
             }
-            (Cause::Frozen(policy), _) => {
-                let fault = self.engine.rules().gate(policy).and_then(|gate| gate.fault.as_ref());
-                let (reason, message) = fault.map_or(("Invalid", ""), |it| (it.kind.reason(), &it.message));
-                let (what, fix) = crate::output::advice(message);
-                (
-                    reason,
-                    (
-                        format!("{what}, so the policy releases no node"),
-                        format!("{fix}; see:\nkubectl describe ntp {policy}"),
-                    ),
-                )
+            (Cause::Frozen(policy, reason, problem), _) => {
+                let fix = format!("{}; see:\nkubectl describe ntp {policy}", problem.advice());
+                (*reason, (format!("{}, so the policy releases no node", problem.cause), fix))
             }
             (Cause::ReleaseDelay | Cause::Unreleased, _) if self.operator_running == Some(false) => {
                 let cause = "nothing is awaited any more, but no operator runs to remove the taint";
@@ -82,10 +81,10 @@ impl Scene<'_> {
                 let cause = "nothing is awaited any more, but no operator has removed the taint";
                 ("NotReleased", (cause.to_owned(), "if that lasts, find out why:\nkubectl ntp check".to_owned()))
             }
-            (Cause::Stranded(id, (cause, fix)), _) => (
-                "TaintStranded",
-                (format!("{cause}, so nothing removes {id}"), format!("{fix}, or run:\n{}", untaint(id))),
-            ),
+            (Cause::Stranded(id, problem), _) => {
+                let fix = format!("{}, or run:\n{}", problem.advice(), untaint(id));
+                ("TaintStranded", (format!("{}, so nothing removes {id}", problem.cause), fix))
+            }
             (Cause::Orphan(id), _) => {
                 let fix = format!("create its policy, or run:\n{}", untaint(id));
                 ("TaintStranded", (format!("no policy has the taint {id}, so nothing removes it"), fix))
@@ -105,36 +104,40 @@ impl Scene<'_> {
             policies: group.policies.iter().copied().cloned().collect(),
             cause,
             fix,
+            suspect,
             alternative,
             untainted: group.untainted,
             nodes: group.nodes.iter().copied().cloned().collect(),
         }
     }
 
-    /// The likeliest explanation, and any other. A workload's mere role does not outweigh a crash.
+    /// The likeliest explanation, any other, and the workload that one of them blames. A workload's mere role does not outweigh a crash.
     fn unmet(
         &self,
         group: &causes::Group<'_>,
-        check: &Check<'_>,
+        requirement: &Requirement,
         reason: &Reason,
         evidence: Option<Evidence>,
-    ) -> (Explanation, Option<Explanation>) {
+    ) -> (Explanation, Option<Explanation>, Option<&Suspect>) {
         let may_need_another = !evidence.as_ref().is_some_and(|it| it.is_conclusive)
-            && !matches!(reason, Reason::DaemonSetPodMissing(_) | Reason::TaintNotTolerated(..) | Reason::PodStale);
+            && !matches!(
+                reason,
+                Reason::DaemonSetPodMissing { .. } | Reason::TaintNotTolerated { .. } | Reason::PodStale { .. }
+            );
         let (cause, fix) = match evidence {
             Some(Evidence { cause, fix, .. }) => (cause, fix),
-            None => (check.wait().map(|wait| wait.message.clone()).unwrap_or_default(), None),
+            None => (reason.to_string(), None),
         };
         let (has_own_fix, own) =
             (fix.is_some(), (cause, fix.unwrap_or_else(|| gate::fix(self.engine, reason, group.nodes[0]))));
-        let suspect = suspects::of(check.requirement, &group.taints, self.suspects).filter(|_| may_need_another);
-        let Some((suspect, sign)) = suspect else { return (own, None) };
+        let suspect = suspects::of(requirement, &group.taints, self.suspects).filter(|_| may_need_another);
+        let Some((suspect, sign)) = suspect else { return (own, None, None) };
         let kept_out = format!("{} does not tolerate {}", suspect.name(), joined(&suspect.taints));
         let tolerate = format!("add the toleration:\n{}", suspect.fix);
         if sign == Sign::Role && has_own_fix {
-            return (own, Some((kept_out, tolerate)));
+            return (own, Some((kept_out, tolerate)), Some(suspect));
         }
         let symptom = reason.gist().unwrap_or(reason.name().into());
-        ((format!("{symptom}, probably because {kept_out}"), tolerate), has_own_fix.then_some(own))
+        ((format!("{symptom}, probably because {kept_out}"), tolerate), has_own_fix.then_some(own), Some(suspect))
     }
 }

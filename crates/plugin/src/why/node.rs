@@ -72,9 +72,9 @@ fn turns_on_the_cap(engine: &Engine, name: &Text) -> bool {
     let record = engine.index().node(name).and_then(|seen| seen.node.record.valid());
     let placed = |policy| record.and_then(|record| record.entry(policy)).is_some_and(|it| it.phase.uses_budget());
     let verdicts = engine.decision(name, now()).into_iter().flat_map(|decision| decision.verdicts);
-    verdicts
-        .into_iter()
-        .any(|it| it.limited || (it.phase().is_some_and(|phase| phase.uses_budget()) && !placed(&it.gate.name)))
+    verdicts.into_iter().any(|it| {
+        it.state.is_capped() || (it.state.phase().is_some_and(|phase| phase.uses_budget()) && !placed(&it.gate.name))
+    })
 }
 
 fn explain(engine: &Engine, decisions: &[(&Node, Decision<'_>); 1], fencing: Option<Fencing>, owners: &Owners) -> Why {
@@ -87,7 +87,7 @@ fn explain(engine: &Engine, decisions: &[(&Node, Decision<'_>); 1], fencing: Opt
     let unknown_gates: Vec<String> = node.taints.iter().filter(unknown).map(ToString::to_string).collect();
     let orphans = decision.orphans(engine.rules(), node);
     let is_stray =
-        |taint: &Taint| orphans.contains(&taint) || decision.verdicts.iter().any(|it| it.strays().contains(taint));
+        |taint: &Taint| orphans.contains(&taint) || decision.verdicts.iter().any(|it| it.strays.contains(taint));
     let explained = |taint: &&Taint| {
         ours(taint.id()) || is_stray(taint) || unknown(taint) || (fencing.is_some() && owners.is_fencing(taint))
     };
@@ -102,7 +102,7 @@ fn explain(engine: &Engine, decisions: &[(&Node, Decision<'_>); 1], fencing: Opt
         node: node.name.clone(),
         held: fenced
             || !unknown_gates.is_empty()
-            || live_gates().any(|it| it.held_since.is_some() || it.tainted)
+            || live_gates().any(|it| it.held_since().is_some() || it.tainted)
             || node.taints.iter().any(is_stray),
         fencing,
         bypasses: Bypasses::of_node(engine, node),

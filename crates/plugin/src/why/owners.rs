@@ -10,7 +10,10 @@ use taintgate_api::{
 };
 use taintgate_base::taint::Taint;
 use taintgate_cluster::{Client, meta::Meta, watch::Target};
-use taintgate_core::{facts::Node, record::Stored, rules::Rules};
+use taintgate_core::{
+    facts::{Node, record::Stored},
+    rules::Rules,
+};
 
 const NIDHOGG_PREFIX: &str = "nidhogg.uswitch.com";
 

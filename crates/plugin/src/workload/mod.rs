@@ -100,7 +100,7 @@ impl Workload {
     }
 
     pub fn has_tolerations(self) -> bool {
-        !taintgate_core::placement::Placement::from(self.spec.template.spec.scheduling).tolerations.is_empty()
+        !taintgate_core::facts::placement::Placement::from(self.spec.template.spec.scheduling).tolerations.is_empty()
     }
 }
 

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use taintgate_api::policy::{ConditionRef, IfAbsent};
 use taintgate_base::Key;
-use taintgate_core::{index::Index, need::Need};
+use taintgate_core::{facts::index::Index, rules::need::Need};
 
 use super::{Id, Kind, Profile, Role, role::only_observes};
 

@@ -7,7 +7,7 @@ use serde_json::json;
 use taintgate_api::keys;
 use taintgate_base::{Key, Text};
 use taintgate_cluster::watch::{Slim, Target};
-use taintgate_core::placement::Placement;
+use taintgate_core::facts::placement::Placement;
 
 use super::{Role, Workload, role, scaler::Scaler};
 

@@ -6,13 +6,16 @@
 mod tests;
 
 use taintgate_api::policy::{Mode, TimeoutAction};
+use taintgate_base::Time;
 
 use super::{
-    Clock,
     awaited::Awaited,
     state::{Hold, Opening, Past, State, Waiting},
 };
-use crate::{Time, policy::Policy, record::Phase};
+use crate::{
+    facts::{clock::Clock, record::Phase},
+    rules::policy::Policy,
+};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Situation<'a> {

@@ -14,7 +14,7 @@ use self::{
     reach::Reach,
     system::Misreading,
 };
-use crate::model;
+use crate::{driver, model};
 
 /// How many histories are run by default. So many reach every case several times.
 const HISTORIES: u64 = 2000;

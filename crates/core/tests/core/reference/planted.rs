@@ -2,6 +2,8 @@
 #![allow(dead_code, reason = "the suite `core` uses the rest of these modules")]
 
 mod acts;
+#[path = "../driver.rs"]
+mod driver;
 mod early;
 mod history;
 #[path = "../model.rs"]

@@ -8,16 +8,19 @@ use taintgate_base::{
     taint::Taint,
 };
 use taintgate_core::{
-    decide::admit_under,
-    early::{self, Resident},
-    engine::{Answer, Change, Engine, Write},
-    facts::{Condition, CsiNode, Namespace, Node, Pod, StoredPolicy},
-    index::{Event, Feed, Object},
-    overrides::Override,
+    decide::{admit, early},
+    engine::{Answer, Change, Engine, Input, Write},
+    facts::{
+        Condition, CsiNode, Namespace, Node, StoredPolicy,
+        index::{Event, Feed, Object},
+        overrides::Override,
+        pod::{Pod, Resident},
+    },
 };
 
 use super::{
     acts::Act,
+    driver::Driver,
     history::Taints,
     model::{self, Cluster, seconds},
     world::{self, AGENTS, CONDITIONS, Max, NODES, OVERRIDES, PODS, POLICIES, TIMEOUT, World},
@@ -86,7 +89,7 @@ impl System {
         let (index, name) = (self.leader.index(), NODE[node].into());
         let decision = self.leader.decision(&name, seconds(world.now)).unwrap();
         let verdicts = POLICY.map(|policy| {
-            decision.verdicts.iter().find(|verdict| verdict.gate.name == policy && verdict.window().is_some())
+            decision.verdicts.iter().find(|verdict| verdict.gate.name == policy && verdict.window.is_some())
         });
         if verdicts.iter().all(Option::is_none) {
             return Default::default();
@@ -148,14 +151,14 @@ impl System {
             Act::Agent(agent) => vec![self.agent(world, agent)],
             Act::Policy(policy) => vec![self.policy(world, policy)],
             Act::Override(at) if world.led.is_some() => {
-                self.standby.apply_override(override_event(world, at), now);
-                self.leader.apply_override(override_event(world, at), now);
+                self.standby.handle(Input::Override(override_event(world, at)), now);
+                self.leader.handle(Input::Override(override_event(world, at)), now);
                 Vec::new()
             }
             Act::Start | Act::Failover => {
                 let standby = std::mem::replace(&mut self.standby, idle());
                 self.leader = if act == Act::Failover { standby } else { idle() };
-                self.leader.lead(true);
+                self.leader.handle(Input::Leading(true), seconds(0));
                 list_overrides(world, &mut self.standby);
                 list_overrides(world, &mut self.leader);
                 Vec::new()
@@ -175,7 +178,7 @@ impl System {
         sync(&self.cluster, &mut self.leader, now);
         for boot in self.leader.undated_boots() {
             let node = NODE.iter().position(|name| boot.node == *name).and_then(|at| world.nodes[at].as_ref());
-            self.leader.date_boot(&boot, node.map(|node| seconds(node.booted + node.clock)), now);
+            self.leader.handle(Input::BootDated(boot.clone(), node.map(|node| seconds(node.booted + node.clock))), now);
         }
         for _ in 0..100 {
             while !self.leader.catch_up(now) {}
@@ -197,8 +200,8 @@ impl System {
         let after = self.cluster.node(&write.node).unwrap();
         let theirs = |node: &Node| node.taints.iter().filter(|taint| is_foreign(taint)).count();
         assert_eq!(theirs(&before), theirs(&after), "{write:?}");
-        self.leader.finish(write, Answer::Written(after.into()), now);
-        self.standby.apply(&feed, event, now);
+        self.leader.handle(Input::NodeWritten(write, Answer::Written(after.into())), now);
+        self.standby.handle(Input::Watched(feed.clone(), event), now);
     }
 
     fn has(&self, misreading: Misreading) -> bool {
@@ -212,7 +215,7 @@ impl System {
         let mut new = self.node(world, node, Node { taints, ..model::node(NODE[node], now) });
         if webhook {
             // While no operator leads, some replica may still answer with the rules that it last saw.
-            for added in admit_under(self.leader.rules(), self.leader.overrides().clone(), new.clone(), now) {
+            for added in admit(self.leader.rules(), self.leader.overrides().clone(), new.clone(), now) {
                 let is_first_taint = (0..POLICIES).map(first_taint).any(|taint: Taint| taint.id() == added.id());
                 assert!(is_first_taint && !new.carries(&added.id()), "the webhook adds {added} in {world:?}");
                 new.taints.push(added);
@@ -364,7 +367,7 @@ fn override_event(world: &World, at: usize) -> Event<Override> {
 fn list_overrides(world: &World, engine: &mut Engine) {
     let stored = (0..OVERRIDES).filter(|at| world.overrides[*at].is_some()).map(|at| override_event(world, at));
     for event in [Event::Listing].into_iter().chain(stored).chain([Event::Listed]) {
-        engine.apply_override(event, seconds(world.now));
+        engine.handle(Input::Override(event), seconds(world.now));
     }
 }
 
@@ -380,7 +383,7 @@ fn sync(cluster: &Cluster, engine: &mut Engine, now: Time) {
         let Some(feed) = engine.index().feeds().find(|feed| !engine.index().is_current(feed)).cloned() else { return };
         let stored = if matches!(feed, Feed::Pods { .. }) { cluster.list(&model::pods()) } else { cluster.list(&feed) };
         for event in stored.into_iter().filter(|event| is_shown(&feed, event)) {
-            engine.apply(&feed, event, now);
+            engine.handle(Input::Watched(feed.clone(), event), now);
         }
     }
 }
@@ -388,11 +391,11 @@ fn sync(cluster: &Cluster, engine: &mut Engine, now: Time) {
 /// Passes a change to each of the engine's watches that would show it.
 fn deliver(engine: &mut Engine, stored: &Feed, event: Event, now: Time) {
     if !matches!(stored, Feed::Pods { .. }) {
-        return engine.apply(stored, event, now);
+        return engine.handle(Input::Watched(stored.clone(), event), now);
     }
     let watches = engine.index().feeds().filter(|feed| matches!(feed, Feed::Pods { .. }) && is_shown(feed, &event));
     for feed in watches.cloned().collect::<Vec<_>>() {
-        engine.apply(&feed, event.clone(), now);
+        engine.handle(Input::Watched(feed.clone(), event.clone()), now);
     }
 }
 
