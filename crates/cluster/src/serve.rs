@@ -99,7 +99,12 @@ pub async fn observability(
     });
     tokio::spawn(accept(listener, move |stream| {
         let answer = Arc::clone(&answer);
-        async move { converse(stream, |request| std::future::ready(answer(request.uri().path()))).await }
+        // A scrape has a series for each node, and no other task is to wait while they are encoded.
+        converse(stream, move |request: Request<Incoming>| {
+            let answer = Arc::clone(&answer);
+            let answering = tokio::task::spawn_blocking(move || answer(request.uri().path()));
+            async { answering.await.unwrap_or_else(|_| plain(StatusCode::SERVICE_UNAVAILABLE, "stopping\n")) }
+        })
     }));
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: the release binary on a real API server, each figure beside the floor that the server sets.
 
+mod decide;
 mod early;
 mod fence;
 mod first_day;
@@ -43,6 +44,12 @@ pub struct Flags {
     /// Measure the operator alone, on a server that only replays the fleet
     #[arg(long, conflicts_with_all = ["nidhogg", "early_pods", "fence_agents"])]
     replay: bool,
+    /// Measure instead one decision, with 4, 40 and 128 policies
+    #[arg(long, conflicts_with_all = ["nodes", "policies", "nidhogg", "replay", "early_pods", "fence_agents"])]
+    decide: bool,
+    /// Leave out the monitor and the plugin
+    #[arg(long)]
+    gate_only: bool,
     /// Measure instead what earlyPods adds to the memory, with 30 workload pods on each node
     #[arg(long, conflicts_with_all = ["policies", "nidhogg"])]
     early_pods: bool,
@@ -66,14 +73,16 @@ pub async fn run(flags: Flags) -> Result<()> {
     let subject = gate::Subject::new(flags.nidhogg.clone(), flags.unlimited, policies);
     let mut report = Report::new(&match flags.fence_agents {
         Some(agents) => format!("{agents} fence agents"),
+        None if flags.decide => "One decision".to_owned(),
         None if flags.replay => format!("A replay of {nodes} nodes, {policies} gates"),
         None => format!("{}: {nodes} nodes, {policies} gates", subject.title()),
     });
     for run in 1..=flags.runs.get() {
         eprintln!("Run {run} of {}", flags.runs);
         match flags.replay {
+            _ if flags.decide => decide::measure(&mut report),
             true => replay::measure(nodes, policies, &mut report).await,
-            false => measure(&flags, &subject, run == 1, &mut report).await,
+            false => measure(&flags, &subject, run == 1 && !flags.gate_only, &mut report).await,
         }
     }
     report.print();
@@ -81,7 +90,7 @@ pub async fn run(flags: Flags) -> Result<()> {
 }
 
 /// One run, on a cluster of its own.
-async fn measure(flags: &Flags, subject: &gate::Subject, is_first: bool, report: &mut Report) {
+async fn measure(flags: &Flags, subject: &gate::Subject, with_the_rest: bool, report: &mut Report) {
     // Go's default, since the server's speed is what is being measured.
     let cluster = Cluster::with(Options { gogc: 100, ..Options::api_only() }).await;
     if let Some(agents) = flags.fence_agents {
@@ -94,7 +103,7 @@ async fn measure(flags: &Flags, subject: &gate::Subject, is_first: bool, report:
     let _traffic = traffic::start(&cluster.api, flags.nodes);
     let floor = floor::measure(&fleet, subject).await;
     gate::measure(&cluster, &fleet, subject, &floor, report).await;
-    if subject.is_taintgate() && is_first && flags.policies == objects::AGENTS {
+    if subject.is_taintgate() && with_the_rest && flags.policies == objects::AGENTS {
         monitor::measure(&cluster, &fleet, report).await;
         first_day::measure(&cluster, report).await;
         on_call::measure(&cluster, &fleet, subject, report).await;

@@ -23,8 +23,7 @@ use super::{
 };
 
 const SAMPLES: usize = 2000;
-/// For each node. A scrape visits them all, so scrapes at a fixed rate would slow a large fleet more than a small one.
-const SCRAPE_PAUSE: Duration = Duration::from_micros(5);
+const SCRAPE_PAUSE: Duration = Duration::from_millis(20);
 
 pub async fn measure(size: usize, policies: usize, report: &mut Report) {
     let (server, folder) = (Server::new(Store::new(size, policies)), tempfile::tempdir().expect("a folder"));
@@ -48,7 +47,7 @@ pub async fn measure(size: usize, policies: usize, report: &mut Report) {
     let synced = async |is_synced: f64| {
         while operator.metric("taintgate_synced").await != Some(is_synced) {
             assert!(operator.status().is_none(), "the operator has ended");
-            tokio::time::sleep(SCRAPE_PAUSE * size as u32).await;
+            tokio::time::sleep(SCRAPE_PAUSE).await;
         }
     };
     synced(1.0).await;

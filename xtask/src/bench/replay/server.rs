@@ -79,6 +79,7 @@ impl Server {
 
         let (mut status, mut text) = (200, String::new());
         match (head.method, kind) {
+            (Method::GET, _) if head.uri.path().starts_with("/openapi/") => status = 404,
             (Method::GET, _) if query.contains("watch=true") => {
                 let end = Instant::now() + Duration::from_secs(number("timeoutSeconds").unwrap_or_default());
                 return Ok(Response::new(self.watch(kind, number("resourceVersion").unwrap_or_default(), end)));
