@@ -1,6 +1,6 @@
 //! A workload that needs a file from its agent is broken by a hard reset, and mended with no one's help.
 
-use taintgate_e2e::{assert_says, ntp, prelude::*};
+use taintgate_e2e::{ntp, prelude::*};
 use taintgate_testbed::guest::{Guest, Machine, files::BUSYBOX};
 
 use super::{
@@ -69,6 +69,6 @@ async fn reset(lab: &Lab, worker: &Guest) -> Value {
 
 async fn expect_mended(lab: &Lab, broken: &Value) -> Value {
     let event = lab.expect_event(api::name(broken), "StartedEarly", "network").await;
-    assert_says(text(&event["message"]), &[WORKER]);
+    assert_eq!(event["involvedObject"]["uid"], broken["metadata"]["uid"]);
     lab.expect_pod(APP, "to be replaced", |pod| is_ready(pod) && api::name(pod) != api::name(broken)).await
 }
