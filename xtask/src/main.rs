@@ -23,11 +23,7 @@ enum Task {
         keep: bool,
     },
     /// Check formatting, lints and generated files, run every test, and gate one real node
-    Test {
-        /// Leave out the real node, on a machine that cannot run guests
-        #[arg(long)]
-        no_guest: bool,
-    },
+    Test(test::Flags),
     /// Build the release image as an OCI archive, with no container engine
     Image(image::Flags),
     /// Run the image and the chart on real nodes in QEMU guests, and policies beside real autoscalers
@@ -55,7 +51,7 @@ async fn main() -> Result<()> {
         Task::EmptyRoot => empty_root::run().await,
         Task::Image(flags) => image::run(flags),
         Task::Real(flags) => real::run(flags).await,
-        Task::Test { no_guest } => test::run(!no_guest).await,
+        Task::Test(flags) => test::run(flags).await,
         Task::Generate { check } => generate::run(check, &binary("taintgate").with_file_name("")).await,
     }
 }

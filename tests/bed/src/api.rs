@@ -35,6 +35,17 @@ impl Api {
         let der: rustls::pki_types::CertificateDer<'_> =
             rustls::pki_types::pem::PemObject::from_pem_file(certificate).expect("a certificate");
         config.root_cert = Some(vec![der.to_vec()]);
+        Self::of(config)
+    }
+
+    /// A client of a server on loopback that speaks no TLS.
+    pub(crate) fn plain(url: &str) -> Self {
+        let mut config = kube::Config::new(url.parse().expect("a URL"));
+        config.root_cert = Some(Vec::new());
+        Self::of(config)
+    }
+
+    fn of(mut config: kube::Config) -> Self {
         (config.default_retry, config.disable_compression) = (false, true);
         Self { client: config.try_into().expect("a client"), headers: Vec::new() }
     }
@@ -205,6 +216,7 @@ pub fn collection(object: &Value) -> String {
     let (version, kind) = (text(&object["apiVersion"]), text(&object["kind"]).to_lowercase());
     let plural = match kind.strip_suffix('y') {
         Some(stem) => format!("{stem}ies"),
+        None if kind == "endpoints" => kind,
         None if kind.ends_with('s') => format!("{kind}es"),
         None => format!("{kind}s"),
     };

@@ -1,27 +1,24 @@
-//! Starts and stops one throw-away control plane.
+//! One test's control plane: a [plane](crate::plane), with controllers and files that are the test's alone.
 
 use std::{
     path::{Path, PathBuf},
     process::Command,
-    sync::{
-        Mutex,
-        atomic::{AtomicU32, Ordering},
-    },
+    sync::atomic::{AtomicU32, Ordering},
 };
 
 use http::Method;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+pub use crate::plane::ApiServer;
 use crate::{
     Api,
     api::{self, text},
-    guest::network,
+    plane::{self, Access, Plane, Setup},
+    pool::{self, Loan},
     ports::Port,
     process::{Output, Process, Reaper},
-    repository, tls,
-    tools::{Kit, kubernetes_minor},
-    wait::found,
+    tools::Kit,
 };
 
 /// What to start. The default is the whole control plane, with taintgate's CRDs and RBAC installed.
@@ -66,29 +63,14 @@ impl Options {
         let api_server_flags = vec!["--disable-admission-plugins=TaintNodesByCondition".to_owned()];
         Self { controllers: Vec::new(), scheduler: false, api_server_flags, ..Self::default() }
     }
-}
 
-/// One kube-apiserver on the cluster's etcd.
-pub struct ApiServer {
-    /// A client with no credentials.
-    pub anonymous: Api,
-    port: Port,
-    process: Mutex<Option<Process>>,
-}
-
-impl ApiServer {
-    fn new(folder: &Path) -> Self {
-        let port = Port::reserve();
-        let anonymous = Api::new(&format!("https://{}", port.address()), &folder.join("tls.crt"));
-        Self { anonymous, port, process: Mutex::new(None) }
-    }
-
-    pub fn kill(&self) {
-        self.process.lock().expect("lock").take();
+    fn setup(&self) -> Setup {
+        let Self { install, gogc, real_pods, .. } = *self;
+        Setup { install, gogc, real_pods, api_server_flags: self.api_server_flags.clone() }
     }
 }
 
-/// A running control plane. Dropping it ends its processes and removes its files.
+/// A running control plane. Dropping it ends its processes and removes its files, or gives a shared plane back.
 pub struct Cluster {
     /// An administrator's client.
     pub api: Api,
@@ -97,16 +79,18 @@ pub struct Cluster {
     pub url: String,
     /// An administrator's kubeconfig.
     pub kubeconfig: PathBuf,
-    options: Options,
-    api_server: ApiServer,
-    authorization: String,
-    others: Vec<Process>,
-    bin: PathBuf,
-    /// For clients, and for peers.
-    etcd_ports: [Port; 2],
+    /// Before the tenure, so that they have ended when a plane goes back to its pool.
+    controllers: Vec<Process>,
+    tenure: Tenure,
+    access: Access,
     files: AtomicU32,
     folder: TempDir,
     _reaper: Reaper,
+}
+
+enum Tenure {
+    Owned(Box<Plane>),
+    Borrowed { _loan: Loan },
 }
 
 impl Cluster {
@@ -114,37 +98,41 @@ impl Cluster {
         Self::with(Options::default()).await
     }
 
+    /// A control plane that nothing has used before, and that ends with this value.
     pub async fn with(options: Options) -> Self {
-        let bin = Kit::kubernetes().program("");
+        let plane = Plane::start(options.setup()).await;
+        Self::on(plane.access.clone(), Tenure::Owned(Box::new(plane)), &options)
+    }
+
+    /// A control plane whose etcd and API server come from a [pool](crate::pool). It holds the same objects as a new
+    /// one, and its controllers and scheduler are new.
+    pub async fn shared(options: Options) -> Self {
+        Self::borrowed(&pool::default_socket(), options).await
+    }
+
+    /// The same, from the pool with this socket.
+    pub async fn borrowed(socket: &Path, options: Options) -> Self {
+        let (access, loan) = pool::borrow(socket, &options.setup()).await.expect("borrow a control plane");
+        Self::on(access, Tenure::Borrowed { _loan: loan }, &options)
+    }
+
+    fn on(access: Access, tenure: Tenure, options: &Options) -> Self {
         let folder = tempfile::Builder::new().prefix("taintgate-bed-").tempdir().expect("create a temporary folder");
-        let token = format!("{:032x}", fastrand::u128(..));
-        write_credentials(folder.path(), &token);
-        let (api_server, authorization) = (ApiServer::new(folder.path()), format!("Bearer {token}"));
+        let anonymous = access.anonymous();
         let mut cluster = Self {
-            api: api_server.anonymous.with_header("authorization", &authorization),
-            anonymous: api_server.anonymous.clone(),
+            api: access.as_admin(&anonymous),
+            anonymous,
+            url: access.url.clone(),
             kubeconfig: PathBuf::new(),
-            url: format!("https://{}", api_server.port.address()),
-            options,
-            api_server,
-            authorization,
-            others: Vec::new(),
-            bin,
-            etcd_ports: [(); 2].map(|()| Port::reserve()),
+            controllers: Vec::new(),
+            tenure,
+            access,
             files: AtomicU32::new(0),
             _reaper: Reaper::of_folder(folder.path()),
             folder,
         };
-        cluster.kubeconfig = cluster.write_kubeconfig(&cluster.url, &token, "default");
-        cluster.others.push(cluster.start_etcd());
-        cluster.start_api_server().await;
-        let controllers = cluster.start_controllers();
-        cluster.others.extend(controllers);
-        if cluster.options.install {
-            cluster.install_crds().await;
-            cluster.apply_file("deploy/base/namespace.yaml").await;
-            cluster.apply_file("deploy/base/rbac.yaml").await;
-        }
+        cluster.kubeconfig = cluster.write_kubeconfig(&cluster.url, &cluster.access.token, "default");
+        cluster.controllers = cluster.start_controllers(options);
         cluster
     }
 
@@ -154,27 +142,18 @@ impl Cluster {
     }
 
     /// The folder with the API server's `tls.crt` and `tls.key`.
-    pub(crate) fn credentials(&self) -> &Path {
-        self.folder.path()
+    pub fn credentials(&self) -> &Path {
+        &self.access.credentials
     }
 
     /// Applies a YAML file of the repository.
     pub async fn apply_file(&self, path: &str) {
-        self.api
-            .apply_yaml(&std::fs::read_to_string(repository(path)).unwrap_or_else(|error| panic!("{path}: {error}")))
-            .await;
+        plane::apply_file(&self.api, path).await;
     }
 
     /// Applies `crds/`, and waits until they are served.
     pub async fn install_crds(&self) {
-        for file in std::fs::read_dir(repository("crds")).expect("read crds/") {
-            let yaml = std::fs::read_to_string(file.expect("list crds/").path()).expect("read a CRD");
-            for crd in api::documents(&yaml).iter().filter(|object| object["kind"] == "CustomResourceDefinition") {
-                self.api.apply(crd).await;
-                let path = format!("/apis/taintgate.dev/v1alpha1/{}", text(&crd["spec"]["names"]["plural"]));
-                found(&path, async || self.api.try_get(&path).await.ok()).await;
-            }
-        }
+        plane::install_crds(&self.api).await;
     }
 
     /// A token of a ServiceAccount.
@@ -190,7 +169,7 @@ impl Cluster {
     pub fn write_kubeconfig(&self, server: &str, token: &str, namespace: &str) -> PathBuf {
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "bed",
-            "clusters": [{"name": "bed", "cluster": {"server": server, "certificate-authority": self.folder.path().join("tls.crt")}}],
+            "clusters": [{"name": "bed", "cluster": {"server": server, "certificate-authority": self.access.certificate()}}],
             "users": [{"name": "bed", "user": {"token": token}}],
             "contexts": [{"name": "bed", "context": {"cluster": "bed", "user": "bed", "namespace": namespace}}],
         });
@@ -213,7 +192,7 @@ impl Cluster {
     }
 
     pub async fn kubectl_with_input(&self, args: &[&str], input: &str) -> Output {
-        let mut command = self.command(self.bin.join("kubectl"));
+        let mut command = self.command(Kit::kubernetes().program("kubectl"));
         command.args(args);
         Output::of(command, input).await
     }
@@ -223,117 +202,51 @@ impl Cluster {
     }
 
     pub fn kill_api_server(&self) {
-        self.api_server.kill();
+        self.own_api_server().kill();
     }
 
     /// Starts the API server, and waits until it is ready.
     pub async fn start_api_server(&self) {
-        self.revive(&self.api_server).await;
+        self.revive(self.own_api_server()).await;
+    }
+
+    fn own_api_server(&self) -> &ApiServer {
+        match &self.tenure {
+            Tenure::Owned(plane) => &plane.api_server,
+            Tenure::Borrowed { .. } => panic!("a shared API server cannot be stopped; use Cluster::with"),
+        }
     }
 
     /// Starts a second API server, which can be killed while the first goes on.
     pub async fn another_api_server(&self) -> ApiServer {
-        let server = ApiServer::new(self.folder.path());
+        let server = ApiServer::new(Port::reserve(), &self.access);
         self.revive(&server).await;
         server
     }
 
     /// Starts an API server that does not run, and waits until it is ready.
     pub async fn revive(&self, server: &ApiServer) {
-        let admin = server.anonymous.with_header("authorization", &self.authorization);
-        let mut command = Command::new(self.bin.join("kube-apiserver"));
-        command.args([
-            &format!("--etcd-servers=http://{}", self.etcd_ports[0].address()),
-            &format!("--secure-port={}", server.port.number),
-            &format!("--service-account-issuer={}", self.url),
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            "--endpoint-reconciler-type=none",
-            "--tls-cert-file=tls.crt",
-            "--tls-private-key-file=tls.key",
-            "--token-auth-file=tokens.csv",
-            "--authorization-mode=Node,RBAC",
-            "--allow-privileged",
-            "--service-account-key-file=sa.pub",
-            "--service-account-signing-key-file=sa.key",
-            "--enable-admission-plugins=NodeRestriction,PodNodeSelector",
-        ]);
-        if self.options.real_pods {
-            // With no kube-proxy, it calls a Service's pods directly.
-            command.args(["--enable-aggregator-routing", "--kubelet-preferred-address-types=InternalIP"]);
-            command.arg(format!("--service-cluster-ip-range={}", network::SERVICES));
-        } else {
-            // A Service's address is then on loopback too.
-            command.args(["--service-cluster-ip-range=127.77.0.0/16", "--disable-admission-plugins=ServiceAccount"]);
-        }
-        if matches!(kubernetes_minor(), 34 | 35) {
-            command.args([
-                "--feature-gates=MutatingAdmissionPolicy=true",
-                "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
-            ]);
-        }
-        let process = self.spawn(command.args(&self.options.api_server_flags), "kube-apiserver");
-        let ready = async || {
-            assert!(process.status().is_none(), "kube-apiserver exited:\n{}", process.tail(10));
-            admin.try_get("/readyz").await.and(admin.try_get("/api/v1/namespaces/default").await).ok()
-        };
-        found("kube-apiserver to be ready", ready).await;
-        *server.process.lock().expect("lock") = Some(process);
+        server.start(&self.access, &self.scratch("kube-apiserver.log")).await;
     }
 
-    fn start_etcd(&self) -> Process {
-        let [client, peer] = self.etcd_ports.each_ref().map(|port| format!("http://{}", port.address()));
-        let mut command = Command::new(self.bin.join("etcd"));
-        command.env("ETCD_UNSUPPORTED_ARCH", if cfg!(target_arch = "aarch64") { "arm64" } else { "" });
-        command.args(["--data-dir=etcd", "--unsafe-no-fsync", "--quota-backend-bytes=8589934592"]);
-        command.args(["--heartbeat-interval=10", "--election-timeout=100"]);
-        command.args([
-            "--listen-client-urls",
-            &client,
-            "--advertise-client-urls",
-            &client,
-            "--listen-peer-urls",
-            &peer,
-        ]);
-        command.args(["--initial-advertise-peer-urls", &peer, "--initial-cluster", &format!("default={peer}")]);
-        self.spawn(&mut command, "etcd")
-    }
-
-    fn start_controllers(&self) -> Vec<Process> {
+    fn start_controllers(&self, options: &Options) -> Vec<Process> {
         let start = |program: &str, flags: &[String]| {
-            let mut command = Command::new(self.bin.join(program));
+            let mut command = self.access.setup.command(program, self.folder.path());
             command.arg("--kubeconfig").arg(&self.kubeconfig);
             command.args(["--bind-address=127.0.0.1", "--secure-port=0", "--leader-elect=false"]);
-            self.spawn(command.args(["--kube-api-qps=500", "--kube-api-burst=1000"]).args(flags), program)
+            command.args(["--kube-api-qps=500", "--kube-api-burst=1000"]).args(flags);
+            Process::spawn(&mut command, &self.scratch(&format!("{program}.log")))
         };
-        let Options { controllers, controller_manager_flags, scheduler, .. } = &self.options;
+        let Options { controllers, controller_manager_flags, scheduler, .. } = options;
         // With these grace periods a simulated kubelet needs no heartbeat.
         let mut flags =
             ["--flex-volume-plugin-dir=flex", "--node-monitor-grace-period=24h", "--node-startup-grace-period=24h"]
                 .map(str::to_owned)
                 .to_vec();
-        flags.push("--root-ca-file=tls.crt".to_owned());
+        flags.push(format!("--root-ca-file={}", self.access.certificate().display()));
         flags.push(format!("--controllers={}", controllers.join(",")));
         flags.extend_from_slice(controller_manager_flags);
         let manager = (!controllers.is_empty()).then(|| start("kube-controller-manager", &flags));
         manager.into_iter().chain(scheduler.then(|| start("kube-scheduler", &[]))).collect()
-    }
-
-    fn spawn(&self, command: &mut Command, name: &str) -> Process {
-        command.env("GOGC", self.options.gogc.to_string()).env("GOMEMLIMIT", "6GiB");
-        Process::spawn(command.current_dir(self.folder.path()), &self.scratch(&format!("{name}.log")))
-    }
-}
-
-fn write_credentials(folder: &Path, token: &str) {
-    tls::write_certificate_with(folder, &[network::HOST, network::KUBERNETES_SERVICE]);
-    let signing = rcgen::KeyPair::generate().expect("make a key");
-    let files = [
-        ("sa.key", signing.serialize_pem()),
-        ("sa.pub", signing.public_key_pem()),
-        ("tokens.csv", format!("{token},admin,admin,system:masters\n")),
-    ];
-    for (name, contents) in files {
-        std::fs::write(folder.join(name), contents).expect("write credentials");
     }
 }

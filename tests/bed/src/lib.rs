@@ -5,8 +5,10 @@
 //! the cause.
 
 pub mod api;
+mod baseline;
 pub mod boot;
 pub mod cluster;
+mod etcd;
 pub mod fixtures;
 pub mod guest;
 pub mod helm;
@@ -14,6 +16,8 @@ pub mod history;
 pub mod image;
 pub mod kubelet;
 pub mod operator;
+mod plane;
+pub mod pool;
 pub mod ports;
 pub mod process;
 pub mod proxy;

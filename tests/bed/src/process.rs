@@ -7,9 +7,11 @@ use std::{
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
     sync::Mutex,
+    time::Duration,
 };
 
 pub use rustix::process::Signal;
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 use crate::wait::found;
 
@@ -95,15 +97,24 @@ impl Process {
 
     pub fn signal(&self, signal: Signal) {
         if self.status().is_none() {
-            _ = rustix::process::kill_process(
-                rustix::process::Pid::from_child(&self.child.lock().expect("lock").0),
-                signal,
-            );
+            _ = rustix::process::kill_process(Pid::from_child(&self.child.lock().expect("lock").0), signal);
         }
     }
 
     pub async fn exit(&self) -> ExitStatus {
         found("the process to exit", async || self.status()).await
+    }
+
+    /// Waits for its end, however long that takes. Also gives the CPU seconds that it and its ended children used.
+    pub async fn finish(&self) -> (ExitStatus, f64) {
+        let pid = Pid::from_child(&self.child.lock().expect("lock").0);
+        // Its times can be read only until it has been waited for.
+        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        while waitid(WaitId::Pid(pid), peek).expect("poll a child").is_none() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        let cpu_seconds = self.times().iter().sum();
+        (self.exit().await, cpu_seconds)
     }
 
     pub fn kill(&self) {
@@ -127,10 +138,15 @@ impl Process {
 
     /// The CPU time it has used, in seconds.
     pub fn cpu_seconds(&self) -> f64 {
+        self.times()[..2].iter().sum()
+    }
+
+    /// Its seconds in user mode and in the kernel, and then those of the children that it has waited for.
+    fn times(&self) -> Vec<f64> {
         let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.pid)).expect("read /proc");
-        let times = stat.rsplit_once(')').expect("a command name").1.split_whitespace().skip(11).take(2);
-        times.map(|ticks| ticks.parse::<f64>().expect("a number")).sum::<f64>()
-            / rustix::param::clock_ticks_per_second() as f64
+        let times = stat.rsplit_once(')').expect("a command name").1.split_whitespace().skip(11).take(4);
+        let per_second = rustix::param::clock_ticks_per_second() as f64;
+        times.map(|ticks| ticks.parse::<f64>().expect("a number") / per_second).collect()
     }
 }
 

@@ -71,7 +71,11 @@ impl World {
 
     /// The same with the operator not yet running.
     pub async fn idle(options: Options) -> Self {
-        let cluster = Cluster::with(options).await;
+        Self::around(Cluster::shared(options).await).await
+    }
+
+    /// The same around any cluster.
+    pub async fn around(cluster: Cluster) -> Self {
         Self {
             operator: None,
             proxy: Proxy::start(&cluster).await,

@@ -68,26 +68,25 @@ pub enum Plant {
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
-    let violations = play(&flags, RECOVERY).await;
+    let violations = play(&Cluster::start().await, &flags, RECOVERY).await;
     violations.iter().take(20).for_each(|violation| println!("{:?}: {}", violation.kind, violation.detail));
     ensure!(violations.is_empty(), "seed {}: {} violations", flags.seed, violations.len());
     println!("seed {}: no violations", flags.seed);
     Ok(())
 }
 
-async fn play(flags: &Flags, recovery: Duration) -> Vec<Violation> {
-    let cluster = Cluster::start().await;
-    scenario::install(&cluster).await;
+async fn play(cluster: &Cluster, flags: &Flags, recovery: Duration) -> Vec<Violation> {
+    scenario::install(cluster).await;
     let (nodes, pods) = (History::record(&cluster.api, NODES).await, History::record(&cluster.api, PODS).await);
-    let mut replicas = Replicas::start(&cluster, flags).await;
-    let mut actors = Actors::start(&cluster, flags).await;
+    let mut replicas = Replicas::start(cluster, flags).await;
+    let mut actors = Actors::start(cluster, flags).await;
 
     let end = Instant::now() + flags.duration;
     tokio::join!(actors.act_until(end), replicas.disturb_until(end));
     actors.finish().await;
     replicas.heal();
     let calm = Instant::now();
-    let mut violations = rest::wait(&cluster, recovery).await;
+    let mut violations = rest::wait(cluster, recovery).await;
     let recovered = calm.elapsed();
 
     let history = checker::merge(nodes.all().await, pods.all().await);
@@ -113,13 +112,13 @@ async fn play(flags: &Flags, recovery: Duration) -> Vec<Violation> {
 
 #[cfg(test)]
 mod tests {
-    use taintgate_testbed::wait::PATIENCE;
+    use taintgate_testbed::{cluster::Options, wait::PATIENCE};
 
     use super::*;
 
     async fn kinds(seconds: u64, plant: Option<Plant>, recovery: Duration) -> Vec<Kind> {
         let flags = Flags { seed: 1, duration: Duration::from_secs(seconds), soak: false, plant };
-        play(&flags, recovery)
+        play(&Cluster::shared(Options::default()).await, &flags, recovery)
             .await
             .into_iter()
             .inspect(|it| println!("{:?}: {}", it.kind, it.detail))
@@ -132,18 +131,37 @@ mod tests {
         assert_eq!(kinds(30, None, PATIENCE).await, []);
     }
 
+    async fn expect_caught(plant: Plant, kind: Kind) {
+        assert!(kinds(4, Some(plant), Duration::from_secs(2)).await.contains(&kind), "{plant:?} went unnoticed");
+    }
+
     #[tokio::test(flavor = "multi_thread")]
-    async fn the_checker_catches_a_planted_bug_of_each_kind() {
-        let plants = [
-            (Plant::EarlyRelease, Kind::EarlyRelease),
-            (Plant::Window, Kind::Window),
-            (Plant::LostTaint, Kind::RivalTaint),
-            (Plant::Overrun, Kind::Overrun),
-            (Plant::WrongEviction, Kind::WrongEviction),
-            (Plant::Wedge, Kind::NotAtRest),
-        ];
-        for (plant, kind) in plants {
-            assert!(kinds(4, Some(plant), Duration::from_secs(2)).await.contains(&kind), "{plant:?} went unnoticed");
-        }
+    async fn the_checker_catches_an_early_release() {
+        expect_caught(Plant::EarlyRelease, Kind::EarlyRelease).await;
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn the_checker_catches_a_window() {
+        expect_caught(Plant::Window, Kind::Window).await;
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn the_checker_catches_a_lost_taint() {
+        expect_caught(Plant::LostTaint, Kind::RivalTaint).await;
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn the_checker_catches_an_overrun() {
+        expect_caught(Plant::Overrun, Kind::Overrun).await;
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn the_checker_catches_a_wrong_eviction() {
+        expect_caught(Plant::WrongEviction, Kind::WrongEviction).await;
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn the_checker_catches_a_wedged_operator() {
+        expect_caught(Plant::Wedge, Kind::NotAtRest).await;
     }
 }

@@ -8,7 +8,7 @@ use taintgate_testbed::ports::Port;
 use super::row;
 
 pub async fn page(binaries: &Path) -> String {
-    let cluster = Cluster::with(Options::api_only()).await;
+    let cluster = Cluster::shared(Options::api_only()).await;
     let gate = policy("gate", &[]).spec(json!({"conditions": [{"type": "Agent", "status": "True"}], "earlyPods": {}}));
     let fence =
         json!({"apiVersion": "taintgate.dev/v1alpha1", "kind": "NodeFence", "metadata": {"name": "held"}, "spec": {}});

@@ -43,7 +43,7 @@ impl Deref for Lab {
 
 impl Lab {
     pub async fn start(image: PathBuf, options: Options) -> Self {
-        let (started, world) = (Instant::now(), World::idle(options).await);
+        let (started, world) = (Instant::now(), World::around(Cluster::with(options).await).await);
         let (network, pods) = (Network::around(&world).await, History::record(&world.api, PODS).await);
         Self { world, network, pods, image, guests: Default::default(), started }
     }

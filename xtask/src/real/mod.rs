@@ -29,7 +29,7 @@ use taintgate_testbed::{
 use self::{autoscalers::Setup, lab::Lab, runner::Runner, watchdog::Trouble};
 use crate::image;
 
-#[derive(Args, Default)]
+#[derive(Args)]
 pub struct Flags {
     /// Run only the scenes whose names start so, such as join or reboot
     scenes: Vec<String>,
@@ -126,15 +126,8 @@ impl Flags {
 pub async fn run(flags: Flags) -> Result<()> {
     match (&flags.inside, &flags.image) {
         (Some(name), Some(image)) => play(&flags, name, image.clone()).await,
-        _ => {
-            direct(&flags, || env::var_os("TAINTGATE_BIN").map_or_else(|| build(&image::RELEASE), PathBuf::from)).await
-        }
+        _ => direct(&flags).await,
     }
-}
-
-/// The one scene that `cargo xtask test` includes, with the binaries in this folder.
-pub async fn join_with(binaries: PathBuf) -> Result<()> {
-    direct(&Flags { scenes: vec![Scene::Nodes(Story::Join).to_string()], ..Flags::default() }, || binaries).await
 }
 
 /// Gets what guests boot from, and fails unless this machine can run them.
@@ -149,7 +142,7 @@ fn require(more: &[host::Tool]) -> Result<()> {
 }
 
 /// Gets all that the scenes need, since they have no network, and runs them.
-async fn direct(flags: &Flags, binaries: impl FnOnce() -> PathBuf) -> Result<()> {
+async fn direct(flags: &Flags) -> Result<()> {
     let scenes = flags.chosen()?;
     flags.autoscalers.validate()?;
     let sources = Sources::from_environment();
@@ -164,7 +157,8 @@ async fn direct(flags: &Flags, binaries: impl FnOnce() -> PathBuf) -> Result<()>
     if scenes.iter().any(|scene| matches!(scene, Scene::Nodes(Story::Upgrade | Story::Watchdog(Trouble::Agent)))) {
         previous::locate()?;
     }
-    let runner = Runner::new(binaries(), flags.autoscalers.arguments()?)?;
+    let binaries = env::var_os("TAINTGATE_BIN").map_or_else(|| build(&image::RELEASE), PathBuf::from);
+    let runner = Runner::new(binaries, flags.autoscalers.arguments()?)?;
     let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
     tokio::select! {
         result = runner.keep(scenes[0]), if flags.keep => result,

@@ -23,7 +23,7 @@ async fn fencing_is_off_by_default_and_half_a_setup_is_refused() {
 
 #[tokio::test]
 async fn the_server_takes_the_objects_the_binary_takes_their_flags_and_an_agent_registers_only_its_own_node() {
-    let cluster = Cluster::with(Options::api_only()).await;
+    let cluster = Cluster::shared(Options::api_only()).await;
     let more = [
         "fence.agent.watchdog=/dev/example",
         "fence.agent.softwareReboot=true",

@@ -18,7 +18,7 @@ impl Deref for Scene {
 
 impl Scene {
     pub async fn with_nodes(names: &[&str]) -> Self {
-        let cluster = Cluster::with(Options { install: false, ..Options::api_only() }).await;
+        let cluster = Cluster::shared(Options { install: false, ..Options::api_only() }).await;
         for name in names {
             cluster.api.create(&node(name)).await;
         }

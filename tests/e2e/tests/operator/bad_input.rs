@@ -6,7 +6,7 @@ use crate::*;
 
 #[tokio::test]
 async fn kubectl_apply_refuses_a_bad_policy_and_names_the_field() {
-    let cluster = Cluster::with(Options::api_only()).await;
+    let cluster = Cluster::shared(Options::api_only()).await;
     let expression = |expression: Value| json!({"nodeSelector": {"matchExpressions": [expression]}});
     let many: Value = (0..33).map(|number| json!(format!("example.com/r{number}"))).collect();
     let cases = [
@@ -102,7 +102,7 @@ async fn an_undecodable_object_stops_neither_a_list_nor_a_watch() {
 
 #[tokio::test]
 async fn a_missing_crd_missing_rights_and_a_dead_server_each_give_one_line_and_a_retry() {
-    let cluster = Cluster::with(Options { install: false, ..Options::api_only() }).await;
+    let cluster = Cluster::shared(Options { install: false, ..Options::api_only() }).await;
     cluster.apply_file("deploy/base/namespace.yaml").await;
     cluster.api.create(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "taintgate", "namespace": "taintgate"}})).await;
     let proxy = Proxy::start(&cluster).await;

@@ -21,7 +21,7 @@ async fn recipe(world: &World, name: &str, joining: Value, held_by: &str, make_r
 
 #[tokio::test]
 async fn every_example_applies() {
-    let cluster = Cluster::with(Options::api_only()).await;
+    let cluster = Cluster::shared(Options::api_only()).await;
     let folder = repository("examples");
     let objects = |file: std::io::Result<std::fs::DirEntry>| {
         api::documents(&std::fs::read_to_string(file.unwrap().path()).unwrap()).len()

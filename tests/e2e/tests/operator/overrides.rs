@@ -81,7 +81,7 @@ async fn an_operator_without_the_permission_works_says_so_once_and_picks_it_up()
 
 #[tokio::test]
 async fn the_api_server_refuses_one_that_is_incomplete_or_would_open_more_than_it_says() {
-    let cluster = Cluster::with(Options::api_only()).await;
+    let cluster = Cluster::shared(Options::api_only()).await;
     let cases = [
         (json!({"until": null}), "spec.until"),
         (json!({"until": "tomorrow"}), "date-time"),

@@ -236,7 +236,7 @@ async fn why_and_check_tell_of_a_failing_node_that_the_cap_spares() {
 
 #[tokio::test]
 async fn kubectl_completes_commands_flags_and_node_names_through_the_documented_script() {
-    let cluster = Cluster::with(Options::api_only()).await;
+    let cluster = Cluster::shared(Options::api_only()).await;
     for name in ["n1", "n2", "other"] {
         cluster.join(node(name)).await;
     }

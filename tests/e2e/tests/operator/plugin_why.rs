@@ -17,7 +17,7 @@ fn said(groups: &Value) -> Vec<String> {
 
 #[tokio::test]
 async fn five_hundred_nodes_with_three_causes_fit_one_screen_and_the_largest_leads() {
-    let cluster = Cluster::with(Options::api_only()).await;
+    let cluster = Cluster::shared(Options::api_only()).await;
     let policy = policy("gate", &["agent"]).spec(json!({"csiDrivers": ["disks.example.com"]}));
     for object in [daemon_set("agent").tolerating_all(), policy] {
         cluster.api.create(&object).await;

@@ -104,7 +104,7 @@ impl Flags {
 }
 
 pub async fn play(flags: &Flags, setup: &Setup) {
-    let mut world = World::idle(Options::default()).await;
+    let mut world = World::around(Cluster::start().await).await;
     let webhook = Webhook::new(&world);
     world.start_operator(&webhook.flags()).await;
     let policy = match setup.policy {

@@ -136,7 +136,7 @@ async fn on_kubeadm_it_leaves_the_control_plane_to_ciliums_operator() {
 
 #[tokio::test]
 async fn it_suits_an_old_karpenter_and_two_autoscalers_and_gates_no_agent_that_is_broken() {
-    let cluster = Cluster::with(Options::api_only()).await;
+    let cluster = Cluster::shared(Options::api_only()).await;
     let [agent, _] = cilium();
     let init = async || ntp(&cluster, &["init"]).await;
     assert_eq!(init().await.code, Some(1));
@@ -171,7 +171,7 @@ async fn it_suits_an_old_karpenter_and_two_autoscalers_and_gates_no_agent_that_i
 
 #[tokio::test]
 async fn the_first_node_of_a_new_pool_costs_no_gate_and_a_file_that_holds_no_node_is_no_success() {
-    let cluster = Cluster::with(Options::default()).await;
+    let cluster = Cluster::shared(Options::default()).await;
     let [agent, _] = cilium();
     let idle = agent.clone().pod_spec(json!({"nodeSelector": {"kubernetes.io/os": "windows"}}));
     cluster.api.apply(&idle).await;

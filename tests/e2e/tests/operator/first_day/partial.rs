@@ -4,7 +4,7 @@ use super::*;
 
 #[tokio::test]
 async fn the_answer_says_what_was_left_out_and_a_guard_fails() {
-    let cluster = Cluster::with(Options::api_only()).await;
+    let cluster = Cluster::shared(Options::api_only()).await;
     let rbac = |kind: &str, rest: Value| {
         let scope = if kind.starts_with("Cluster") {
             json!({"name": "viewer"})

@@ -55,7 +55,7 @@ async fn what_the_rehearsal_calls_a_deadlock_is_one_for_the_real_scheduler_until
 
 #[tokio::test]
 async fn tainting_too_many_running_nodes_fails_a_guarded_plan_and_no_other() {
-    let cluster = Cluster::with(Options::api_only()).await;
+    let cluster = Cluster::shared(Options::api_only()).await;
     for number in 0..9 {
         let node = node(&format!("n{number}"));
         cluster.join(if number < 6 { healthy(node) } else { node }).await;
@@ -76,7 +76,7 @@ async fn tainting_too_many_running_nodes_fails_a_guarded_plan_and_no_other() {
 
 #[tokio::test]
 async fn it_finds_the_daemon_sets_that_a_resource_or_a_label_comes_from_and_gates_that_wait_for_each_other() {
-    let cluster = Cluster::with(Options::api_only()).await;
+    let cluster = Cluster::shared(Options::api_only()).await;
     let agent = |name: &str, spec: Value| workload("DaemonSet", &format!("kube-system/{name}"), spec);
     let tolerating = |key: &str| json!([{"key": key, "operator": "Exists"}]);
     let registrar = json!({"args": ["--kubelet-registration-path=/plugins/disk.example.com/csi.sock"]});
@@ -110,7 +110,7 @@ async fn it_finds_the_daemon_sets_that_a_resource_or_a_label_comes_from_and_gate
 
 #[tokio::test]
 async fn a_live_reporter_stays_live_through_the_delays_and_a_selector_that_selects_nothing_is_found() {
-    let cluster = Cluster::with(Options::api_only()).await;
+    let cluster = Cluster::shared(Options::api_only()).await;
     for (name, age) in [("live", 0), ("silent", 90)] {
         let reported = json!({"lastHeartbeatTime": timestamp_in(-age)});
         let conditions = [condition("Ready", "True", ""), condition("Healthy", "True", "").merged(reported)];

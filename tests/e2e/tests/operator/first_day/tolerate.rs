@@ -31,7 +31,7 @@ async fn generation(world: &World, workload: &Value) -> Value {
 
 #[tokio::test]
 async fn it_patches_what_the_policy_awaits_and_needs_once_and_a_dry_run_prints_the_same() {
-    let cluster = Cluster::with(Options::api_only()).await;
+    let cluster = Cluster::shared(Options::api_only()).await;
     let [agent, operator] = cilium();
     let (agent, other) = (agent.tolerating(&["own"]), daemon_set("other"));
     let gate = policy("gate", &["cilium"]).spec(json!({"retaint": {"key": "example.com/again"}}));

@@ -1,5 +1,7 @@
 //! The bed's own promises: it installs only what it can verify, and leaves nothing behind.
 
+mod pool;
+
 use std::{
     collections::HashMap,
     io::{BufRead, BufReader, Write},
@@ -98,17 +100,19 @@ fn working_in(folder: &Path) -> HashMap<String, u32> {
 async fn a_killed_test_leaves_no_process_and_no_file() {
     const CHILD: &str = "TAINTGATE_BED_CHILD";
     if std::env::var_os(CHILD).is_some() {
-        let cluster = Cluster::with(Options { install: false, ..Options::default() }).await;
-        println!("\nfolder={}", cluster.kubeconfig.parent().unwrap().display());
+        let cluster = Cluster::shared(Options { install: false, ..Options::default() }).await;
+        println!("\nfolders={}:{}", cluster.kubeconfig.parent().unwrap().display(), cluster.credentials().display());
         return std::future::pending().await;
     }
     let log = tempfile::NamedTempFile::new().unwrap();
     let mut command = Command::new(std::env::current_exe().unwrap());
-    let child = Process::spawn(command.args(["a_killed_test", "--nocapture"]).env(CHILD, "1"), log.path());
-    let line = child.logs("folder=").await;
-    let folder = Path::new(line.trim_start_matches("folder="));
-    assert_eq!(working_in(folder).len(), 4, "{:?}", working_in(folder));
+    command.args(["a_killed_test", "--nocapture"]).env(CHILD, "1").env_remove(taintgate_testbed::pool::VARIABLE);
+    let child = Process::spawn(&mut command, log.path());
+    let line = child.logs("folders=").await;
+    let folders: Vec<&Path> = line.trim_start_matches("folders=").split(':').map(Path::new).collect();
+    let left = async || folders.iter().map(|folder| (working_in(folder).len(), folder.exists())).collect::<Vec<_>>();
+    assert_eq!(left().await, [(2, true); 2], "the controllers, and then etcd and the API server");
 
     child.signal(Signal::KILL);
-    eventually("the processes and files to go", (0, false), async || (working_in(folder).len(), folder.exists())).await;
+    eventually("the processes and files to go", [(0, false); 2], left).await;
 }
