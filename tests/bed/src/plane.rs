@@ -4,6 +4,7 @@ use std::{
     path::{Path, PathBuf},
     process::Command,
     sync::Mutex,
+    time::{Duration, Instant},
 };
 
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,9 @@ use crate::{
     tools::{Kit, kubernetes_minor},
     wait::found,
 };
+
+/// A start takes about five seconds of CPU, and on a machine that is also compiling it can take over a minute.
+const LONGEST_START: Duration = Duration::from_secs(300);
 
 /// All that makes one plane differ from another. The fields are those of [`crate::cluster::Options`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -118,11 +122,12 @@ impl ApiServer {
         }
         let process = Process::spawn(command.args(&access.setup.api_server_flags), log);
         let admin = access.as_admin(&self.anonymous);
-        let ready = async || {
+        let deadline = Instant::now() + LONGEST_START;
+        while admin.try_get("/readyz").await.and(admin.try_get("/api/v1/namespaces/default").await).is_err() {
             assert!(process.status().is_none(), "kube-apiserver exited:\n{}", process.tail(10));
-            admin.try_get("/readyz").await.and(admin.try_get("/api/v1/namespaces/default").await).ok()
-        };
-        found("kube-apiserver to be ready", ready).await;
+            assert!(Instant::now() < deadline, "kube-apiserver did not become ready:\n{}", process.tail(10));
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
         *self.process.lock().expect("lock") = Some(process);
     }
 }
