@@ -194,7 +194,8 @@ fn start_etcd(access: &Access, peer: &Port) -> Process {
     let mut command = access.setup.command("etcd", &access.credentials);
     command.env("ETCD_UNSUPPORTED_ARCH", if cfg!(target_arch = "aarch64") { "arm64" } else { "" });
     command.args(["--data-dir=etcd", "--unsafe-no-fsync", "--quota-backend-bytes=8589934592"]);
-    command.args(["--heartbeat-interval=10", "--election-timeout=100"]);
+    // A shorter timeout makes the first election quicker, but the heartbeats that go with it keep an idle etcd busy.
+    command.args(["--heartbeat-interval=100", "--election-timeout=500"]);
     command.args(["--listen-client-urls", &client, "--advertise-client-urls", &client, "--listen-peer-urls", &peer]);
     command.args(["--initial-advertise-peer-urls", &peer, "--initial-cluster", &format!("default={peer}")]);
     Process::spawn(&mut command, &access.credentials.join("etcd.log"))
