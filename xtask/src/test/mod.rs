@@ -27,7 +27,7 @@ pub struct Flags {
     /// Leave out the real node, on a machine that cannot run guests
     #[arg(long)]
     no_guest: bool,
-    /// How many tests that mostly wait to run at once [default: four for each core, and 16 at most]
+    /// How many tests that mostly wait to run at once [default: three for each core, and 12 at most]
     #[arg(long)]
     jobs: Option<NonZeroUsize>,
 }
@@ -50,7 +50,7 @@ pub async fn run(flags: Flags) -> Result<()> {
     let mut times = Times::read(folder.join("test-times.json"));
     times.put_longest_first(&mut jobs);
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let outcomes = queue::run(jobs, cores, flags.jobs.map_or((4 * cores).min(16), usize::from)).await?;
+    let outcomes = queue::run(jobs, cores, flags.jobs.map_or((3 * cores).min(12), usize::from)).await?;
     times.record(&outcomes)?;
 
     times::print_slowest(&outcomes);
