@@ -31,9 +31,6 @@ use crate::{
 const CHANNEL: usize = 64;
 /// The least time between two batches of status writes.
 const POLICY_SPACING: Duration = Duration::from_secs(1);
-/// After a batch of many statuses the pause is this long for each, so that they take the same share of the API server
-/// with any number of policies.
-const REST_PER_STATUS: Duration = Duration::from_millis(125);
 /// The longest sleep. It bounds the harm of a step in the wall clock, which the engine's deadlines follow.
 const TICK: Duration = Duration::from_secs(1);
 /// How long a stop waits for the writes under way.
@@ -281,7 +278,6 @@ impl<'a> EventLoop<'a> {
     }
 
     fn finish_policy_writes(&mut self, engine: &mut Engine, done: policy_writes::Done) {
-        let rest = POLICY_SPACING.max(REST_PER_STATUS * done.written.len() as u32);
         done.written.into_iter().for_each(|policy| engine.handle(Input::StatusWritten(policy.into()), now()));
         done.overrides.iter().for_each(|write| self.reporter.override_written(write, engine.rules()));
         done.unwritten.into_iter().for_each(|policy| engine.handle(Input::StatusFailed(policy), now()));
@@ -290,6 +286,6 @@ impl<'a> EventLoop<'a> {
         if backoff.is_none() {
             self.policy_retry.succeeded();
         }
-        self.policies_at = Some(Instant::now() + backoff.unwrap_or_default().max(rest));
+        self.policies_at = Some(Instant::now() + backoff.unwrap_or_default().max(POLICY_SPACING));
     }
 }

@@ -28,9 +28,10 @@ pub(super) fn mark(gates: &[Gate], scopes: &mut [Scope<'_>], node: &Node) {
     let mut waiting: Vec<usize> = (0..gates.len()).filter(|at| !edges[*at].is_empty()).collect();
     waiting.sort_by_key(|at| Reverse(gates[*at].seniority()));
     for at in waiting {
+        let mut dead_ends = vec![false; gates.len()];
         for applying in scopes[at].applying.iter_mut().filter(|it| is_firm(it)) {
-            applying.deadlock =
-                applying.requirement.blockers_on(node).find(|blocker| reaches(&edges, blocker.gate, at));
+            let mut blockers = applying.requirement.blockers_on(node);
+            applying.deadlock = blockers.find(|blocker| reaches(&edges, blocker.gate, at, &mut dead_ends));
         }
         drop_dependents(&gates[at], &mut scopes[at]);
         edges[at] = waits_on(&scopes[at]);
@@ -53,11 +54,12 @@ fn drop_dependents(gate: &Gate, scope: &mut Scope<'_>) {
     }
 }
 
-fn reaches(edges: &[Vec<usize>], from: usize, to: usize) -> bool {
-    let mut visited = vec![false; edges.len()];
+/// What a search has `visited` in vain does not lead to the same gate in the next one either.
+fn reaches(edges: &[Vec<usize>], from: usize, to: usize, visited: &mut [bool]) -> bool {
     let mut stack = vec![from];
     while let Some(at) = stack.pop() {
         if at == to {
+            visited.fill(false);
             return true;
         }
         if !std::mem::replace(&mut visited[at], true) {

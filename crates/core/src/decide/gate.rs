@@ -41,7 +41,13 @@ pub(super) fn judge<'r>(id: GateId, scope: &Scope<'r>, context: &Context<'_, 'r>
     let proven = recorded.is_some_and(|entry| entry.phase.was_released()) && !history.just_rebooted;
     let trusting = recorded.is_none_or(|entry| entry.phase == Phase::Dedicated) && !carried && !joined;
     let freshness = (!proven).then_some(Freshness { trusting, ..history.freshness });
-    let evidence = Evidence { node, is_unreachable: context.is_unreachable, index: facts.index, freshness };
+    let evidence = Evidence {
+        node,
+        is_unreachable: context.is_unreachable,
+        startup_taints: &context.startup_taints,
+        index: facts.index,
+        freshness,
+    };
     let checks: Vec<Check<'r>> = scope.applying.iter().map(|applying| check(applying, &evidence, clock)).collect();
 
     let demand = match &gate.fault {

@@ -32,7 +32,7 @@ use std::sync::Arc;
 
 use taintgate_base::{
     Text, Time,
-    taint::{Taint, TaintId, awaits_labels},
+    taint::{Taint, TaintId, awaits_labels, is_startup},
 };
 
 pub use self::{
@@ -113,6 +113,7 @@ struct Context<'a, 'r> {
     carried: Carried<'a>,
     bypasses: Bypasses<'a>,
     is_unreachable: bool,
+    startup_taints: Vec<&'a Taint>,
     /// Whether the node's labels may still arrive.
     is_unlabelled: bool,
     now: Time,
@@ -129,6 +130,7 @@ pub fn decide<'r>(rules: &'r Rules, facts: Facts<'_>, now: Time) -> Decision<'r>
         carried: Carried::by(node, history.record),
         bypasses: Bypasses::on(node, &facts.index.overrides),
         is_unreachable: node.is_unreachable(),
+        startup_taints: node.taints.iter().filter(|taint| is_startup(&taint.key)).collect(),
         is_unlabelled: node.taints.iter().any(|taint| awaits_labels(&taint.key))
             && history.is_new(node, &mut notes.clock),
         history,

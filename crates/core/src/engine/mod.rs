@@ -175,8 +175,8 @@ impl Engine {
         let rules = Arc::clone(self.rules());
         loop {
             let name = self.reconciler.pop(least)?;
-            let Some((decision, rests_on_tallies)) = self.model.decide(&rules, &name, &[], now) else { continue };
-            if rests_on_tallies && !self.model.is_caught_up() {
+            let Some(decision) = self.model.decide(&rules, &name, &[], now) else { continue };
+            if !self.model.is_caught_up() && self.model.rests_on_tallies(&name, &decision) {
                 self.reconciler.defer(name);
                 continue;
             }
@@ -199,7 +199,7 @@ impl Engine {
     fn evaluate(&mut self, name: &Text, now: Time) {
         if self.is_synced() {
             let rules = Arc::clone(self.rules());
-            let decision = self.model.decide(&rules, name, &[], now).map(|(decision, _)| decision);
+            let decision = self.model.decide(&rules, name, &[], now);
             self.distribute(name, decision, now);
         }
     }

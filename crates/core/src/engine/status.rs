@@ -25,6 +25,9 @@ use crate::{
 };
 
 const ADVICE_SHOWN: usize = 8;
+/// The most statuses in one batch in which only counts and waiting nodes have changed. They take turns, so that they
+/// cost the API server the same with any number of policies.
+const ROUTINE_WRITES: usize = 8;
 /// The least time between two looks at the statuses while a watch is lost.
 const LOOK_SPACING: Duration = Duration::from_secs(1);
 
@@ -32,6 +35,8 @@ const LOOK_SPACING: Duration = Duration::from_secs(1);
 pub(super) struct Statuses {
     /// When they were last looked at while a watch was lost.
     looked: Time,
+    /// The policy that had the last turn.
+    last_turn: Text,
 }
 
 /// The nodes that have been decided for one batch of statuses. Most policies list the same ones.
@@ -75,22 +80,54 @@ impl Engine {
         if !self.may_write() || !self.index().is_current(&Feed::Nodes) {
             return Vec::new();
         }
-        let mut due = std::mem::take(&mut self.model.tallies.changed);
-        due.extend(self.evictor.changed.drain());
-        let (mut decided, mut writes) = (Decided::default(), Vec::new());
+        let mut due = Vec::from_iter(self.model.tallies.changed.drain().chain(self.evictor.changed.drain()));
+        let mut last_turn = self.statuses.last_turn.clone();
+        due.sort_by_cached_key(|policy| (*policy <= last_turn, policy.clone()));
+        due.dedup();
+        let (mut decided, mut writes, mut turns) = (Decided::default(), Vec::new(), ROUTINE_WRITES);
         due.retain(|policy| {
             let (Some(gate), Some(stored)) = (self.rules().gate(policy), self.index().policy(policy)) else {
                 return false;
             };
             // A watch that is back soon leaves no trace in the status.
-            if self.sees(gate) || !self.lost(Some(gate), now).is_empty() {
-                writes.extend(write(stored, self.status(gate, &mut decided, now)));
+            if !self.sees(gate) && self.lost(Some(gate), now).is_empty() {
+                return true;
+            }
+            let is_routine = self.is_routine(gate, stored, now);
+            if is_routine && turns == 0 {
+                return true;
+            }
+            if let Some(write) = write(stored, self.status(gate, &mut decided, now)) {
+                if is_routine {
+                    (turns, last_turn) = (turns - 1, policy.clone());
+                }
+                writes.push(write);
             }
             !self.sees(gate)
         });
         drop(decided);
-        self.model.tallies.changed = due;
+        self.model.tallies.changed.extend(due);
+        self.statuses.last_turn = last_turn;
         writes
+    }
+
+    /// Whether the stored status is of this spec, and has the right summary and conditions.
+    fn is_routine(&self, gate: &Gate, stored: &StoredPolicy, now: Time) -> bool {
+        let (conditions, status) = (self.conditions(gate, now), &stored.status);
+        status.observed_generation == Some(stored.generation)
+            && status.summary == self.summary(gate, &conditions, now)
+            && status.conditions.iter().map(|old| &old.reason).eq(conditions.iter().map(|new| &new.reason))
+    }
+
+    fn summary<'a>(&self, gate: &Gate, conditions: &'a [meta::Condition; 3], now: Time) -> &'a str {
+        match conditions.each_ref().map(|condition| condition.status == "True") {
+            [false, ..] => &conditions[0].reason,
+            _ if self.is_overridden(gate, now) => OVERRIDDEN,
+            _ if gate.policy.dry_run => "DryRun",
+            [_, true, _] => NODES_STALLED,
+            [_, _, true] => LIMITED,
+            _ => READY,
+        }
     }
 
     /// The stored status, marked as out of date.
@@ -104,14 +141,6 @@ impl Engine {
     fn status<'a>(&'a self, gate: &Gate, decided: &mut Decided<'a>, now: Time) -> NodeTaintPolicyStatus {
         let tally = self.tallies.of(&gate.name);
         let conditions = self.conditions(gate, now);
-        let summary = match conditions.each_ref().map(|condition| condition.status == "True") {
-            [false, ..] => &conditions[0].reason,
-            _ if self.is_overridden(gate, now) => OVERRIDDEN,
-            _ if gate.policy.dry_run => "DryRun",
-            [_, true, _] => NODES_STALLED,
-            [_, _, true] => LIMITED,
-            _ => READY,
-        };
         let stored = self.index().policy(&gate.name);
         let (mut nodes, mut daemon_sets) = (tally.nodes, daemon_set_counts(gate, tally));
         if let Some(last) = stored.map(|stored| &stored.status).filter(|_| !self.sees(gate)) {
@@ -121,7 +150,7 @@ impl Engine {
         NodeTaintPolicyStatus {
             observed_generation: stored.map(|stored| stored.generation),
             taint: gate.taints().next().map(ToString::to_string).unwrap_or_default(),
-            summary: summary.to_owned(),
+            summary: self.summary(gate, &conditions, now).to_owned(),
             waiting_for: self.waiting_for(gate),
             nodes: Some(nodes),
             daemon_sets,

@@ -78,11 +78,6 @@ impl Placement {
         Some(Mismatch(selectors.filter_map(|selector| selector.first_failure(&node.labels).cloned()).collect()))
     }
 
-    pub fn tolerates_all(&self) -> bool {
-        let is_general = |toleration: &Toleration| toleration.key.is_empty() && toleration.effect.is_empty();
-        self.tolerations.iter().any(|toleration| is_general(toleration) && toleration.operator == "Exists")
-    }
-
     /// Whether the taint stops the scheduler from placing a pod with exactly these tolerations.
     pub fn is_repelled_by(&self, taint: &Taint) -> bool {
         taint.effect != Effect::PreferNoSchedule

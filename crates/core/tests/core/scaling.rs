@@ -14,7 +14,7 @@ use taintgate_core::{
 use crate::{
     driver::Driver,
     model::{self, seconds},
-    scene::{Scene, T},
+    scene::{IN_POOL, Scene, T, for_pool, shown},
 };
 
 fn selectors(engine: &Engine) -> Vec<String> {
@@ -127,4 +127,50 @@ fn while_a_watch_is_lost_the_statuses_are_built_once_a_second_and_at_once_when_i
     assert_eq!(looks, [1, 0, 1, 0]);
     scene.cluster.sync(&mut scene.engine, seconds(11));
     assert_eq!(summaries(&mut scene, 11), ["Ready"]);
+}
+
+#[test]
+fn an_override_does_not_wait_for_a_pass_over_the_fleet_where_another_gate_would_need_room() {
+    let mut scene = fleet(json!({}));
+    scene.daemon_set("second", &[""]);
+    scene.put(Object::Pod(model::pod("second", "n1", Some(seconds(0)))), seconds(0));
+    scene.policy("other", &["second"], for_pool(json!({"retaint": {"max": 0}})), 0);
+    scene.label(IN_POOL, 0);
+    scene.taints("n1", 0);
+    scene.put(Object::Pod(model::pod("second", "n1", None)), seconds(1));
+    assert_eq!(scene.taints("n1", 1), [T]);
+
+    let spec = serde_json::from_value(json!({"until": seconds(100), "reason": "a test"})).unwrap();
+    let opener = taintgate_core::facts::overrides::Override::read("all", &spec).unwrap();
+    scene.engine.handle(Input::Override(Event::Put(Key::new("", "all"), opener)), seconds(2));
+    assert!(!scene.engine.catch_up(seconds(2)));
+    assert_eq!(scene.engine.next_write(seconds(2)).unwrap().node, "n1");
+}
+
+#[test]
+fn changed_counts_take_turns_and_an_edited_policy_waits_for_none() {
+    let names: Vec<String> = (10..30).map(|number| format!("p{number}")).collect();
+    let mut scene = Scene::new(json!({}), &[]);
+    scene.delete_policy("gate", 0);
+    names.iter().for_each(|name| scene.policy(name, &["agent"], json!({}), 0));
+    let batch = |scene: &mut Scene| {
+        scene.cluster.run(&mut scene.engine, seconds(0));
+        let writes = scene.engine.policy_writes(seconds(0)).statuses;
+        for write in &writes {
+            let mut stored = scene.engine.index().policy(&write.policy).unwrap().clone();
+            stored.status = write.status.clone();
+            scene.engine.handle(Input::StatusWritten(stored.into()), seconds(0));
+        }
+        shown(writes.iter().map(|write| &write.policy))
+    };
+    assert_eq!(batch(&mut scene), names);
+
+    scene.join(&[]);
+    assert_eq!(batch(&mut scene), names[..8]);
+    scene.put(Object::Node(model::node("n2", seconds(0)).into()), seconds(0));
+    let mut edited = scene.engine.index().policy(&"p10".into()).unwrap().clone();
+    edited.generation += 1;
+    scene.put(Object::Policy(edited.into()), seconds(0));
+    assert_eq!(batch(&mut scene), [&names[8..16], &names[..1]].concat());
+    assert_eq!(batch(&mut scene), [&names[16..], &names[1..5]].concat());
 }

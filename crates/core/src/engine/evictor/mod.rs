@@ -204,7 +204,9 @@ impl Evictor {
     }
 
     fn cases<'a>(&'a self, policy: &'a Text) -> impl Iterator<Item = &'a Case> {
-        self.nodes.values().flat_map(|it| &it.cases).filter(move |case| case.policy == *policy)
+        // They are in the order of the verdicts.
+        let own = |cases: &'a [Case]| cases.get(cases.binary_search_by(|case| case.policy.cmp(policy)).ok()?);
+        self.nodes.values().filter_map(move |watched| own(&watched.cases))
     }
 
     /// Every window of the policy that was seen before this has been read, and has no early pod left.

@@ -5,7 +5,6 @@ mod tally;
 mod waits;
 
 use std::{
-    cell::Cell,
     collections::{BTreeSet, VecDeque},
     sync::Arc,
     time::Duration,
@@ -87,7 +86,7 @@ impl Model {
 
     /// The decision for a node as things stand.
     pub fn decision(&self, name: &Text, now: Time) -> Option<Decision<'_>> {
-        self.decide(&self.rules, name, &[], now).map(|(decision, _)| decision)
+        self.decide(&self.rules, name, &[], now)
     }
 
     /// Whether every watch of the gate's requirements is current, so that its count of ready nodes is true.
@@ -229,25 +228,28 @@ impl Model {
         self.leading && !self.lost(None, now).is_empty()
     }
 
-    /// A node's decision under these rules, and whether the room under some `retaint.max` made a difference to it.
     pub(super) fn decide<'r>(
         &self,
         rules: &'r Rules,
         name: &Text,
         pinned: &[TaintId],
         now: Time,
-    ) -> Option<(Decision<'r>, bool)> {
-        let seen = self.index.node(name)?;
+    ) -> Option<Decision<'r>> {
+        let (seen, forgotten) = (self.index.node(name)?, Memory::default());
         let slot = self.slots.get(name).filter(|slot| slot.uid == seen.node.uid);
-        let (forgotten, rests_on_tallies) = (Memory::default(), Cell::new(false));
-        let has_room = |gate: &Gate| {
-            let has_a_place = slot.is_some_and(|slot| slot.contributions.uses_budget(&gate.name));
-            rests_on_tallies.update(|rests| rests || !has_a_place);
-            has_a_place || self.room(gate) > 0
-        };
+        let has_room =
+            |gate: &Gate| slot.is_some_and(|slot| slot.contributions.uses_budget(&gate.name)) || self.room(gate) > 0;
         let memory = slot.map_or(&forgotten, |slot| &slot.memory);
-        let decision = decide(rules, Facts { seen, index: &self.index, memory, has_room: &has_room, pinned }, now);
-        Some((decision, rests_on_tallies.get()))
+        Some(decide(rules, Facts { seen, index: &self.index, memory, has_room: &has_room, pinned }, now))
+    }
+
+    /// Whether the room under some `retaint.max` has made a difference to the node's decision.
+    pub(super) fn rests_on_tallies(&self, name: &Text, decision: &Decision<'_>) -> bool {
+        let has_a_place =
+            |gate: &Gate| self.slots.get(name).is_some_and(|slot| slot.contributions.uses_budget(&gate.name));
+        decision.verdicts.iter().any(|verdict| {
+            verdict.state.is_capped() || (verdict.takes_a_place(verdict.state.phase()) && !has_a_place(verdict.gate))
+        })
     }
 
     /// How many more nodes the gate may taint again. None while the count of those it has may be out of date.

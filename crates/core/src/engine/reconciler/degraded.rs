@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use ahash::HashMap;
+use ahash::{HashMap, HashSet};
 use taintgate_api::{NodeTaintPolicySpec, keys, policy::TaintSpec};
 use taintgate_base::{
     Text, Time,
@@ -78,7 +78,7 @@ impl Degraded {
                 continue;
             }
             self.tried.insert(name.clone(), now);
-            let patch = model.decide(&frozen(&pass.policies, node, model, now), &name, &[], now)?.0.patch;
+            let patch = model.decide(&frozen(&pass.policies, node, model, now), &name, &[], now)?.patch;
             if let Some(patch) = patch.filter(|patch| !patch.changes.is_empty()) {
                 return Some(Write::to(node, Change::Node(patch)));
             }
@@ -101,8 +101,9 @@ fn frozen(known: &BTreeMap<Text, Policy>, node: &Node, model: &Model, now: Time)
         all.entry(entry.policy.clone()).or_default();
     }
     if model.index().failing().any(|(feed, _)| *feed == Feed::Policies) {
-        let is_known = |id: &TaintId| known.values().flat_map(|policy| &policy.claim).any(|claim| claim.owns(id));
-        for taint in node.taints.iter().filter(|taint| is_prefixed(&taint.key) && !is_known(&taint.id())) {
+        let claimed = known.values().flat_map(|policy| &policy.claim).flat_map(|claim| claim.taints());
+        let claimed: HashSet<TaintId> = claimed.map(|taint| taint.id()).collect();
+        for taint in node.taints.iter().filter(|taint| is_prefixed(&taint.key) && !claimed.contains(&taint.id())) {
             let name = &taint.key[keys::PREFIX.len()..];
             let taint = TaintSpec { effect: taint.effect, ..TaintSpec::default() };
             all.insert(name.into(), Policy::read(name, &NodeTaintPolicySpec { taint, ..Default::default() }).0);

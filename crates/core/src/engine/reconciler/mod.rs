@@ -111,7 +111,7 @@ impl Reconciler {
         if decision.patch.is_some() && attempts.is_hampered(decision.changes(), now) {
             // A removal may have to wait for a denied addition. Then it is the next taint's turn.
             for pins in single_tries(decision.changes(), attempts, now) {
-                let (tried, _) = model.decide(model.rules(), name, &pins, now)?;
+                let tried = model.decide(model.rules(), name, &pins, now)?;
                 pinned = pins;
                 if !partial.insert(tried).changes().is_empty() {
                     break;

@@ -1,11 +1,7 @@
 //! `spec.daemonSets`, and the DaemonSets that join by annotation: one of its pods is ready on the node.
 
 use taintgate_api::policy::DaemonSetRef;
-use taintgate_base::{
-    Key, Text,
-    selector::is_subdomain,
-    taint::{Taint, is_startup},
-};
+use taintgate_base::{Key, Text, selector::is_subdomain, taint::Taint};
 
 use super::{Entries, Evidence, Listing, Need, Outcome, Reason, pods};
 use crate::{
@@ -83,8 +79,7 @@ pub(super) fn check(need: &DaemonSetNeed, label: &Text, evidence: &Evidence<'_>,
     shown.unwrap_or_else(|| match placement.mismatch(evidence.node) {
         Some(mismatch) => Outcome::Failing(Reason::NotTargeted { wanted: label.clone(), mismatch }),
         None => {
-            let taints = if placement.tolerates_all() { &[] } else { &evidence.node.taints[..] };
-            let behind = taints.iter().find(|taint| placement.is_kept_out_by(taint) && is_startup(&taint.key));
+            let behind = evidence.startup_taints.iter().find(|taint| placement.is_kept_out_by(taint)).copied();
             Outcome::Failing(Reason::DaemonSetPodMissing { daemon_set: key.clone(), behind: behind.map(Taint::id) })
         }
     })

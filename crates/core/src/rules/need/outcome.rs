@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use taintgate_base::{Key, Text, Time, taint::TaintId};
+use taintgate_base::{
+    Key, Text, Time,
+    taint::{Taint, TaintId},
+};
 
 use super::conditions::ConditionFailure;
 use crate::facts::{
@@ -15,6 +18,8 @@ use crate::facts::{
 pub(crate) struct Evidence<'a> {
     pub node: &'a Node,
     pub is_unreachable: bool,
+    /// Those of the node's taints that an agent removes.
+    pub startup_taints: &'a [&'a Taint],
     pub index: &'a Index,
     /// Set while the gate has not opened in this boot.
     pub freshness: Option<Freshness<'a>>,

@@ -83,7 +83,7 @@ pub(super) fn best(
         Marked(&'a Text),
         NotReady(&'a Text, &'a Trouble),
     }
-    let Evidence { node, index, freshness, is_unreachable } = evidence;
+    let Evidence { node, index, freshness, is_unreachable, .. } = evidence;
     if *is_unreachable {
         return Some(Outcome::Unknown(Reason::NodeUnreachable(None)));
     }
