@@ -70,7 +70,7 @@ impl Case<'_> {
 
     /// A node that is Ready in the boot that was proven to have ended shows the proof wrong.
     pub fn void_if_never_off(&self, status: &mut NodeFenceStatus) {
-        let same_boot = status.stopped.as_ref().is_some_and(|it| it.boot_id == *self.node.boot_id);
+        let same_boot = status.stopped.as_ref().is_some_and(|stopped| stopped.boot_id == *self.node.boot_id);
         let is_refuted = self.node.ready() == Some(ConditionStatus::True) && same_boot;
         if is_refuted && Proof::named(&status.proof) != Some(Proof::NewBoot) && !status.voided.contains(&status.proof) {
             status.voided.push(status.proof.clone());

@@ -64,7 +64,7 @@ fn a_removed_taint_is_restored_while_the_proof_stands_and_is_still_ours() {
 #[test]
 fn a_removed_taint_is_only_reported_once_the_proof_is_in_doubt() {
     let doubts: [fn(&mut Bench); 4] = [
-        |it| it.node.boot_id = "second".into(),
+        |bench| bench.node.boot_id = "second".into(),
         |it| it.fence.confirmation = None,
         |it| it.spec["paused"] = json!(true),
         // The NodeFence is removed by force, and another takes over.

@@ -122,10 +122,10 @@ impl Api {
 
     /// Sets a condition, unless it has this status.
     fn report(&mut self, at: usize, kind: &str, status: ConditionStatus) {
-        if self.node(at).condition(kind).is_none_or(|it| it.status != status) {
+        if self.node(at).condition(kind).is_none_or(|condition| condition.status != status) {
             let since = Time(self.revision as i64);
             self.edit_node(at, |node| {
-                node.conditions.retain(|it| it.kind != kind);
+                node.conditions.retain(|condition| condition.kind != kind);
                 node.conditions.push(Condition { kind: kind.into(), status, since: Some(since), ..Default::default() });
             });
         }
@@ -194,7 +194,7 @@ impl World {
             machine.agent_starts = machine.agent_starts.max(self.now + seconds(self.rng.u64(..4)));
         }
         let is_deadlocked = machine.deadlocked_in == Some(machine.boot);
-        let has_reporter = api.node(at).taints.iter().all(|it| it.effect != Effect::NoExecute);
+        let has_reporter = api.node(at).taints.iter().all(|taint| taint.effect != Effect::NoExecute);
         if has_reporter && (is_deadlocked || api.node(at).condition(DEADLOCK).is_some()) {
             api.report(at, DEADLOCK, [ConditionStatus::False, ConditionStatus::True][usize::from(is_deadlocked)]);
         }

@@ -70,7 +70,7 @@ impl Sight {
     /// The resourceVersions of the Node and the registration. A watch that is not current shows nothing, and one that
     /// shows no object an empty version.
     pub fn versions(&self) -> [Option<String>; 2] {
-        let node = self.node.values().next().map(|it| it.version.to_string());
+        let node = self.node.values().next().map(|node| node.version.to_string());
         let registration = self.registration.values().next().cloned();
         [(self.node.is_current(), node), (self.registration.is_current(), registration)]
             .map(|(is_current, version)| is_current.then(|| version.unwrap_or_default()))
@@ -82,7 +82,8 @@ impl Sight {
 
     /// Whether the node should stand by, if the policies are known.
     pub fn standby(&self, node: &Node) -> Option<Option<Standby>> {
-        let policies: Vec<_> = wire::oldest_first(self.policies.values()).iter().map(|it| it.policy.clone()).collect();
+        let policies: Vec<_> =
+            wire::oldest_first(self.policies.values()).iter().map(|stored| stored.policy.clone()).collect();
         self.policies.is_current().then(|| standby(&policies, &node.labels))
     }
 }

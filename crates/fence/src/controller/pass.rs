@@ -82,7 +82,7 @@ impl<'a> Leader<'a> {
         for (at, fence) in urgent.into_iter().chain(others).enumerate() {
             if at < always || Instant::now() < slice_ends {
                 let node = cache.nodes.named(&fence.name);
-                let versions = (fence.version.clone(), node.map(|it| it.version.clone()), generations);
+                let versions = (fence.version.clone(), node.map(|node| node.version.clone()), generations);
                 if fence.is_parked() {
                     if self.resting.get(&fence.name).is_some_and(|(known, _)| *known == versions) {
                         continue;

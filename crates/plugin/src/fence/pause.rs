@@ -116,7 +116,8 @@ async fn look(client: &Client, policies: Vec<String>, paused: bool) -> Result<Sw
     }
     let all: Vec<_> = stored.into_iter().map(|it| it.policy).collect();
     for node in wire::list::<wire::Node>(client, &feeds::target(&Feed::Nodes)).await.context("cannot list the nodes")? {
-        let is_meant = governing(&all, &node.labels).is_some_and(|it| switched.policies.contains(&it.name.to_string()));
+        let is_meant =
+            governing(&all, &node.labels).is_some_and(|policy| switched.policies.contains(&policy.name.to_string()));
         let name = node.name.to_string();
         match lagging.get(&node.name).filter(|(_, uid)| is_meant && **uid == *node.uid) {
             Some((why, _)) if node.ready() == Some(ConditionStatus::True) => {
