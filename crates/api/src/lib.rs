@@ -33,7 +33,9 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
 
 /// The derive makes `spec` required, although each of its fields is optional.
 fn with_optional_spec(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
-    for schema in crd.spec.versions.iter_mut().filter_map(|it| it.schema.as_mut()?.open_api_v3_schema.as_mut()) {
+    for schema in
+        crd.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut())
+    {
         schema.required = None;
         if let Some(spec) = schema.properties.as_mut().and_then(|fields| fields.get_mut("spec")) {
             spec.default = Some(JSON(serde_json::json!({"mode": policy::Mode::default()})));
@@ -44,7 +46,8 @@ fn with_optional_spec(mut crd: CustomResourceDefinition) -> CustomResourceDefini
 
 /// A health check may leave an empty `spec` out.
 fn without_required_spec(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
-    let schemas = crd.spec.versions.iter_mut().filter_map(|it| it.schema.as_mut()?.open_api_v3_schema.as_mut());
+    let schemas =
+        crd.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut());
     schemas.for_each(|schema| schema.required = None);
     crd
 }

@@ -173,7 +173,7 @@ pub fn is_startup(key: &str) -> bool {
 pub fn says_it_passes(key: &str) -> bool {
     const ENDINGS: [&str; 6] = ["notready", "unready", "uninitialized", "notinitialized", "initializing", "starting"];
     let key = key.to_ascii_lowercase();
-    let mut words = key.rsplit(|it: char| !it.is_ascii_alphanumeric());
+    let mut words = key.rsplit(|c: char| !c.is_ascii_alphanumeric());
     let (last, before) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
     ENDINGS.iter().any(|ending| last.ends_with(ending) || ending.strip_suffix(last) == Some(before))
 }

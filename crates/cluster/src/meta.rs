@@ -31,7 +31,10 @@ impl<L, A> Meta<L, A> {
 
     /// The DaemonSet that controls the object.
     pub fn daemon_set(&self) -> Option<&Text> {
-        self.owner_references.iter().find(|it| it.controller && it.kind == "DaemonSet").map(|it| &it.name)
+        self.owner_references
+            .iter()
+            .find(|owner| owner.controller && owner.kind == "DaemonSet")
+            .map(|owner| &owner.name)
     }
 }
 

@@ -132,8 +132,9 @@ mod tests {
     /// Decodes the text, with a try at the cut.
     fn read(text: &str, cut: usize) -> Result<(Value, Vec<String>), Error> {
         let (mut page, mut seen) = (Page { due: 0, ..Page::new() }, Vec::new());
-        let mut take =
-            |item: Result<Item, Misfit<'_>>| seen.push(item.map_or_else(|it| it.json.to_owned(), |it| it.name));
+        let mut take = |item: Result<Item, Misfit<'_>>| {
+            seen.push(item.map_or_else(|misfit| misfit.json.to_owned(), |item| item.name))
+        };
         let (head, tail) = text.as_bytes().split_at(cut);
         page.feed(head, &mut take)?;
         page.feed(tail, &mut take)?;

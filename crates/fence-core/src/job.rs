@@ -96,9 +96,13 @@ impl JobState {
             container["name"] == job["spec"]["template"]["spec"]["containers"][0]["name"]
                 && container["state"]["terminated"].is_object()
         });
-        let is_over = |it: &Value| it["status"] == "True" && matches!(it["type"].as_str(), Some("Complete" | "Failed"));
+        let is_over = |condition: &Value| {
+            condition["status"] == "True" && matches!(condition["type"].as_str(), Some("Complete" | "Failed"))
+        };
         match ending {
-            Some(it) => Self::Ended(Report::read(it["state"]["terminated"]["message"].as_str().unwrap_or_default())),
+            Some(container) => {
+                Self::Ended(Report::read(container["state"]["terminated"]["message"].as_str().unwrap_or_default()))
+            }
             None if items(&job["status"]["conditions"]).iter().any(is_over) => Self::Ended(Report::Nothing),
             None => Self::Running,
         }
@@ -143,7 +147,7 @@ impl Job {
         let container = pod.pointer_mut("/spec/containers/0").ok_or_else(|| flaw("has no container"))?;
         let (command, parameters) =
             (list(&mut container["command"]).clone(), std::mem::take(list(&mut container["args"])));
-        if command.len() != 1 || !parameters.iter().all(|it| it.as_str().is_some_and(is_parameter)) {
+        if command.len() != 1 || !parameters.iter().all(|parameter| parameter.as_str().is_some_and(is_parameter)) {
             return Err(flaw("must have the fence agent alone as its command, and only NAME=VALUE as its args"));
         }
         // Kubernetes would expand `$(`.

@@ -28,22 +28,25 @@ pub fn failed(reason: &str, message: impl Into<String>) -> Progress {
 /// None if a NodeFence is to be opened. `is_healthy` is by the node's policy, and absent if there is no such Node.
 pub fn progress(request: Request, fence: Option<&Fence>, is_healthy: Option<bool>) -> Option<Progress> {
     let succeeded = |reason: &str, message| Progress { succeeded: Some(true), ..failed(reason, message) };
-    let status = fence.filter(|it| !it.deleting).and_then(|it| it.status.as_ref());
+    let status = fence.filter(|fence| !fence.deleting).and_then(|fence| fence.status.as_ref());
     Some(match (status, is_healthy) {
         (_, None) => failed("NodeNotFound", "there is no such Node".to_owned()),
         (_, Some(true)) if !request.is_begun => failed(
             "NodeHealthy",
             "the node is Ready, and has no condition that its NodeFencePolicy lists as unhealthy; list the health check's",
         ),
-        (Some(it), _) if it.phase == Phase::Drained => {
-            succeeded("Fenced", format!("its pods and volumes are free, on the proof {}", it.proof))
+        (Some(status), _) if status.phase == Phase::Drained => {
+            succeeded("Fenced", format!("its pods and volumes are free, on the proof {}", status.proof))
         }
         (_, Some(true)) => succeeded("NodeRecovered", "the node is healthy again".to_owned()),
         _ if request.is_timed_out => failed("TimedOut", "the health check has given up on this request"),
-        (Some(it), _) => {
-            let waiting = it.blocker.as_ref().map(|it| format!(", and waits with {}: {}", it.reason, it.message));
-            let message = format!("the NodeFence is {}{}", it.phase, waiting.unwrap_or_default());
-            Progress { succeeded: None, reason: it.phase.to_string(), message }
+        (Some(status), _) => {
+            let waiting = status
+                .blocker
+                .as_ref()
+                .map(|blocker| format!(", and waits with {}: {}", blocker.reason, blocker.message));
+            let message = format!("the NodeFence is {}{}", status.phase, waiting.unwrap_or_default());
+            Progress { succeeded: None, reason: status.phase.to_string(), message }
         }
         (None, _) if fence.is_some() => Progress {
             succeeded: None,
@@ -62,6 +65,6 @@ pub fn is_abandoned(fence: &Fence, is_healthy: Option<bool>) -> bool {
         && !fence.deleting
         && fence.phase() <= Phase::Fencing
         && fence.confirmation.is_none()
-        && fence.status.iter().flat_map(|it| &it.power).all(|power| power.step == PowerStep::Failed)
+        && fence.status.iter().flat_map(|status| &status.power).all(|power| power.step == PowerStep::Failed)
         && is_healthy == Some(false)
 }

@@ -57,7 +57,7 @@ pub async fn list<W: Slim>(client: &Client, target: &Target) -> Result<Vec<W::Fa
 
 /// Implements [`Slim`] for a type with a field `metadata`.
 macro_rules! slim {
-    ($wire:ty => $fact:ty, |$it:ident| $shrink:expr) => {
+    ($wire:ty => $fact:ty, |$object:ident| $shrink:expr) => {
         impl Slim for $wire {
             type Fact = $fact;
 
@@ -66,7 +66,7 @@ macro_rules! slim {
             }
 
             fn shrink(self) -> $fact {
-                let $it = self;
+                let $object = self;
                 $shrink
             }
         }
@@ -168,17 +168,17 @@ impl FenceMeta {
     }
 }
 
-slim!(Fence => facts::Fence, |it| facts::Fence {
-    name: it.metadata.name,
-    uid: it.metadata.uid,
-    version: it.metadata.resource_version,
-    deleting: it.metadata.deletion_timestamp.is_some(),
-    finalizers: it.metadata.finalizers,
-    by_hand: !it.metadata.labels.has(keys::SOURCE, api::SOURCE_CONTROLLER),
-    for_confirmation: it.metadata.labels.has(keys::SOURCE, api::SOURCE_CONFIRM_OFF),
-    for_request: it.metadata.labels.has(keys::SOURCE, api::SOURCE_REMEDIATION),
-    confirmation: it.spec.confirmation,
-    status: it.status,
+slim!(Fence => facts::Fence, |fence| facts::Fence {
+    name: fence.metadata.name,
+    uid: fence.metadata.uid,
+    version: fence.metadata.resource_version,
+    deleting: fence.metadata.deletion_timestamp.is_some(),
+    finalizers: fence.metadata.finalizers,
+    by_hand: !fence.metadata.labels.has(keys::SOURCE, api::SOURCE_CONTROLLER),
+    for_confirmation: fence.metadata.labels.has(keys::SOURCE, api::SOURCE_CONFIRM_OFF),
+    for_request: fence.metadata.labels.has(keys::SOURCE, api::SOURCE_REMEDIATION),
+    confirmation: fence.spec.confirmation,
+    status: fence.status,
 });
 
 #[derive(Default, Deserialize)]
@@ -200,17 +200,17 @@ pub struct StoredPolicy {
 /// In the order in which they govern.
 pub fn oldest_first<'a>(stored: impl IntoIterator<Item = &'a StoredPolicy>) -> Vec<&'a StoredPolicy> {
     let mut stored = Vec::from_iter(stored);
-    stored.sort_by_key(|it| (it.created, &it.policy.name));
+    stored.sort_by_key(|stored| (stored.created, &stored.policy.name));
     stored
 }
 
-slim!(Policy => StoredPolicy, |it| {
-    let spec = it.spec.map_or(Ok(Default::default()), serde_path_to_error::deserialize);
+slim!(Policy => StoredPolicy, |stored| {
+    let spec = stored.spec.map_or(Ok(Default::default()), serde_path_to_error::deserialize);
     StoredPolicy {
-        policy: facts::Policy::new(it.metadata.name, spec.map_err(|error| format!("spec.{error}"))),
-        created: it.metadata.creation_timestamp.unwrap_or_default(),
-        generation: it.metadata.generation,
-        status: it.status,
+        policy: facts::Policy::new(stored.metadata.name, spec.map_err(|error| format!("spec.{error}"))),
+        created: stored.metadata.creation_timestamp.unwrap_or_default(),
+        generation: stored.metadata.generation,
+        status: stored.status,
     }
 });
 
@@ -221,7 +221,7 @@ pub struct Registration {
     pub spec: NodeFenceAgentSpec,
 }
 
-slim!(Registration => Registration, |it| it);
+slim!(Registration => Registration, |registration| registration);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -244,14 +244,14 @@ struct TimedToleration {
     seconds: Option<i64>,
 }
 
-slim!(Pod => facts::Pod, |it| {
+slim!(Pod => facts::Pod, |pod| {
     // Kubernetes goes by the first toleration that matches.
-    let matching = |taint| it.spec.tolerations.iter().find(|it| it.toleration.tolerates(&taint));
+    let matching = |taint| pod.spec.tolerations.iter().find(|entry| entry.toleration.tolerates(&taint));
     facts::Pod {
-        key: it.metadata.identity().0,
-        terminating: it.metadata.deletion_timestamp.is_some(),
+        key: pod.metadata.identity().0,
+        terminating: pod.metadata.deletion_timestamp.is_some(),
         evicted_by_quarantine: matching(taints::fencing(Effect::NoExecute)).is_none(),
-        evicted_out_of_service: matching(taints::out_of_service()).is_none_or(|it| it.seconds.is_some()),
+        evicted_out_of_service: matching(taints::out_of_service()).is_none_or(|entry| entry.seconds.is_some()),
     }
 });
 
@@ -268,4 +268,4 @@ pub struct AttachmentSpec {
     pub node_name: Text,
 }
 
-slim!(Attachment => Attachment, |it| it);
+slim!(Attachment => Attachment, |attachment| attachment);

@@ -80,8 +80,15 @@ pub async fn list_cached(client: &Client, feed: &Feed) -> Result<(Vec<Event>, St
 /// Follows a feed that has been listed, until the task is ended.
 pub async fn follow_from(client: Client, feed: Feed, version: String, sender: mpsc::Sender<Event>) {
     with_wire_type!(feed, |Wire, object| {
-        watch::resume::<Wire, _>(client.clone(), target(&feed), version, sender.clone(), |it| it.map(object), || ())
-            .await
+        watch::resume::<Wire, _>(
+            client.clone(),
+            target(&feed),
+            version,
+            sender.clone(),
+            |event| event.map(object),
+            || (),
+        )
+        .await
     });
     follow(client, feed, sender, |event| event, || ()).await
 }

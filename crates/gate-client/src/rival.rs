@@ -41,7 +41,9 @@ struct Spec {
 /// In words, the field manager other than the operator that owns the node's taints. None does once the list is empty.
 pub async fn of(client: &Client, node: &str) -> Result<String, Error> {
     let Node { metadata } = Target::all("", "v1", "nodes").get(client, node).await?;
-    let rival = metadata.managed_fields.into_iter().find(|it| it.fields_v1.spec.taints.is_some() && it.manager != OWN);
-    Ok(rival
-        .map_or("another controller".to_owned(), |it| format!("the field manager {:?}", one_line(&it.manager, 128))))
+    let rival =
+        metadata.managed_fields.into_iter().find(|entry| entry.fields_v1.spec.taints.is_some() && entry.manager != OWN);
+    Ok(rival.map_or("another controller".to_owned(), |entry| {
+        format!("the field manager {:?}", one_line(&entry.manager, 128))
+    }))
 }

@@ -1,9 +1,9 @@
 //! The monitor: reports changes to nodes' labels, annotations and taints.
 //!
 //! ```text
-//!                               ┌─ track ─> courier ─> log
-//! watch ─> filter ─> ledger ────┼─ track ─> courier ─> HTTP endpoint
-//!                      │        └─ track ─> courier ─> CronJob
+//!                               ┌─ track ─> worker ─> log
+//! watch ─> filter ─> ledger ────┼─ track ─> worker ─> HTTP endpoint
+//!                      │        └─ track ─> worker ─> CronJob
 //!                      └─> state file
 //! ```
 //!
@@ -11,9 +11,9 @@
 //! confirmed; a report is the difference. So an outage costs one report a node, however long it lasts. All of them
 //! point at the same snapshots, whose strings are shared.
 //!
-//! The ledger and all below it decide, with no I/O and no clock. Couriers, sinks and the state file act.
+//! The ledger and all below it decide, with no I/O and no clock. Delivery workers, sinks and the state file act.
 
-mod courier;
+mod delivery;
 mod filter;
 mod flags;
 mod ledger;

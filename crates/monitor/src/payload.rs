@@ -61,7 +61,7 @@ impl<'a> Payload<'a> {
             taints_added: to
                 .taints
                 .iter()
-                .filter(|it| !from.taints.contains(it) || doubt.taints.contains(it))
+                .filter(|taint| !from.taints.contains(taint) || doubt.taints.contains(taint))
                 .collect(),
             taints_removed: possible.filter(|taint| !to.taints.contains(taint)).collect(),
             event: report.kind,

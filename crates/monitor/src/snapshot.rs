@@ -77,7 +77,8 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn of(Node { metadata, spec }: Node, filter: &Filter) -> Self {
-        let mut taints: Box<[Taint]> = spec.taints.into_iter().flatten().filter(|it| filter.keeps(&it.key)).collect();
+        let mut taints: Box<[Taint]> =
+            spec.taints.into_iter().flatten().filter(|taint| filter.keeps(&taint.key)).collect();
         taints.sort_by_key(Taint::id);
         Self {
             uid: metadata.uid.into(),

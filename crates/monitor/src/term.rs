@@ -1,4 +1,4 @@
-//! One spell as the replica that reports: from winning the Lease, through the state file and the couriers, to its loss.
+//! One spell as the replica that reports: from winning the Lease, through the state file and the workers, to its loss.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use taintgate_cluster::lease::{Leadership, Term};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Flags, Now, Shared, courier::Courier, metrics::Metrics, sink::Sink, state::StateFile};
+use crate::{Flags, Now, Shared, delivery::DeliveryWorker, metrics::Metrics, sink::Sink, state::StateFile};
 
 pub struct Reporter<'a> {
     pub flags: &'a Flags,
@@ -38,9 +38,9 @@ impl Reporter<'_> {
         let delivered = CancellationToken::new();
         let keeper =
             file.map(|file| tokio::spawn(file.keep(shared.clone(), metrics.failures("state"), delivered.clone())));
-        let courier = |(track, sink)| Courier::new(track, sink, shared.clone(), metrics).run(term.clone());
-        let couriers: JoinSet<()> = sinks.iter().cloned().enumerate().map(courier).collect();
-        couriers.join_all().await;
+        let worker = |(track, sink)| DeliveryWorker::new(track, sink, shared.clone(), metrics).run(term.clone());
+        let workers: JoinSet<()> = sinks.iter().cloned().enumerate().map(worker).collect();
+        workers.join_all().await;
         delivered.cancel();
         if let Some(keeper) = keeper {
             _ = keeper.await;

@@ -125,9 +125,11 @@ impl Track {
         while let Some(name) = self.schedule.pop(saved, now) {
             // While all goes well a report is sent as it was made. Otherwise a node that changes faster than the
             // state file is written would never be reported.
-            let as_made = self.pending.get(&name).filter(|it| !self.is_burst() && it.failures == self.failures);
-            reports
-                .extend(as_made.map(|it| Arc::clone(&it.report)).or_else(|| self.revise(&name, Kind::Added, context)));
+            let as_made =
+                self.pending.get(&name).filter(|pending| !self.is_burst() && pending.failures == self.failures);
+            reports.extend(
+                as_made.map(|pending| Arc::clone(&pending.report)).or_else(|| self.revise(&name, Kind::Added, context)),
+            );
             if !self.is_burst() && !reports.is_empty() {
                 break;
             }

@@ -18,11 +18,11 @@ use tokio::{
 
 use crate::{
     Shared,
-    dating::{self, Dating},
-    errands::{self, Errands},
+    evictor_requests::{self, EvictorRequests},
     metrics::{Failure, Metrics},
     override_watch::{self, OverrideWatch},
     policy_writes,
+    reboot_events::{self, RebootEventLookup},
     report::Reporter,
     webhook::Basis,
     writer,
@@ -41,8 +41,8 @@ pub enum Message {
     Override(Box<override_watch::Numbered>),
     Written(Box<writer::Done>),
     PoliciesWritten(policy_writes::Done),
-    Dated(dating::Done),
-    Errand(Box<errands::Done>),
+    RebootEvents(reboot_events::Done),
+    EvictorRequest(Box<evictor_requests::Done>),
     /// A contested taint, and who contests it.
     Rival(Box<(Notice, String)>),
 }
@@ -56,7 +56,7 @@ impl From<Numbered> for Message {
 pub struct EventLoop<'a> {
     engine: Shared,
     client: Client,
-    errand_client: Client,
+    evictor_client: Client,
     leadership: Leadership,
     reporter: Reporter<'a>,
     metrics: Metrics,
@@ -75,8 +75,8 @@ pub struct EventLoop<'a> {
     /// When the next batch of policy writes may start. Absent while one runs.
     policies_at: Option<Instant>,
     policy_retry: Retry,
-    dating: Dating,
-    errands: Errands,
+    reboot_events: RebootEventLookup,
+    evictor_requests: EvictorRequests,
 }
 
 impl<'a> EventLoop<'a> {
@@ -94,10 +94,10 @@ impl<'a> EventLoop<'a> {
             engine,
             watches: Watches::new(client.with_own_connections()?, sender.clone(), metrics.failures(Failure::Watch)),
             client: client.guarded_by(leadership.clone()),
-            errand_client: client.with_own_connections()?.guarded_by(leadership.clone()).in_lane(Lane::Background),
+            evictor_client: client.with_own_connections()?.guarded_by(leadership.clone()).in_lane(Lane::Background),
             leadership,
             reporter,
-            errands: Errands::new(metrics.clone()),
+            evictor_requests: EvictorRequests::new(metrics.clone()),
             metrics,
             basis,
             overrides: OverrideWatch::default(),
@@ -110,7 +110,7 @@ impl<'a> EventLoop<'a> {
             write_retry: Retry::new("write nodes"),
             policies_at: Some(Instant::now()),
             policy_retry: Retry::new("write NodeTaintPolicies"),
-            dating: Dating::new(),
+            reboot_events: RebootEventLookup::new(),
         })
     }
 
@@ -212,8 +212,8 @@ impl<'a> EventLoop<'a> {
                 engine.handle(Input::NodeWritten(done.write, done.answer), now());
             }
             Message::PoliciesWritten(done) => self.finish_policy_writes(engine, done),
-            Message::Dated(done) => self.dating.finish(engine, done),
-            Message::Errand(done) => self.errands.finish(engine, *done),
+            Message::RebootEvents(done) => self.reboot_events.finish(engine, done),
+            Message::EvictorRequest(done) => self.evictor_requests.finish(engine, *done),
             Message::Rival(named) => self.reporter.notice(named.0, Some(&named.1), engine.rules()),
         }
     }
@@ -225,7 +225,7 @@ impl<'a> EventLoop<'a> {
             taints,
             records: taints && self.writing < writer::UNHURRIED,
             policies: self.policies_at.is_some_and(|at| at <= moment),
-            boots: self.dating.is_due(),
+            boots: self.reboot_events.is_due(),
             pods: true,
             notices: true,
         }
@@ -233,7 +233,7 @@ impl<'a> EventLoop<'a> {
 
     fn carry_out(&mut self, output: Output, engine: &Engine) {
         let (client, background) = (|| self.client.clone(), || self.client.in_lane(Lane::Background));
-        let evictor = |done: errands::Done| Message::Errand(done.into());
+        let evictor = |done: evictor_requests::Done| Message::EvictorRequest(done.into());
         match output {
             Output::WriteNode(write) => {
                 self.writing += 1;
@@ -244,13 +244,17 @@ impl<'a> EventLoop<'a> {
                 self.spawn(policy_writes::run(background(), writes), Message::PoliciesWritten);
             }
             Output::DateBoots(boots) => {
-                let list = self.dating.start(boots, client());
-                self.spawn(list, Message::Dated);
+                let list = self.reboot_events.start(boots, client());
+                self.spawn(list, Message::RebootEvents);
             }
-            Output::ReadPods(node) => self.spawn(errands::read_pods(self.errand_client.clone(), node), evictor),
-            Output::Evict(eviction) => self.spawn(errands::evict(self.errand_client.clone(), eviction), evictor),
+            Output::ReadPods(node) => {
+                self.spawn(evictor_requests::read_pods(self.evictor_client.clone(), node), evictor)
+            }
+            Output::Evict(eviction) => {
+                self.spawn(evictor_requests::evict(self.evictor_client.clone(), eviction), evictor)
+            }
             Output::CheckEvictionPermission => {
-                self.spawn(errands::check_permission(self.errand_client.clone()), evictor)
+                self.spawn(evictor_requests::check_permission(self.evictor_client.clone()), evictor)
             }
             Output::Notify(notice @ Notice { news: News::Contested { .. }, .. }) => {
                 let (client, node) = (background(), notice.node.clone());

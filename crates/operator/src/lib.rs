@@ -11,12 +11,12 @@
 //! Only the event loop changes the engine. Answers travel in the same channel as watch events, so it sees both in the
 //! order in which they happened.
 
-mod dating;
-mod errands;
 mod event_loop;
+mod evictor_requests;
 mod metrics;
 mod override_watch;
 mod policy_writes;
+mod reboot_events;
 mod report;
 mod webhook;
 mod writer;

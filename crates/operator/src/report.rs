@@ -159,7 +159,9 @@ impl<'a> Reporter<'a> {
         let before = std::mem::take(&mut self.unready);
         for gate in &engine.rules().gates {
             let conditions = engine.conditions(gate, now());
-            if let Some(ready) = conditions.into_iter().find(|it| it.type_ == READY && it.status == "False") {
+            if let Some(ready) =
+                conditions.into_iter().find(|condition| condition.type_ == READY && condition.status == "False")
+            {
                 if before.get(&gate.name) != Some(&ready.reason) {
                     tracing::warn!(policy = %gate.name, reason = ready.reason, "{}", ready.message);
                 }
@@ -172,8 +174,12 @@ impl<'a> Reporter<'a> {
 /// The keys first, so that a long list of causes cannot push them out of the Event.
 fn describe(patch: &Patch) -> Option<(Severity, String)> {
     let keys = |verb: &str, added: bool| {
-        let taints: Vec<String> =
-            patch.changes.iter().filter(|it| it.added == added).map(|it| it.taint.to_string()).collect();
+        let taints: Vec<String> = patch
+            .changes
+            .iter()
+            .filter(|change| change.added == added)
+            .map(|change| change.taint.to_string())
+            .collect();
         (!taints.is_empty()).then(|| format!("{verb} {}", taints.join(", ")))
     };
     let what =

@@ -38,15 +38,15 @@ impl Bypasses {
     }
 
     pub fn of_node(engine: &Engine, node: &Node) -> Self {
-        Self::among(engine.overrides().active(now()).filter(|it| it.reaches(node)), [node].into_iter())
+        Self::among(engine.overrides().active(now()).filter(|active| active.reaches(node)), [node].into_iter())
     }
 
     fn among<'a>(overrides: impl Iterator<Item = &'a Override>, nodes: impl Iterator<Item = &'a Node>) -> Self {
-        let active = |it: &Override| Active {
-            name: it.name.clone(),
-            until: it.until,
-            reason: it.reason.clone(),
-            effect: it.to_string(),
+        let active = |active: &Override| Active {
+            name: active.name.clone(),
+            until: active.until,
+            reason: active.reason.clone(),
+            effect: active.to_string(),
         };
         let mut labelled: Vec<Text> = nodes.filter(|node| is_labelled(node)).map(|node| node.name.clone()).collect();
         labelled.sort();

@@ -47,11 +47,11 @@ fn choices(before: &[String], partial: &str) -> Choices {
     }
     match flag.or(command.get_positionals().next()) {
         _ if flag.is_none() && partial.starts_with('-') => {
-            Choices::Words(command.get_arguments().flat_map(spellings).filter(|it| it.starts_with("--")).collect())
+            Choices::Words(command.get_arguments().flat_map(spellings).filter(|flag| flag.starts_with("--")).collect())
         }
         Some(arg) => values(arg),
         None => {
-            let shown = command.get_subcommands().filter(|it| !it.is_hide_set());
+            let shown = command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set());
             Choices::Words(shown.map(Command::get_name).map(str::to_owned).collect())
         }
     }
@@ -87,5 +87,5 @@ async fn names(before: &[String], target: &Target) -> Result<Vec<String>> {
         metadata: Meta,
     }
     let objects = target.items::<Named>(&Client::new(&flags).await?).await?;
-    Ok(objects.into_iter().map(|it| it.metadata.name.to_string()).collect())
+    Ok(objects.into_iter().map(|object| object.metadata.name.to_string()).collect())
 }

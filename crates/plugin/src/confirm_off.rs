@@ -194,7 +194,7 @@ async fn episode(client: &Client, name: &str) -> Result<NodeFenceStatus> {
     loop {
         let fence = fence::read(client, name).await?.filter(|fence| fence.metadata.deletion_timestamp.is_none());
         let status = fence.with_context(|| format!("nothing was confirmed: {name} has no episode now"))?.status;
-        if let Some(status) = status.filter(|it| it.phase != Phase::Suspect || it.blocker.is_some()) {
+        if let Some(status) = status.filter(|status| status.phase != Phase::Suspect || status.blocker.is_some()) {
             return Ok(status);
         }
         ensure!(
@@ -209,7 +209,11 @@ async fn episode(client: &Client, name: &str) -> Result<NodeFenceStatus> {
 async fn user(client: &Client) -> String {
     let reviews = Target::all("authentication.k8s.io", "v1", "selfsubjectreviews");
     let review = client.create::<SelfSubjectReview>(&reviews.path(), &json!(SelfSubjectReview::default())).await;
-    review.ok().and_then(|it| it.status?.user_info?.username).map(|name| one_line(&name, 250)).unwrap_or_default()
+    review
+        .ok()
+        .and_then(|review| review.status?.user_info?.username)
+        .map(|name| one_line(&name, 250))
+        .unwrap_or_default()
 }
 
 impl Report for Confirmed<'_> {

@@ -14,7 +14,7 @@ use taintgate_core::{
     engine::Engine,
     facts::Node,
 };
-use taintgate_gate_client::residents;
+use taintgate_gate_client::workload_pods;
 
 use crate::{
     output::{Page, WARN},
@@ -43,29 +43,33 @@ pub async fn find(
     decisions: &[(&Node, Decision<'_>)],
     is_meant: impl Fn(&Text) -> bool,
 ) -> Result<Vec<EarlyPod>> {
-    let asks =
-        |it: &&Verdict<'_>| is_meant(&it.gate.name) && it.gate.policy.early_pods.is_some() && it.window.is_some();
+    let asks = |verdict: &&Verdict<'_>| {
+        is_meant(&verdict.gate.name) && verdict.gate.policy.early_pods.is_some() && verdict.window.is_some()
+    };
     let of_node = async |(node, decision): &(&Node, Decision<'_>)| {
-        let pods = residents::list(client, &node.name)
+        let pods = workload_pods::list(client, &node.name)
             .await
-            .map_err(|error| list_failure(&residents::target(&node.name), &error))?;
+            .map_err(|error| list_failure(&workload_pods::target(&node.name), &error))?;
         let mut found = Vec::new();
-        for (verdict, span) in decision.verdicts.iter().filter(asks).filter_map(|it| Some((it, it.window?))) {
-            let mut stored = engine.index().policy(&verdict.gate.name).into_iter().flat_map(|it| &it.status.conditions);
-            let is_denied = stored.any(|it| it.reason == EVICTION_DENIED);
-            found.extend(early::judge(verdict, node, &pods, engine.index()).early.into_iter().map(|it| EarlyPod {
-                pod: it.pod.key.to_string(),
+        for (verdict, span) in
+            decision.verdicts.iter().filter(asks).filter_map(|verdict| Some((verdict, verdict.window?)))
+        {
+            let mut stored =
+                engine.index().policy(&verdict.gate.name).into_iter().flat_map(|policy| &policy.status.conditions);
+            let is_denied = stored.any(|condition| condition.reason == EVICTION_DENIED);
+            found.extend(early::judge(verdict, node, &pods, engine.index()).early.into_iter().map(|early| EarlyPod {
+                pod: early.pod.key.to_string(),
                 node: node.name.clone(),
                 policy: verdict.gate.name.clone(),
-                started: it.sandbox,
+                started: early.sandbox,
                 met: span.until,
-                spared: it.exempt.or(early::restraint(verdict)).or(is_denied.then_some(Exemption::NoPermission)),
+                spared: early.exempt.or(early::restraint(verdict)).or(is_denied.then_some(Exemption::NoPermission)),
             }));
         }
         found.sort_by(|a, b| (&a.pod, &a.policy).cmp(&(&b.pod, &b.policy)));
         anyhow::Ok(found)
     };
-    let concerned = decisions.iter().filter(|(_, decision)| decision.verdicts.iter().any(|it| asks(&it)));
+    let concerned = decisions.iter().filter(|(_, decision)| decision.verdicts.iter().any(|verdict| asks(&verdict)));
     stream::iter(concerned).map(of_node).buffered(PARALLEL).try_concat().await
 }
 
@@ -88,14 +92,14 @@ pub fn render(pods: &[EarlyPod], page: &mut Page) {
         page.blank();
         page.text(0, "Pods that started early:");
     }
-    for it in pods {
-        let fate = it.spared.map_or("it is to be evicted, as its disruption budget allows".to_owned(), |why| {
+    for early in pods {
+        let fate = early.spared.map_or("it is to be evicted, as its disruption budget allows".to_owned(), |why| {
             format!("it is not evicted: {why}")
         });
-        page.line(2, WARN, &it.pod, &format!("{}; {fate}", it.lead()));
-        if it.spared == Some(Exemption::MirrorPod) {
+        page.line(2, WARN, &early.pod, &format!("{}; {fate}", early.lead()));
+        if early.spared == Some(Exemption::MirrorPod) {
             page.fix(4, "if it is broken, move its manifest out of the node's folder of static pods, and back");
-        } else if let (Some(_), Some((namespace, name))) = (it.spared, it.pod.split_once('/')) {
+        } else if let (Some(_), Some((namespace, name))) = (early.spared, early.pod.split_once('/')) {
             page.fix(4, &format!("if it is broken, start it anew:\nkubectl -n {namespace} delete pod {name}"));
         }
     }

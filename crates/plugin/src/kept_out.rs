@@ -40,7 +40,7 @@ pub fn closed_gates<'a>(node: &Node, decision: &Decision<'a>) -> Vec<&'a Taint> 
 pub fn find(engine: &Engine, decisions: &[(&Node, Decision<'_>)]) -> Vec<KeptOut> {
     let index = engine.index();
     let placements: BTreeMap<&Key, _> =
-        index.daemon_sets().map(|it| (&it.key, index.effective_placement(it))).collect();
+        index.daemon_sets().map(|daemon_set| (&daemon_set.key, index.effective_placement(daemon_set))).collect();
     let mut found: BTreeMap<&Key, (BTreeSet<TaintId>, Vec<Text>)> = BTreeMap::new();
     for (node, decision) in decisions {
         let (closed, obstacles) = (closed_gates(node, decision), Obstacles::of(engine.rules(), node));
@@ -87,7 +87,8 @@ pub fn joined(taints: &BTreeSet<TaintId>) -> String {
 }
 
 pub fn daemon_set_patch(engine: &Engine, key: &Key, taints: &BTreeSet<TaintId>) -> String {
-    let has_list = engine.index().daemon_set(key).is_some_and(|it| !it.placement.tolerations.is_empty());
+    let has_list =
+        engine.index().daemon_set(key).is_some_and(|daemon_set| !daemon_set.placement.tolerations.is_empty());
     patch_command("daemonset", key, has_list, taints)
 }
 

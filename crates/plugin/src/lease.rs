@@ -60,10 +60,12 @@ pub async fn read(client: &Client, flags: &Flags) -> Result<Lease, Error> {
         field_selector: format!("metadata.name={}", flags.leader_lease),
         ..Target::all("coordination.k8s.io", "v1", "leases")
     };
-    let name = |it: &Stored| format!("{}/{}", it.metadata.namespace, it.metadata.name);
+    let name = |lease: &Stored| format!("{}/{}", lease.metadata.namespace, lease.metadata.name);
     let leases: Vec<Stored> = target.items(client).await?;
-    let claimed = || leases.iter().filter(|it| !it.spec.holder_identity.is_empty());
-    if let Some(fresh) = claimed().find(|it| it.spec.renew_time.is_some_and(|renewed| now().since(renewed) < FRESH)) {
+    let claimed = || leases.iter().filter(|lease| !lease.spec.holder_identity.is_empty());
+    if let Some(fresh) =
+        claimed().find(|lease| lease.spec.renew_time.is_some_and(|renewed| now().since(renewed) < FRESH))
+    {
         return Ok(Lease::Held(name(fresh)));
     }
     if claimed().next().is_some() {
@@ -71,7 +73,7 @@ pub async fn read(client: &Client, flags: &Flags) -> Result<Lease, Error> {
         let later: Vec<Stored> = target.items(client).await?;
         let is_renewed =
             |new: &&Stored| claimed().any(|old| name(old) == name(new) && old.spec.renew_time != new.spec.renew_time);
-        if let Some(renewed) = later.iter().filter(|it| !it.spec.holder_identity.is_empty()).find(is_renewed) {
+        if let Some(renewed) = later.iter().filter(|lease| !lease.spec.holder_identity.is_empty()).find(is_renewed) {
             return Ok(Lease::Held(name(renewed)));
         }
     }

@@ -30,7 +30,7 @@ impl PolicyFile {
         let (head, foot) = (commented(&self.head), commented(&self.foot));
         if format == Some(Format::Json) {
             let (comments, policies): (String, Vec<_>) =
-                self.policies.iter().map(|(it, policy)| (commented(it), policy)).unzip();
+                self.policies.iter().map(|(comment, policy)| (commented(comment), policy)).unzip();
             eprint!("{head}{comments}{foot}");
             return output::data(Format::Json, &json!({"apiVersion": "v1", "kind": "List", "items": policies}));
         }

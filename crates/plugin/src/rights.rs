@@ -31,8 +31,9 @@ pub struct Lack {
 pub async fn missing(client: &Client, config: &Config) -> Result<Vec<Lack>> {
     let [deployments, sets] = ["deployments", "statefulsets"].map(|resource| Target::all("apps", "v1", resource));
     let (deployments, sets) = tokio::try_join!(deployments.items::<Workload>(client), sets.items(client))?;
-    let is_nidhogg = |it: &Workload| {
-        it.metadata.name.contains("nidhogg") || it.pods().containers.iter().any(|it| it.image.contains("nidhogg"))
+    let is_nidhogg = |workload: &Workload| {
+        workload.metadata.name.contains("nidhogg")
+            || workload.pods().containers.iter().any(|container| container.image.contains("nidhogg"))
     };
     let workloads: Vec<Workload> = deployments.into_iter().chain(sets).filter(is_nidhogg).collect();
     ensure!(!workloads.is_empty(), "no Deployment or StatefulSet has nidhogg in its name or image");
@@ -40,7 +41,8 @@ pub async fn missing(client: &Client, config: &Config) -> Result<Vec<Lack>> {
     for workload in workloads {
         let (metadata, PodSpec { service_account_name, containers, .. }) = (&workload.metadata, workload.pods());
         let account = Key::new(&metadata.namespace, service_account_name.as_deref().unwrap_or("default"));
-        let words: Vec<&String> = containers.iter().flat_map(|it| it.command.iter().chain(&it.args)).collect();
+        let words: Vec<&String> =
+            containers.iter().flat_map(|container| container.command.iter().chain(&container.args)).collect();
         let mut rules = BTreeSet::new();
         for (target, verbs) in needs(config, &words, &account.namespace) {
             for verb in verbs {
@@ -66,7 +68,8 @@ fn needs(config: &Config, words: &[&String], namespace: &str) -> Vec<(Target, &'
     needs.extend(config.daemon_sets.iter().map(|key| (Target::all("", "v1", "pods").within(&key.namespace), READ)));
     if flags().any(|flag| matches!(flag, "leader-election" | "leader-election=true")) {
         let parts = flags().flat_map(|flag| flag.splitn(2, '='));
-        let given = parts.skip_while(|part| *part != "leader-namespace").nth(1).filter(|it| is_subdomain(it));
+        let given =
+            parts.skip_while(|part| *part != "leader-namespace").nth(1).filter(|namespace| is_subdomain(namespace));
         let leases = Target::all("coordination.k8s.io", "v1", "leases").within(given.unwrap_or(namespace));
         needs.push((leases, &["get", "create", "update"]));
     }

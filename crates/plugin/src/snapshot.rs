@@ -146,7 +146,10 @@ async fn list(client: &Client, feed: &Feed, extent: Extent<'_>) -> Result<Vec<Ev
         let listed = gaps.list::<slim::DaemonSet>(client, &target).await;
         let (events, missing) = listed.map_err(|error| list_failure(&target, &error))?;
         missing.into_iter().for_each(|why| gaps.note(feed, why));
-        return Ok(events.into_iter().map(|event| event.map(|it| Object::DaemonSet(it.into()))).collect());
+        return Ok(events
+            .into_iter()
+            .map(|event| event.map(|daemon_set| Object::DaemonSet(daemon_set.into())))
+            .collect());
     }
     let crd_is_optional = *feed == Feed::Policies && (gaps.is_some() || extent.is_partial());
     match feeds::list(client, feed).await {

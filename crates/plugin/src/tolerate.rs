@@ -16,7 +16,7 @@ use taintgate_gate_client::settings::SettingsFlags;
 
 use crate::{
     Outcome,
-    check::{Cluster, Surroundings, admission::TURN_ON, mend::Step},
+    check::{Cluster, Surroundings, admission::TURN_ON, fix::Step},
     kept_out::{joined, patch_command},
     lease, manifest,
     output::{self, BAD, BOLD, Format, GOOD, Page, Report, WARN, count, some_of},
@@ -98,7 +98,8 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
     let is_meant = |policy: &Text| *policy == name;
     let addition = |(id, Lack { taints, needed_by, .. }): (Id, Lack)| {
         let stored = engine.index().daemon_set(&id.key).filter(|_| id.kind == Kind::DaemonSet);
-        let by_webhook = stored.map(|it| injection::missing(engine.rules(), engine.index(), it)).unwrap_or_default();
+        let by_webhook =
+            stored.map(|daemon_set| injection::missing(engine.rules(), engine.index(), daemon_set)).unwrap_or_default();
         let is_injected = |id: &TaintId| by_webhook.iter().any(|(gate, taint)| !gate.policy.dry_run && taint.is(id));
         let injected = around.to_inject([&id.key]).is_none() && taints.iter().all(is_injected);
         let command = match injected {
@@ -113,19 +114,19 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
     }
     let workloads: Vec<Addition> = lacks.into_iter().map(addition).collect();
     ensure!(
-        !cluster.in_file.contains(&name) || !workloads.iter().any(|it| it.injected),
+        !cluster.in_file.contains(&name) || !workloads.iter().any(|workload| workload.injected),
         "{name} sets injectTolerations, and the webhook knows only what is applied; apply it, and run this without -f"
     );
     let skipped = around.unread.iter().cloned().chain(gate.fault.iter().map(ToString::to_string)).collect();
     let mut report = Tolerating { policy: name.clone(), dry_run: flags.dry_run, workloads, skipped, is_done: false };
     if !flags.dry_run && !report.workloads.is_empty() {
-        let names = some_of(report.workloads.iter().map(|it| &it.workload));
+        let names = some_of(report.workloads.iter().map(|workload| &workload.workload));
         ensure!(
             flags.yes || output::confirmed(&format!("This rolls the pods of {names}. Go on?"))?,
             "nothing was changed"
         );
         for addition in &mut report.workloads {
-            let is_reset = around.workloads.get(&addition.id).is_some_and(|it| it.is_reset);
+            let is_reset = around.workloads.get(&addition.id).is_some_and(|workload| workload.is_reset);
             match add(client, addition).await {
                 Ok(stored) => addition.warning = reverts(addition, &stored, is_reset),
                 // What comes later would be awaited with no way to start.
@@ -138,7 +139,7 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
         report.is_done = true;
     }
     output::report(format, &report)?;
-    Ok(Outcome::clear_if(report.workloads.iter().all(|it| it.error.is_none())))
+    Ok(Outcome::clear_if(report.workloads.iter().all(|workload| workload.error.is_none())))
 }
 
 /// Returns the workload as it was before.
@@ -187,8 +188,8 @@ fn reverts(addition: &Addition, before: &Value, is_reset: bool) -> Option<String
         metadata[list]
             .as_array()?
             .iter()
-            .find(|it| it[field] == value)
-            .and_then(|it| it[name].as_str().map(str::to_owned))
+            .find(|entry| entry[field] == value)
+            .and_then(|entry| entry[name].as_str().map(str::to_owned))
     };
     let owner = (is_reset.then(|| "the add-on manager".to_owned()))
         .or_else(|| first("ownerReferences", "controller", json!(true), "kind").map(|kind| format!("its {kind}")))
@@ -204,16 +205,22 @@ fn reverts(addition: &Addition, before: &Value, is_reset: bool) -> Option<String
 
 impl Report for Tolerating {
     fn render(&self, page: &mut Page) {
-        let tried = self.workloads.iter().position(|it| it.error.is_some()).unwrap_or(usize::MAX);
-        for (at, it) in self.workloads.iter().enumerate() {
-            let why = it.needed_by.as_ref().map_or("which is awaited".to_owned(), |by| format!("which {by} needs"));
+        let tried = self.workloads.iter().position(|workload| workload.error.is_some()).unwrap_or(usize::MAX);
+        for (at, workload) in self.workloads.iter().enumerate() {
+            let why =
+                workload.needed_by.as_ref().map_or("which is awaited".to_owned(), |by| format!("which {by} needs"));
             let verb = if self.is_done && at < tried { "now tolerates" } else { "does not tolerate" };
-            page.line(0, BOLD, &format!("{},", it.workload), &format!("{why}, {verb} {}", joined(&it.taints)));
+            page.line(
+                0,
+                BOLD,
+                &format!("{},", workload.workload),
+                &format!("{why}, {verb} {}", joined(&workload.taints)),
+            );
             if self.dry_run {
-                page.command(2, &it.command);
+                page.command(2, &workload.command);
             }
-            it.warning.iter().for_each(|warning| page.line(2, WARN, "warning:", warning));
-            it.error.iter().for_each(|error| page.line(2, BAD, "error:", error));
+            workload.warning.iter().for_each(|warning| page.line(2, WARN, "warning:", warning));
+            workload.error.iter().for_each(|error| page.line(2, BAD, "error:", error));
         }
         self.skipped.iter().for_each(|skipped| page.line(0, WARN, "Not checked:", skipped));
         match self.workloads.len().min(tried) {

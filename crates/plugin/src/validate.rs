@@ -77,7 +77,7 @@ pub fn run(flags: &Flags, format: Option<Format>) -> Result<Outcome> {
     check.findings.extend(gates::annotations(&cluster));
     let notes =
         given.iter().flat_map(|gate| rollouts(&cluster, gate).into_iter().chain(idle_selectors(&cluster, gate)));
-    let notes = notes.map(|it| format!("{}: {}", it.object, it.message));
+    let notes = notes.map(|note| format!("{}: {}", note.object, note.message));
     let validation = Validation { policies: given.len() + manifest.invalid.len(), notes: notes.collect(), check };
     output::report(format, &validation)?;
     Ok(Outcome::clear_if(validation.check.findings.is_empty()))
@@ -85,7 +85,7 @@ pub fn run(flags: &Flags, format: Option<Format>) -> Result<Outcome> {
 
 /// Takes what the files name and do not hold to be in the cluster, and in order. Returns the policies among that.
 fn assume_the_rest(manifest: &mut Manifest, skipped: &mut Vec<String>) -> BTreeSet<Text> {
-    let present: BTreeSet<&Key> = manifest.daemon_sets.iter().map(|it| &it.key).collect();
+    let present: BTreeSet<&Key> = manifest.daemon_sets.iter().map(|daemon_set| &daemon_set.key).collect();
     let mut absent = BTreeSet::new();
     for entry in manifest.policies.iter_mut().flat_map(|(_, spec)| &mut spec.daemon_sets) {
         let key = Key::new(&entry.namespace, &entry.name);
@@ -102,8 +102,8 @@ fn assume_the_rest(manifest: &mut Manifest, skipped: &mut Vec<String>) -> BTreeS
     manifest.namespaces.extend(unnamed.into_iter().map(opted_in).collect::<Vec<_>>());
 
     let mut joined: BTreeSet<Text> =
-        manifest.daemon_sets.iter().flat_map(|it| annotation::read(it, true).joins).collect();
-    let mirrors = manifest.daemon_sets.iter().map(|it| annotation::policy_name(&it.key));
+        manifest.daemon_sets.iter().flat_map(|daemon_set| annotation::read(daemon_set, true).joins).collect();
+    let mirrors = manifest.daemon_sets.iter().map(|daemon_set| annotation::policy_name(&daemon_set.key));
     mirrors
         .chain(manifest.policies.iter().map(|(name, _)| name.as_str().into()))
         .for_each(|name| _ = joined.remove(&name));
@@ -128,7 +128,8 @@ fn empty_cluster() -> Engine {
 /// A plain Linux node; one of the control plane; and for each gate one that it holds, as do all others that can.
 fn pools(rules: &Rules) -> Vec<Pool> {
     let demands = |gate: &'_ Gate| -> Vec<Selector> {
-        let placed = gate.daemon_sets().filter_map(|need| need.placement.as_ref()).map(|it| it.selector.clone());
+        let placed =
+            gate.daemon_sets().filter_map(|need| need.placement.as_ref()).map(|placement| placement.selector.clone());
         gate.policy.claim.iter().map(|claim| claim.selector.clone()).chain(placed).collect()
     };
     let all: Vec<Selector> = rules.gates.iter().filter(|gate| !gate.dedicates()).flat_map(demands).collect();

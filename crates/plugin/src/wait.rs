@@ -146,7 +146,7 @@ fn measure(target: &Target, engine: &Engine) -> Progress {
         Target::Node(node) => {
             let step = |verdict: &Verdict<'_>| obstacle(verdict).map(|why| format!("{}: {why}", verdict.gate.name));
             let steps = engine.index().node(node).zip(engine.decision(node, now())).map(|(seen, decision)| {
-                let gates = decision.verdicts.iter().filter(|it| counts(it)).map(step);
+                let gates = decision.verdicts.iter().filter(|verdict| counts(verdict)).map(step);
                 gates.chain(orphans(engine, &seen.node, &decision).map(Some)).collect()
             });
             (format!("node/{node}"), steps.unwrap_or_else(|| vec![Some("the node does not exist yet".to_owned())]))
@@ -172,8 +172,9 @@ fn node_steps(engine: &Engine, policy: Option<&Text>) -> Vec<Option<String>> {
     let faults = (engine.rules().gates.iter().filter(|gate| is_gate(gate) && is_chosen(gate)))
         .filter_map(|gate| Some(Some(format!("{}: {}", gate.name, gate.fault.as_ref()?))));
     let nodes = snapshot::decisions(engine).into_iter().filter_map(|(node, decision)| {
-        let verdicts = decision.verdicts.iter().filter(|it| is_chosen(it.gate) && counts(it));
-        let gates = verdicts.filter(|it| it.matched() || it.tainted || !it.strays.is_empty()).map(obstacle);
+        let verdicts = decision.verdicts.iter().filter(|verdict| is_chosen(verdict.gate) && counts(verdict));
+        let gates =
+            verdicts.filter(|verdict| verdict.matched() || verdict.tainted || !verdict.strays.is_empty()).map(obstacle);
         let orphans = orphans(engine, node, &decision).filter(|_| policy.is_none()).map(Some);
         Some(gates.chain(orphans).reduce(Option::or)?.map(|why| format!("{}: {why}", node.name)))
     });

@@ -136,7 +136,7 @@ fn yaml_that_expands_or_nests_without_measure_is_refused() {
     let long = format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a,".repeat(10_000));
     let anchors = format!(
         "{}{}{}",
-        (0..90).map(|it| format!("&a{it} [")).collect::<String>(),
+        (0..90).map(|number| format!("&a{number} [")).collect::<String>(),
         "x,".repeat(200_000),
         "]".repeat(90)
     );

@@ -36,7 +36,7 @@ impl Kubelet {
         let own = CONDITIONS.map(
             |(kind, status)| json!({"type": kind, "status": status, "lastTransitionTime": now, "lastHeartbeatTime": now}),
         );
-        let others = items(&node["status"]["conditions"]).iter().filter(|it| it["type"] != "Ready");
+        let others = items(&node["status"]["conditions"]).iter().filter(|condition| condition["type"] != "Ready");
         let conditions: Value = own.iter().chain(others).cloned().collect();
         self.api.try_create(&node.merged(json!({"status": {"conditions": conditions}}))).await
     }

@@ -85,7 +85,7 @@ pub fn taints(node: &Value) -> Vec<String> {
     };
     let mut all: Vec<String> = items(&node["spec"]["taints"])
         .iter()
-        .filter(|it| it["key"] != "node.kubernetes.io/not-ready")
+        .filter(|taint| taint["key"] != "node.kubernetes.io/not-ready")
         .map(write)
         .collect();
     all.sort();
@@ -120,7 +120,7 @@ pub trait Fixture: Sized {
 
     /// For a node: registers with exactly these taints.
     fn tainted(self, written: &[&str]) -> Value {
-        self.spec(json!({"taints": written.iter().map(|it| taint(it)).collect::<Value>()}))
+        self.spec(json!({"taints": written.iter().map(|text| taint(text)).collect::<Value>()}))
     }
 
     /// For a DaemonSet: merges into its pod template's spec.

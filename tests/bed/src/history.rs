@@ -40,7 +40,7 @@ pub fn follow(api: &Api, collection: &str, version: &str, mut each: impl FnMut(&
             let request =
                 Request::get(format!("{collection}watch=true&resourceVersion={version}")).body(Vec::new().into());
             if let Some(response) =
-                api.send(request.expect("a request")).await.ok().filter(|it| it.status().is_success())
+                api.send(request.expect("a request")).await.ok().filter(|response| response.status().is_success())
             {
                 let (mut body, mut line) = (response.into_body(), Vec::new());
                 while let Some(Ok(frame)) = body.frame().await {

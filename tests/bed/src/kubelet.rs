@@ -83,13 +83,13 @@ fn pod_status_at(pod: &Value, failure: Option<&str>, now: &str) -> Value {
         None => json!({"running": {"startedAt": now}}),
         Some(reason) => json!({"waiting": {"reason": reason}}),
     };
-    let container = |it: &Value| {
-        let old = items(&pod["status"]["containerStatuses"]).iter().find(|old| old["name"] == it["name"]);
-        json!({"name": it["name"], "image": it["image"], "imageID": "", "ready": failure.is_none(), "restartCount": 0,
+    let container = |spec: &Value| {
+        let old = items(&pod["status"]["containerStatuses"]).iter().find(|old| old["name"] == spec["name"]);
+        json!({"name": spec["name"], "image": spec["image"], "imageID": "", "ready": failure.is_none(), "restartCount": 0,
             "state": state, "lastState": old.map_or(json!({}), last_state)})
     };
     // The sandbox outlives its containers.
-    let sandbox = Some(condition_of(pod, SANDBOX)).filter(|it| it["status"] == "True").cloned();
+    let sandbox = Some(condition_of(pod, SANDBOX)).filter(|condition| condition["status"] == "True").cloned();
     let sandbox = sandbox.unwrap_or(json!({"type": SANDBOX, "status": "True", "lastTransitionTime": now}));
     let [ready, containers] =
         ["Ready", "ContainersReady"].map(|kind| json!({"type": kind, "status": ready, "lastTransitionTime": now}));

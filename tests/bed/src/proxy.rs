@@ -228,7 +228,8 @@ async fn forward(request: Request<Incoming>, upstream: &Api, state: &Arc<Mutex<S
 fn noting_versions(response: Response<Body>, state: Arc<Mutex<State>>) -> Response<Body> {
     let note = move |frame: Frame<Bytes>| {
         let text = String::from_utf8_lossy(frame.data_ref().map_or(&[], |data| data));
-        let versions = text.split(r#""resourceVersion":""#).skip(1).filter_map(|it| it.split_once('"')?.0.parse().ok());
+        let versions =
+            text.split(r#""resourceVersion":""#).skip(1).filter_map(|rest| rest.split_once('"')?.0.parse().ok());
         state.lock().expect("lock").pod_versions.extend(versions.max().map(|version| (Instant::now(), version)));
         frame
     };

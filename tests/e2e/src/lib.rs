@@ -126,7 +126,9 @@ impl World {
 
     /// Waits until the policy's status describes its present spec.
     pub async fn observed(&self, name: &str) -> Value {
-        let current = |it: &Value| !it.is_null() && it["status"]["observedGeneration"] == it["metadata"]["generation"];
+        let current = |policy: &Value| {
+            !policy.is_null() && policy["status"]["observedGeneration"] == policy["metadata"]["generation"]
+        };
         found(&format!("the status of {name}"), async || Some(self.policy(name).await).filter(current)).await
     }
 
@@ -167,7 +169,7 @@ impl World {
         let nodes = self.api.list(NODES).await;
         nodes
             .iter()
-            .filter(|node| taints(node).iter().any(|it| it == taint))
+            .filter(|node| taints(node).iter().any(|carried| carried == taint))
             .map(|node| api::name(node).to_owned())
             .collect()
     }
@@ -192,7 +194,10 @@ impl World {
     /// Waits until the policy lists the node as waiting for this reason, and returns the entry.
     pub async fn expect_waiting(&self, policy: &str, node: &str, reason: &str) -> Value {
         let entry = async || {
-            api::items(&self.policy(policy).await["status"]["waiting"]).iter().find(|it| it["node"] == node).cloned()
+            api::items(&self.policy(policy).await["status"]["waiting"])
+                .iter()
+                .find(|entry| entry["node"] == node)
+                .cloned()
         };
         eventually(&format!("why {node} waits"), reason, async || entry().await.unwrap_or_default()["reason"].take())
             .await;

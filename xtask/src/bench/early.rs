@@ -38,7 +38,7 @@ pub async fn measure(cluster: &Cluster, fleet: &Fleet, report: &mut Report) {
         }
         let operator = Operator::start(cluster, &cluster.url, &[]).await;
         let count = async |field: &str| {
-            let counts = |it: &Value| it["status"].pointer(field).and_then(Value::as_u64).unwrap_or(0) as usize;
+            let counts = |policy: &Value| policy["status"].pointer(field).and_then(Value::as_u64).unwrap_or(0) as usize;
             cluster.api.list(POLICIES).await.iter().map(counts).min()
         };
         reach("a ready fleet", async || count("/nodes/ready").await == Some(fleet.size)).await;

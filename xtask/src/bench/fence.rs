@@ -43,7 +43,7 @@ pub async fn measure(cluster: &Cluster, size: usize, report: &mut Report) {
         agents.push((Operator::spawn(cluster, &kubeconfig, &args).ready().await, port));
     }
     let deadline = Instant::now() + LIMIT;
-    while cluster.api.list(AGENTS).await.iter().any(|it| items(&it["spec"]["armed"]["witnesses"]).len() < 5) {
+    while cluster.api.list(AGENTS).await.iter().any(|agent| items(&agent["spec"]["armed"]["witnesses"]).len() < 5) {
         assert!(Instant::now() < deadline, "the agents did not arm");
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
@@ -53,10 +53,12 @@ pub async fn measure(cluster: &Cluster, size: usize, report: &mut Report) {
     let (start, cpu_before) = (Instant::now(), cpu());
     tokio::time::sleep(WINDOW).await;
     let (calls, seconds) = (proxy.calls(), start.elapsed().as_secs_f64());
-    let requests = calls.iter().filter(|it| it.at >= start && !it.is_watch()).count() as f64 / seconds;
+    let requests = calls.iter().filter(|call| call.at >= start && !call.is_watch()).count() as f64 / seconds;
     // A watch outlasts the run, so it counts by the time for which it was opened.
-    let length = |query: &str| query.split('&').find_map(|it| it.strip_prefix("timeoutSeconds=")?.parse::<f64>().ok());
-    let renewals: f64 = calls.iter().filter(|it| it.is_watch()).filter_map(|it| Some(1.0 / length(&it.query)?)).sum();
+    let length =
+        |query: &str| query.split('&').find_map(|pair| pair.strip_prefix("timeoutSeconds=")?.parse::<f64>().ok());
+    let renewals: f64 =
+        calls.iter().filter(|call| call.is_watch()).filter_map(|call| Some(1.0 / length(&call.query)?)).sum();
     let permits = join_all(agents.iter().map(|(agent, _)| agent.metric("taintgate_fence_agent_permit_seconds"))).await;
     let memory = agents.iter().map(|(agent, _)| agent.memory("VmHWM")).fold(0.0, f64::max);
     report.figure("Fence agents: requests a second", format!("{requests:.2}"));

@@ -36,11 +36,16 @@ fn written(seconds: f64) -> String {
 
 /// The measure, the floor and the ratio. Each is a median of its own.
 fn cells(runs: &[Figure]) -> [String; 3] {
-    let times =
-        || runs.iter().filter_map(|it| if let Figure::Time(time, floor) = it { Some((*time, *floor)) } else { None });
-    let numbers = runs.iter().filter_map(|it| if let Figure::Number(number, _) = it { Some(*number) } else { None });
-    let mut measured: Vec<String> =
-        runs.iter().filter_map(|it| if let Figure::Text(text) = it { Some(text.clone()) } else { None }).collect();
+    let times = || {
+        runs.iter()
+            .filter_map(|figure| if let Figure::Time(time, floor) = figure { Some((*time, *floor)) } else { None })
+    };
+    let numbers =
+        runs.iter().filter_map(|figure| if let Figure::Number(number, _) = figure { Some(*number) } else { None });
+    let mut measured: Vec<String> = runs
+        .iter()
+        .filter_map(|figure| if let Figure::Text(text) = figure { Some(text.clone()) } else { None })
+        .collect();
     measured.dedup();
     measured.extend(median(times().map(|(time, _)| time.as_secs_f64())).map(written));
     if let (Some(number), Figure::Number(_, unit)) = (median(numbers), &runs[0]) {
@@ -48,7 +53,7 @@ fn cells(runs: &[Figure]) -> [String; 3] {
     }
     let floor = median(times().filter_map(|(_, floor)| Some(floor?.as_secs_f64()))).map(written);
     let ratio = median(times().filter_map(|(time, floor)| Some(time.div_duration_f64(floor?))));
-    [measured.join("; "), floor.unwrap_or_default(), ratio.map(|it| format!("{it:.2}")).unwrap_or_default()]
+    [measured.join("; "), floor.unwrap_or_default(), ratio.map(|ratio| format!("{ratio:.2}")).unwrap_or_default()]
 }
 
 impl Report {

@@ -19,7 +19,7 @@ use tokio::{task::JoinSet, time::sleep};
 
 use super::{
     Flags, Plant,
-    scenario::{AGENTS, BYPASS, MACHINE, PRE_SET, RESIDENT, RIVAL, ready_since, workload},
+    scenario::{AGENTS, BYPASS, MACHINE, PRE_SET, RIVAL, WORKLOAD_APP, ready_since, workload},
 };
 
 const FLEET: usize = 16;
@@ -30,9 +30,9 @@ pub struct Actors<'a> {
     rival_writes: HashSet<u64>,
     /// Kubelets that are about to report their pods after a boot.
     booting: JoinSet<()>,
-    residents: JoinSet<()>,
+    workload_pods: JoinSet<()>,
     /// What each of them is made from.
-    resident: Value,
+    workload_pod: Value,
     _kubelets: Task,
 }
 
@@ -48,15 +48,15 @@ impl<'a> Actors<'a> {
         // The pod's name is random, and so then is its time to start.
         let kubelets = cluster.run_kubelets(move |pod| {
             let wait = least + text(&pod["metadata"]["name"]).bytes().map(u64::from).sum::<u64>() * 97 % 1500;
-            (pod["metadata"]["labels"]["app"] != RESIDENT).then(|| Duration::from_millis(wait))
+            (pod["metadata"]["labels"]["app"] != WORKLOAD_APP).then(|| Duration::from_millis(wait))
         });
         let mut actors = Self {
             cluster,
             rng: Rng::with_seed(flags.seed),
             rival_writes: HashSet::new(),
             booting: JoinSet::new(),
-            residents: JoinSet::new(),
-            resident: cluster.owned(pod(RESIDENT)).await,
+            workload_pods: JoinSet::new(),
+            workload_pod: cluster.owned(pod(WORKLOAD_APP)).await,
             _kubelets: kubelets,
         };
         for number in 0..FLEET - 4 {
@@ -84,7 +84,7 @@ impl<'a> Actors<'a> {
     pub async fn act_until(&mut self, end: Instant) {
         while Instant::now() < end {
             sleep(Duration::from_millis(self.rng.u64(50..350))).await;
-            while self.booting.try_join_next().or_else(|| self.residents.try_join_next()).is_some() {}
+            while self.booting.try_join_next().or_else(|| self.workload_pods.try_join_next()).is_some() {}
             self.act().await;
         }
     }
@@ -138,7 +138,7 @@ impl<'a> Actors<'a> {
                     )
                     .await
             }
-            78..82 => report(&kubelet, RESIDENT, heads.then_some("CrashLoopBackOff")).await,
+            78..82 => report(&kubelet, WORKLOAD_APP, heads.then_some("CrashLoopBackOff")).await,
             _ => self.rival(&name).await,
         }
     }
@@ -168,7 +168,12 @@ impl<'a> Actors<'a> {
     /// Pods and conditions from before the boot keep their old status for a while, and are then reported anew.
     fn boot(&mut self, kubelet: Kubelet) {
         let delays = [(); 2].map(|()| Duration::from_millis(self.rng.u64(..4000)));
-        self.residents.spawn(start_residents(self.cluster.api.clone(), kubelet.clone(), self.resident.clone(), delays));
+        self.workload_pods.spawn(start_workload_pods(
+            self.cluster.api.clone(),
+            kubelet.clone(),
+            self.workload_pod.clone(),
+            delays,
+        ));
         let delay = Duration::from_millis(self.rng.u64(1200..3000));
         self.booting.spawn(async move {
             sleep(delay).await;
@@ -204,10 +209,10 @@ async fn report(kubelet: &Kubelet, agent: &str, failure: Option<&str>) {
     }
 }
 
-/// Brings the node's residents up to their number, and gives each a new sandbox after its delay.
-async fn start_residents(api: Api, kubelet: Kubelet, model: Value, delays: [Duration; 2]) {
-    let named = json!({"metadata": {"name": null, "generateName": format!("{RESIDENT}-{}-", kubelet.name)}});
-    for _ in kubelet.pods(RESIDENT).await.len()..delays.len() {
+/// Brings the node's workload pods up to their number, and gives each a new sandbox after its delay.
+async fn start_workload_pods(api: Api, kubelet: Kubelet, model: Value, delays: [Duration; 2]) {
+    let named = json!({"metadata": {"name": null, "generateName": format!("{WORKLOAD_APP}-{}-", kubelet.name)}});
+    for _ in kubelet.pods(WORKLOAD_APP).await.len()..delays.len() {
         _ = api.try_create(&model.clone().merged(named.clone()).spec(json!({"nodeName": kubelet.name}))).await;
     }
     let initialized = condition("Initialized", "True", "");
@@ -218,5 +223,5 @@ async fn start_residents(api: Api, kubelet: Kubelet, model: Value, delays: [Dura
         status["conditions"].as_array_mut().into_iter().for_each(|all| all.insert(0, initialized.clone()));
         _ = kubelet.api.try_patch(&format!("{}/status", pod_path(&pod)), &json!({"status": status})).await;
     };
-    futures::future::join_all(kubelet.pods(RESIDENT).await.into_iter().zip(delays).map(start)).await;
+    futures::future::join_all(kubelet.pods(WORKLOAD_APP).await.into_iter().zip(delays).map(start)).await;
 }

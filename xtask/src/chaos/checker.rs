@@ -16,7 +16,7 @@ use taintgate_testbed::{
 use super::{
     knowledge::Knowledge,
     scenario::{
-        GATES, Gate, MACHINE, RESIDENT, RETAINT, RETAINT_MAX, RIVAL, booted, healthy_since, machine_booted,
+        GATES, Gate, MACHINE, RETAINT, RETAINT_MAX, RIVAL, WORKLOAD_APP, booted, healthy_since, machine_booted,
         ready_since, record, taints_under,
     },
     story::story,
@@ -115,7 +115,7 @@ pub fn check(
                 checker.agent(revision);
                 continue;
             }
-            ("Pod", _) if object["metadata"]["labels"]["app"] == RESIDENT => continue,
+            ("Pod", _) if object["metadata"]["labels"]["app"] == WORKLOAD_APP => continue,
             ("Pod", _) => checker.workload(revision).into_iter().collect(),
             _ => checker.node(revision, rival_writes.contains(&version(object))),
         };

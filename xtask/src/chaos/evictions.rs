@@ -11,7 +11,7 @@ use taintgate_testbed::{
 
 use super::{
     checker::{Kind, Violation},
-    scenario::{RESIDENT, booted, ready_since},
+    scenario::{WORKLOAD_APP, booted, ready_since},
     story::story,
 };
 
@@ -49,7 +49,7 @@ pub fn check(history: &[Revision], violations: &mut Vec<Violation>) -> usize {
         let (sandbox, own) = (condition_of(object, SANDBOX), sandboxes.entry(uid).or_default());
         own.extend(
             Some(text(&sandbox["lastTransitionTime"]))
-                .filter(|it| sandbox["status"] == "True" && own.last() != Some(it)),
+                .filter(|started| sandbox["status"] == "True" && own.last() != Some(started)),
         );
         if condition_of(object, "DisruptionTarget")["reason"] != "EvictionByEvictionAPI" || !evicted.insert(uid) {
             continue;
@@ -57,7 +57,7 @@ pub fn check(history: &[Revision], violations: &mut Vec<Violation>) -> usize {
         let is_in =
             |boot: &Boot<'_>, began: &str| began >= boot.second && boot.first_held.is_some_and(|held| began < held);
         let was_early = boots.iter().rev().take(2).any(|boot| own.iter().rev().take(2).any(|began| is_in(boot, began)));
-        if !was_early || object["metadata"]["labels"]["app"] != RESIDENT {
+        if !was_early || object["metadata"]["labels"]["app"] != WORKLOAD_APP {
             let windows: Vec<_> = boots.iter().map(|boot| (boot.second, boot.first_held)).collect();
             let (name, version) = (api::name(object), version(object));
             let story = story(&history[..at], text(&object["spec"]["nodeName"]));

@@ -60,8 +60,11 @@ impl<'a> Replicas<'a> {
             sleep_until((Instant::now() + Duration::from_millis(self.rng.u64(1000..4000))).min(end).into()).await;
             self.calm(Instant::now());
             if self.flags.soak && started.elapsed().as_secs() / 60 >= minutes {
-                let memory: Vec<String> =
-                    self.replicas.iter().map(|it| format!("{:.1} MiB", it.operator.memory("VmRSS"))).collect();
+                let memory: Vec<String> = self
+                    .replicas
+                    .iter()
+                    .map(|replica| format!("{:.1} MiB", replica.operator.memory("VmRSS")))
+                    .collect();
                 println!("minute {minutes}: {}", memory.join(", "));
                 minutes += 1;
             }

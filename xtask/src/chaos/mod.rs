@@ -121,8 +121,8 @@ mod tests {
         play(&Cluster::shared(Options::default()).await, &flags, recovery)
             .await
             .into_iter()
-            .inspect(|it| println!("{:?}: {}", it.kind, it.detail))
-            .map(|it| it.kind)
+            .inspect(|violation| println!("{:?}: {}", violation.kind, violation.detail))
+            .map(|violation| violation.kind)
             .collect()
     }
 

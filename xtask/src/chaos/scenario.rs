@@ -18,7 +18,7 @@ pub const RETAINT_MAX: usize = 3;
 pub const RIVAL: &str = "rival-";
 pub const BYPASS: &str = "node-restriction.kubernetes.io/taintgate-bypass";
 /// The app of the pods that are bound to a node as it boots.
-pub const RESIDENT: &str = "resident";
+pub const WORKLOAD_APP: &str = "resident";
 pub const AGENTS: [&str; 2] = ["cni", "logs"];
 
 pub struct Gate {

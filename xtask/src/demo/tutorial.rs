@@ -29,13 +29,13 @@ async fn every_command_prints_what_the_page_shows() {
             assert!(output.code == Some(0) || line.starts_with("kubectl ntp why"), "{line} failed");
             // Times, and the names that Kubernetes makes up, differ from run to run.
             let is_fixed =
-                |word: &&str| *word != "..." && (word.len() == 1 || !word.contains(|it: char| it.is_ascii_digit()));
+                |word: &&str| *word != "..." && (word.len() == 1 || !word.contains(|c: char| c.is_ascii_digit()));
             let printed = [output.stderr, output.stdout].concat();
             let mut words = printed.split_whitespace();
-            shown.split_whitespace().filter(is_fixed).find(|word| !words.any(|it| it == *word))
+            shown.split_whitespace().filter(is_fixed).find(|word| !words.any(|printed| printed == *word))
         };
         // A reader takes longer to type than the operator takes to write a status.
-        match ["kubectl get", "kubectl ntp why"].iter().any(|it| line.starts_with(it)) {
+        match ["kubectl get", "kubectl ntp why"].iter().any(|command| line.starts_with(command)) {
             true => eventually(line, None, run).await,
             false => assert_eq!(run().await, None, "{line} did not print that word"),
         }

@@ -26,7 +26,7 @@ fn describe(path: &str, schema: &Value, page: &mut String) {
         let (inner, brackets) = if field["type"] == "array" { (&field["items"], "[]") } else { (field, "") };
         let path = format!("{path}{name}{brackets}");
         let values: Vec<String> =
-            items(&inner["enum"]).iter().filter_map(Value::as_str).map(|it| format!("`{it}`")).collect();
+            items(&inner["enum"]).iter().filter_map(Value::as_str).map(|variant| format!("`{variant}`")).collect();
         let kind = if values.is_empty() {
             inner["type"].as_str().unwrap_or("integer or string").to_owned()
         } else {

@@ -46,7 +46,7 @@ fn describe(program: &Path, words: &[&str], listed: &mut BTreeSet<String>, page:
     }
     let shared: Vec<&str> = shared
         .iter()
-        .filter_map(|row| row.split([' ', '`', '[']).find(|it| it.starts_with(['<']) || it.starts_with("--")))
+        .filter_map(|row| row.split([' ', '`', '[']).find(|word| word.starts_with(['<']) || word.starts_with("--")))
         .collect();
     if !shared.is_empty() {
         *page += &format!("\nIt also takes `{}`.\n", shared.join("`, `"));

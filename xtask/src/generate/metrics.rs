@@ -32,10 +32,10 @@ pub async fn page(binaries: &Path) -> String {
         let component = Operator::spawn_program(&cluster, &binaries.join("taintgate"), &cluster.kubeconfig, args);
         // The operator serves some series only once it has synced.
         let is_whole =
-            |rows: &Vec<String>| args != ["run"] || rows.iter().any(|it| it.contains("taintgate_override_nodes"));
+            |rows: &Vec<String>| args != ["run"] || rows.iter().any(|row| row.contains("taintgate_override_nodes"));
         let rows = found(title, async || rows(&component.http("/metrics").await.1).filter(is_whole)).await;
         let (shared, own): (Vec<_>, Vec<_>) =
-            rows.into_iter().partition(|it| it.contains("`process_") || it.contains("_build_info`"));
+            rows.into_iter().partition(|row| row.contains("`process_") || row.contains("_build_info`"));
         page += &table(title, &own.concat());
         common = shared.concat();
     }
@@ -52,8 +52,11 @@ fn rows(scrape: &str) -> Option<Vec<String>> {
         let mut lines = text.lines();
         let ((name, help), kind) = (lines.next()?.split_once(' ')?, lines.next()?.rsplit(' ').next()?);
         let sample = lines.next().filter(|line| !line.starts_with('#'))?;
-        let labels =
-            sample.split_once('{').map_or("", |(_, labels)| labels).split("\",").filter_map(|it| it.split_once("=\""));
+        let labels = sample
+            .split_once('{')
+            .map_or("", |(_, labels)| labels)
+            .split("\",")
+            .filter_map(|pair| pair.split_once("=\""));
         let labels: BTreeSet<String> =
             labels.filter(|(label, _)| *label != "le").map(|(label, _)| format!("`{label}`")).collect();
         let ending = if kind == "counter" && !name.ends_with("_total") { "_total" } else { "" };

@@ -52,7 +52,7 @@ fn check_version() -> Result<()> {
     let chart = fs::read_to_string(repository(CHART).join("Chart.yaml"))?;
     for field in ["version", "appVersion"] {
         let line = format!("{field}: {}", env!("CARGO_PKG_VERSION"));
-        ensure!(chart.lines().any(|it| it == line), "{CHART}/Chart.yaml differs from Cargo.toml; write `{line}`");
+        ensure!(chart.lines().any(|other| other == line), "{CHART}/Chart.yaml differs from Cargo.toml; write `{line}`");
     }
     Ok(())
 }
@@ -141,8 +141,11 @@ fn render(flags: &[&str]) -> Result<BTreeMap<String, String>> {
     for document in String::from_utf8(output.stdout)?.split("---\n# Source: taintgate/templates/").skip(1) {
         let (template, body) = document.split_once('\n').context("an empty document")?;
         let kept =
-            body.trim().lines().filter(|line| !RELEASE_LABELS.iter().any(|it| line.trim_start().starts_with(it)));
-        files.entry(template.to_owned()).or_default().extend(["---"].into_iter().chain(kept).flat_map(|it| [it, "\n"]));
+            body.trim().lines().filter(|line| !RELEASE_LABELS.iter().any(|label| line.trim_start().starts_with(label)));
+        files
+            .entry(template.to_owned())
+            .or_default()
+            .extend(["---"].into_iter().chain(kept).flat_map(|line| [line, "\n"]));
     }
     Ok(files)
 }

@@ -1,4 +1,4 @@
-//! A workload that needs a file from its agent is broken by a hard reset, and mended with no one's help.
+//! A workload that needs a file from its agent is broken by a hard reset, and fixed with no one's help.
 
 use taintgate_e2e::{ntp, prelude::*};
 use taintgate_testbed::guest::{Guest, Machine, files::BUSYBOX};
@@ -31,7 +31,7 @@ pub async fn play(lab: &Lab) {
 
     let broken = reset(lab, &worker).await;
     lab.make_ready(&worker, CILIUM).await;
-    expect_mended(lab, &broken).await;
+    expect_fixed(lab, &broken).await;
     lab.say("a hard reset broke the workload, and its eviction mended it");
 
     lab.scale_operator(0).await;
@@ -39,7 +39,7 @@ pub async fn play(lab: &Lab) {
     lab.scale_operator(2).await;
     lab.expect_waiting("network", WORKER, "PodNotReady").await;
     lab.make_ready(&worker, CILIUM).await;
-    let mended = expect_mended(lab, &broken).await;
+    let fixed = expect_fixed(lab, &broken).await;
     lab.say("so it did after a reset that no operator saw");
 
     restart_kubelet(lab, &worker).await;
@@ -48,7 +48,7 @@ pub async fn play(lab: &Lab) {
     roll(lab, BUSYBOX, "2").await;
     lab.expect_pod(CILIUM, "of version 2 to be Ready", |pod| is_ready(pod) && version(pod) == "2").await;
     let present = async || api::name(&lab.expect_pod(APP, "to be Ready", is_ready).await).to_owned();
-    stays("the workload", api::name(&mended), Duration::from_secs(10), present).await;
+    stays("the workload", api::name(&fixed), Duration::from_secs(10), present).await;
     assert!(!ntp(lab, &["why", WORKER]).await.stdout.contains("early"));
     lab.say("a kubelet's restart, a crash and a rollout evicted nothing");
 }
@@ -67,7 +67,7 @@ async fn reset(lab: &Lab, worker: &Guest) -> Value {
     lab.expect_pod(APP, "to run", is_running).await
 }
 
-async fn expect_mended(lab: &Lab, broken: &Value) -> Value {
+async fn expect_fixed(lab: &Lab, broken: &Value) -> Value {
     let event = lab.expect_event(api::name(broken), "StartedEarly", "network").await;
     assert_eq!(event["involvedObject"]["uid"], broken["metadata"]["uid"]);
     lab.expect_pod(APP, "to be replaced", |pod| is_ready(pod) && api::name(pod) != api::name(broken)).await

@@ -118,7 +118,9 @@ impl Flags {
                 names.join(", ")
             );
         }
-        scenes.retain(|it| self.scenes.is_empty() || self.scenes.iter().any(|start| it.to_string().starts_with(start)));
+        scenes.retain(|scene| {
+            self.scenes.is_empty() || self.scenes.iter().any(|start| scene.to_string().starts_with(start))
+        });
         Ok(scenes)
     }
 }
@@ -170,7 +172,7 @@ async fn direct(flags: &Flags) -> Result<()> {
 async fn play(flags: &Flags, name: &str, image: PathBuf) -> Result<()> {
     network::enter();
     wait::slow_down();
-    let scene = flags.possible().into_iter().chain([Scene::Nodes(Story::Keep)]).find(|it| it.to_string() == name);
+    let scene = flags.possible().into_iter().chain([Scene::Nodes(Story::Keep)]).find(|scene| scene.to_string() == name);
     match scene.ok_or_else(|| anyhow::anyhow!("there is no scene {name:?}"))? {
         Scene::Autoscaler(setup) => autoscalers::play(&flags.autoscalers, setup).await,
         Scene::Nodes(story) => {

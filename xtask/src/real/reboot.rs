@@ -74,10 +74,10 @@ impl Scene<'_> {
         assert_eq!([self.closings(network, before).await, self.closings(storage, before).await], [1, 1]);
 
         let nodes = self.lab.nodes.all().await;
-        let since_boot = || nodes.iter().filter(|it| it.object["status"]["nodeInfo"]["bootID"] == boot);
+        let since_boot = || nodes.iter().filter(|revision| revision.object["status"]["nodeInfo"]["bootID"] == boot);
         let is_closed = |node: &Value| self.gates.iter().all(|gate| gate.is_closed(node));
         let booted = since_boot().next().expect("the new boot ID").at;
-        let window = since_boot().find(|it| is_closed(&it.object)).expect("the gates' closing").at - booted;
+        let window = since_boot().find(|revision| is_closed(&revision.object)).expect("the gates' closing").at - booted;
         assert!(window <= PROMPT, "the gates closed {window:?} after the boot ID changed");
         assert!(booted.elapsed() < DISTRUST, "the node was too slow for its reports' dates to matter");
         self.lab.say(&format!(
@@ -112,7 +112,8 @@ impl Scene<'_> {
     /// How often the taint has been added, after this many entries of the worker's history.
     async fn closings(&self, Gate { taint, .. }: Gate<'_>, known: usize) -> usize {
         let history = self.lab.taint_history(WORKER).await;
-        let carried: Vec<bool> = history[known - 1..].iter().map(|set| set.split(',').any(|it| it == taint)).collect();
+        let carried: Vec<bool> =
+            history[known - 1..].iter().map(|set| set.split(',').any(|carried| carried == taint)).collect();
         carried.windows(2).filter(|pair| pair == &[false, true]).count()
     }
 
@@ -169,10 +170,10 @@ impl Scene<'_> {
         eventually(&format!("{taint} on the worker"), false, async || carries(&self.lab.node(WORKER).await)).await;
 
         let (pods, nodes) = (self.lab.pods.all().await, self.lab.nodes.all().await);
-        let pods = pods.iter().rev().filter(|it| api::name(&it.object) == api::name(&pod));
-        let ready = pods.take_while(|it| is_ready(&it.object)).last().expect("the pod's turning Ready");
-        let nodes = nodes.iter().rev().filter(|it| api::name(&it.object) == WORKER);
-        let opened = nodes.take_while(|it| !carries(&it.object)).last().expect("the taint's going");
+        let pods = pods.iter().rev().filter(|revision| api::name(&revision.object) == api::name(&pod));
+        let ready = pods.take_while(|revision| is_ready(&revision.object)).last().expect("the pod's turning Ready");
+        let nodes = nodes.iter().rev().filter(|revision| api::name(&revision.object) == WORKER);
+        let opened = nodes.take_while(|revision| !carries(&revision.object)).last().expect("the taint's going");
         assert!(version(&ready.object) < version(&opened.object), "{taint} went before {agent} was Ready");
         let lag = opened.at.saturating_duration_since(ready.at);
         assert!(lag <= PROMPT, "{taint} went {lag:?} after {agent} was Ready");

@@ -62,7 +62,8 @@ impl Runner {
             process.log().lines().for_each(|line| println!("    {line}"));
             (!passed).then(|| scene.to_string())
         };
-        let (heavy, light): (Vec<&Scene>, Vec<&Scene>) = scenes.iter().partition(|it| matches!(it, Scene::Nodes(_)));
+        let (heavy, light): (Vec<&Scene>, Vec<&Scene>) =
+            scenes.iter().partition(|scene| matches!(scene, Scene::Nodes(_)));
         let mut outcomes: Vec<Option<String>> = Vec::new();
         // A scene with no guest mostly waits.
         for (scenes, jobs) in [(heavy, jobs), (light, 3 * jobs)].into_iter().filter(|(scenes, _)| !scenes.is_empty()) {

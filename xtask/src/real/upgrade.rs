@@ -50,12 +50,13 @@ pub async fn play(lab: &Lab) {
     lab.say("the upgrade changed no taint, and the new release opened a gate that the old one had closed");
 
     let marks = |node: &Value| {
-        [&node["metadata"]["annotations"], &node["status"]["conditions"]].map(|it| it.to_string().contains("taintgate"))
+        [&node["metadata"]["annotations"], &node["status"]["conditions"]]
+            .map(|part| part.to_string().contains("taintgate"))
     };
     assert_eq!(marks(&lab.node(WORKER).await), [true; 2]);
     lab.helm_in(NAMESPACE, &["uninstall", "taintgate", "--wait", "--timeout=10m"], "").await.ok();
     let is_job = |pod: &Value| pod["metadata"]["labels"]["app.kubernetes.io/component"] == "cleanup";
-    let jobs: Vec<Value> = lab.pods.all().await.into_iter().map(|it| it.object).filter(is_job).collect();
+    let jobs: Vec<Value> = lab.pods.all().await.into_iter().map(|revision| revision.object).filter(is_job).collect();
     assert!(jobs.iter().all(|pod| api::name(pod) == api::name(&jobs[0])), "the Job had to try again");
     assert_eq!(container(jobs.last().expect("the Job's pod"))["state"]["terminated"]["exitCode"], 0);
     let node = lab.node(WORKER).await;

@@ -41,7 +41,7 @@ pub async fn play(lab: &Lab, trouble: Trouble) {
     lab.network.serve_kubernetes().await;
     let guests =
         [("hard", Watchdog::Hardware(TIMEOUT)), ("soft", Watchdog::Softdog(TIMEOUT))].map(|(name, watchdog)| {
-            let images = previous.iter().map(|it| it.image.clone()).chain([lab.image.clone()]).collect();
+            let images = previous.iter().map(|previous| previous.image.clone()).chain([lab.image.clone()]).collect();
             lab.power_on(&Machine { watchdog: Some(watchdog), images, ..lab.machine(name) })
         });
     let site = Site { lab, guests, lines: RefCell::default() };
@@ -138,7 +138,7 @@ impl Site<'_> {
     }
 
     async fn expect_resets(&self, counts: [usize; 2]) {
-        let resets = async || self.guests.each_ref().map(|it| self.resets(it).len());
+        let resets = async || self.guests.each_ref().map(|guest| self.resets(guest).len());
         eventually("the resets", counts, resets).await;
         stays("the resets", counts, Duration::from_secs((TIMEOUT + 10).into()), resets).await;
     }
@@ -163,7 +163,7 @@ impl Site<'_> {
         self.expect_watchdogs("inactive").await;
         soft.run("rmmod softdog; insmod /modules/softdog.ko nowayout=1").await;
         ntp(lab, &["fence", "resume", "--timeout=0s"]).await;
-        let is_refusal = |it: &Value| it["status"]["containerStatuses"].to_string().contains("pass --allow-nowayout");
+        let is_refusal = |pod: &Value| pod["status"]["containerStatuses"].to_string().contains("pass --allow-nowayout");
         eventually("the refusal", true, async || lab.api.list(AGENT_PODS).await.iter().any(is_refusal)).await;
         soft.run(&format!("rmmod softdog; insmod /modules/softdog.ko soft_margin={TIMEOUT}")).await;
         self.expect_armed().await;
@@ -174,7 +174,7 @@ impl Site<'_> {
         for guest in &self.guests {
             guest.run("sync; killall -STOP taintgate").await;
         }
-        eventually("the resets", [1, 1], async || self.guests.each_ref().map(|it| self.resets(it).len())).await;
+        eventually("the resets", [1, 1], async || self.guests.each_ref().map(|guest| self.resets(guest).len())).await;
         self.expect_armed().await;
         self.expect_resets([1, 1]).await;
         lab.say("a frozen agent reset its guest, once");
@@ -221,13 +221,14 @@ impl Site<'_> {
         let status = async || lab.api.get(&format!("{FENCES}/{}", guest.name)).await["status"].take();
         eventually("the fence", "Drained", async || status().await["phase"].take()).await;
         assert_eq!(status().await["proof"], ["Watchdog", "Softdog"][at]);
-        let is_out =
-            |node: &Value| api::name(node) == guest.name && taints(node).iter().any(|it| it.contains("out-of-service"));
-        let tainted = lab.nodes.all().await.iter().find(|it| is_out(&it.object)).expect("the taint").at;
+        let is_out = |node: &Value| {
+            api::name(node) == guest.name && taints(node).iter().any(|taint| taint.contains("out-of-service"))
+        };
+        let tainted = lab.nodes.all().await.iter().find(|revision| is_out(&revision.object)).expect("the taint").at;
         let [reset] = self.resets(guest)[..] else { panic!("{} was not reset once", guest.name) };
         assert!(reset < tainted, "{} was taken out of service before its reset", guest.name);
         eventually("the writers", ["hard", "soft", "hard"][..at + 2].to_vec(), async || self.writers()).await;
-        let [reset, tainted] = [reset, tainted].map(|it| (it - began).as_secs());
+        let [reset, tainted] = [reset, tainted].map(|at| (at - began).as_secs());
         lab.say(&format!(
             "{what}: {} started again after {reset} s, was out of service after {tainted} s, and its pod moved",
             guest.name
@@ -238,7 +239,7 @@ impl Site<'_> {
         eventually("the release", 0, async || self.lab.api.list(FENCES).await.len()).await;
         self.expect_armed().await;
         assert_eq!(self.writers().len(), at + 2, "two copies ran");
-        assert_eq!(self.guests.each_ref().map(|it| self.resets(it).len()), [1, at]);
+        assert_eq!(self.guests.each_ref().map(|guest| self.resets(guest).len()), [1, at]);
     }
 
     async fn kill_kubelets(&self) {

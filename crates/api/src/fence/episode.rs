@@ -132,7 +132,7 @@ impl Proof {
         use Proof::*;
         [Confirmation, CloudShutdown, PowerOff, Watchdog, Softdog, NewBoot]
             .into_iter()
-            .find(|it| it.to_string() == name)
+            .find(|proof| proof.to_string() == name)
     }
 }
 

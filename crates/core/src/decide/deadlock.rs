@@ -21,15 +21,15 @@ pub(super) fn mark(gates: &[Gate], scopes: &mut [Scope<'_>], node: &Node) {
         drop_dependents(&gates[at], scope);
     }
     let waits_on = |scope: &Scope<'_>| -> Vec<usize> {
-        let awaited = scope.applying.iter().filter(|it| is_firm(it));
-        awaited.flat_map(|it| it.requirement.blockers_on(node)).map(|blocker| blocker.gate).collect()
+        let awaited = scope.applying.iter().filter(|applying| is_firm(applying));
+        awaited.flat_map(|applying| applying.requirement.blockers_on(node)).map(|blocker| blocker.gate).collect()
     };
     let mut edges: Vec<Vec<usize>> = scopes.iter().map(waits_on).collect();
     let mut waiting: Vec<usize> = (0..gates.len()).filter(|at| !edges[*at].is_empty()).collect();
     waiting.sort_by_key(|at| Reverse(gates[*at].seniority()));
     for at in waiting {
         let mut dead_ends = vec![false; gates.len()];
-        for applying in scopes[at].applying.iter_mut().filter(|it| is_firm(it)) {
+        for applying in scopes[at].applying.iter_mut().filter(|applying| is_firm(applying)) {
             let mut blockers = applying.requirement.blockers_on(node);
             applying.deadlock = blockers.find(|blocker| reaches(&edges, blocker.gate, at, &mut dead_ends));
         }
@@ -45,12 +45,14 @@ fn is_firm(applying: &Applying<'_>) -> bool {
 /// A policy that lists DaemonSets waits for the rest only where it waits for one of them, which may be what brings it.
 /// If it lists none, its `pods` take their place.
 fn drop_dependents(gate: &Gate, scope: &mut Scope<'_>) {
-    let is_daemon_set =
-        |it: &Applying<'_>| it.requirement.need.daemon_set().is_some() || it.requirement.need.stands_in_for().is_some();
-    let leads = |it: &Applying<'_>| it.requirement.need.lists_pods() && is_daemon_set(it) == gate.scoped;
-    let leading = || scope.applying.iter().filter(|it| leads(it));
-    if leading().next().is_some() && leading().all(|it| it.deadlock.is_some()) {
-        scope.applying.retain(|it| is_daemon_set(it) || leads(it));
+    let is_daemon_set = |applying: &Applying<'_>| {
+        applying.requirement.need.daemon_set().is_some() || applying.requirement.need.stands_in_for().is_some()
+    };
+    let leads =
+        |applying: &Applying<'_>| applying.requirement.need.lists_pods() && is_daemon_set(applying) == gate.scoped;
+    let leading = || scope.applying.iter().filter(|applying| leads(applying));
+    if leading().next().is_some() && leading().all(|applying| applying.deadlock.is_some()) {
+        scope.applying.retain(|applying| is_daemon_set(applying) || leads(applying));
     }
 }
 

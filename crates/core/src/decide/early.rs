@@ -11,7 +11,7 @@ use taintgate_base::Time;
 
 use super::{State, Verdict};
 use crate::{
-    facts::{Node, clock::GRACE, index::Index, pod::Resident, record::Span},
+    facts::{Node, clock::GRACE, index::Index, pod::WorkloadPod, record::Span},
     rules::need::Need,
 };
 
@@ -54,9 +54,9 @@ impl Serialize for Exemption {
 
 #[derive(Debug, PartialEq)]
 pub struct Early<'a> {
-    pub pod: &'a Resident,
+    pub pod: &'a WorkloadPod,
     pub sandbox: Time,
-    /// Why no eviction can ever mend it, if so.
+    /// Why no eviction can ever fix it, if so.
     pub exempt: Option<Exemption>,
 }
 
@@ -70,7 +70,7 @@ pub struct Judged<'a> {
 }
 
 /// Judges all the pods of a node by one gate. Nothing is early for a policy without `earlyPods`.
-pub fn judge<'a>(verdict: &Verdict<'_>, node: &Node, pods: &'a [Resident], index: &Index) -> Judged<'a> {
+pub fn judge<'a>(verdict: &Verdict<'_>, node: &Node, pods: &'a [WorkloadPod], index: &Index) -> Judged<'a> {
     let gate = verdict.gate;
     let (Some(span), Some(settings), Some(taint)) = (verdict.window, &gate.policy.early_pods, gate.taints().next())
     else {
@@ -79,19 +79,19 @@ pub fn judge<'a>(verdict: &Verdict<'_>, node: &Node, pods: &'a [Resident], index
     let mut judged = Judged::default();
     let until = if span.watched { Some(span.until) } else { borne_out(verdict, span, node, pods) };
     let Some(until) = until else { return judged };
-    let is_concerned = |pod: &&Resident| {
-        let namespace = index.namespace(&pod.key.namespace).map(|it| &it.labels);
+    let is_concerned = |pod: &&WorkloadPod| {
+        let namespace = index.namespace(&pod.key.namespace).map(|namespace| &namespace.labels);
         settings.pods.matches(&pod.labels)
-            && (settings.namespaces.0.is_empty() || namespace.is_some_and(|it| settings.namespaces.matches(it)))
-            && !pod.tolerations.iter().any(|it| it.tolerates(taint))
-            && !gate.requirements.iter().any(|it| it.need.is_met_by(pod))
+            && (settings.namespaces.0.is_empty() || namespace.is_some_and(|labels| settings.namespaces.matches(labels)))
+            && !pod.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+            && !gate.requirements.iter().any(|requirement| requirement.need.is_met_by(pod))
             // A clock that is stepped back can date a later pod into the window.
             && pod.created <= span.seen
     };
     for pod in pods.iter().filter(is_concerned) {
         match pod.sandbox {
             Some(sandbox) if sandbox < span.from => {
-                judged.is_open |= node.record.valid().is_some_and(|it| it.rebooted.is_some())
+                judged.is_open |= node.record.valid().is_some_and(|record| record.rebooted.is_some())
             }
             Some(sandbox) if sandbox < until && pod.has_started => {
                 judged.early.push(Early { pod, sandbox, exempt: exemption(pod, span) })
@@ -106,7 +106,7 @@ pub fn judge<'a>(verdict: &Verdict<'_>, node: &Node, pods: &'a [Resident], index
 /// Why the gate evicts none of its early pods from this node now, if so.
 pub fn restraint(verdict: &Verdict<'_>) -> Option<Exemption> {
     let policy = &verdict.gate.policy;
-    match policy.early_pods.as_ref().map(|it| it.action) {
+    match policy.early_pods.as_ref().map(|settings| settings.action) {
         None | Some(EarlyPodAction::Report) => Some(Exemption::ActionIsReport),
         _ if policy.dry_run => Some(Exemption::DryRun),
         _ if verdict.bypass.opens() => Some(Exemption::Bypassed),
@@ -116,7 +116,7 @@ pub fn restraint(verdict: &Verdict<'_>) -> Option<Exemption> {
     }
 }
 
-fn exemption(pod: &Resident, span: Span) -> Option<Exemption> {
+fn exemption(pod: &WorkloadPod, span: Span) -> Option<Exemption> {
     match pod.controller {
         _ if pod.is_mirror => Some(Exemption::MirrorPod),
         None => Some(Exemption::NoController),
@@ -128,12 +128,12 @@ fn exemption(pod: &Resident, span: Span) -> Option<Exemption> {
 ///
 /// It was not before its containers started, if they are in their first run in the boot's first pod. Its present Ready
 /// may follow a mere flap, as at a kubelet's restart, so that counts only if it was seen to come, and came soon.
-fn borne_out(verdict: &Verdict<'_>, span: Span, node: &Node, pods: &[Resident]) -> Option<Time> {
-    let is_first = |pod: &Resident| match node.record.valid().and_then(|record| record.rebooted) {
+fn borne_out(verdict: &Verdict<'_>, span: Span, node: &Node, pods: &[WorkloadPod]) -> Option<Time> {
+    let is_first = |pod: &WorkloadPod| match node.record.valid().and_then(|record| record.rebooted) {
         Some(_) => pod.accepted.unwrap_or(pod.created) <= span.from,
         None => pod.created <= node.created + WITH_THE_NODE,
     };
-    let first_start = |pod: &Resident| {
+    let first_start = |pod: &WorkloadPod| {
         pod.started.filter(|_| is_first(pod) && pod.earlier_run.is_none_or(|started| started < span.from))
     };
     let awaited = verdict.awaited().map(|check| &check.requirement.need);

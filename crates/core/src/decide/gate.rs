@@ -7,8 +7,8 @@ use taintgate_base::{
 
 use super::{
     Check, Context, Verdict,
-    awaited::{Awaited, awaited},
     history::{History, Notes, UnrecordedHold},
+    readiness::{Readiness, readiness},
     scope::{Applying, Guess, Scope},
     state::{Hold, State},
     transition::{Demand, Freeze, Placed, Reboot, Situation, step},
@@ -57,7 +57,7 @@ pub(super) fn judge<'r>(id: GateId, scope: &Scope<'r>, context: &Context<'_, 'r>
         None if !concerned => Demand::Unselected,
         None if gate.dedicates() => Demand::Dedicate,
         None => {
-            Demand::Await(in_this_boot(awaited(gate, &checks, facts.memory, &mut notes.memory, *now), history, *now))
+            Demand::Await(in_this_boot(readiness(gate, &checks, facts.memory, &mut notes.memory, *now), history, *now))
         }
     };
     let is_evicting = |id: &TaintId| evicts(id) && context.carried.has(id);
@@ -77,13 +77,13 @@ pub(super) fn judge<'r>(id: GateId, scope: &Scope<'r>, context: &Context<'_, 'r>
         state => state,
     };
     let state = step(situation);
-    bypass.spares = bypass.opens() && step(Situation { bypassed: false, ..situation }).waiting().is_some();
+    bypass.spares = bypass.opens() && step(Situation { bypassed: false, ..situation }).hold_times().is_some();
 
     let entry = state.phase().map(|phase| {
         let since = if phase.is_held() { situation.since } else { phase_start(phase, recorded, history, *now) };
         Entry { policy: gate.name.clone(), phase, since, taints: kept_taints(gate, state, recorded) }
     });
-    if state.waiting().is_some() && !context.is_unlabelled && history.recorded_found(id, gate).is_none() {
+    if state.hold_times().is_some() && !context.is_unlabelled && history.recorded_found(id, gate).is_none() {
         let (policy, dry_run) = (gate.name.clone(), gate.policy.dry_run);
         notes.unrecorded_holds.push(UnrecordedHold { policy, dry_run, found: scope.found.clone() });
     }
@@ -131,7 +131,7 @@ pub(super) fn stuck(recorded: &Entry, history: &History<'_>, now: Time) -> Entry
 /// The situation as far as the record tells it.
 fn as_recorded<'a>(policy: &'a Policy, demand: Demand, entry: Option<&Entry>, history: &History<'_>) -> Situation<'a> {
     let placed =
-        entry.iter().flat_map(|it| &it.taints).map(|id| if evicts(id) { Placed::Evicting } else { Placed::Mild });
+        entry.iter().flat_map(|entry| &entry.taints).map(|id| if evicts(id) { Placed::Evicting } else { Placed::Mild });
     let reboot = if history.sighting.origin == Origin::Listed { Reboot::Missed } else { Reboot::Seen };
     Situation {
         policy,
@@ -148,13 +148,13 @@ fn as_recorded<'a>(policy: &'a Policy, demand: Demand, entry: Option<&Entry>, hi
     }
 }
 
-fn in_this_boot(awaited: Awaited, history: &History<'_>, now: Time) -> Awaited {
-    match awaited {
-        _ if history.rebooted.is_none() => awaited,
-        Awaited::MetSince(since) => Awaited::MetSince(since.max(history.boot_seen.min(now))),
+fn in_this_boot(readiness: Readiness, history: &History<'_>, now: Time) -> Readiness {
+    match readiness {
+        _ if history.rebooted.is_none() => readiness,
+        Readiness::MetSince(since) => Readiness::MetSince(since.max(history.boot_seen.min(now))),
         // The node may have recovered long ago, and a new leader lists its pods last.
-        Awaited::Unknown if history.sighting.origin == Origin::Listed => Awaited::Unsure,
-        _ => awaited,
+        Readiness::Unknown if history.sighting.origin == Origin::Listed => Readiness::Unsure,
+        _ => readiness,
     }
 }
 
@@ -172,7 +172,9 @@ fn hold_start(
         (Some(entry), _) => entry.since,
         // Neither a frozen policy nor a dry run has a record to count from.
         (None, Demand::Freeze(_)) => node.created.max(gate.created.unwrap_or(gate.seen)),
-        (None, Demand::Await(Awaited::UnmetSince(since) | Awaited::StaleSince(since))) if gate.policy.dry_run => since,
+        (None, Demand::Await(Readiness::UnmetSince(since) | Readiness::StaleSince(since))) if gate.policy.dry_run => {
+            since
+        }
         (None, _) => now,
     }
 }

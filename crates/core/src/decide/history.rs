@@ -3,7 +3,7 @@
 use internment::ArcIntern;
 use taintgate_base::{Text, Time, taint::TaintId};
 
-use super::{outsider::Outsider, window::Followed};
+use super::{namespace_selector::ExpectedPod, window::Followed};
 use crate::{
     facts::{
         Node,
@@ -26,7 +26,7 @@ pub struct Memory {
     /// For each hold that the record does not have yet, the foreign taints that were there before it. When a policy
     /// arrives, most nodes have the same list.
     found: Option<ArcIntern<Vec<UnrecordedHold>>>,
-    pub(super) outsiders: Vec<(Text, Outsider)>,
+    pub(super) expected_pods: Vec<(Text, ExpectedPod)>,
     /// The windows that the record does not have as they stand, and the boot that they are of.
     pub(super) windows: Vec<Followed>,
     pub(super) era: Option<Era>,

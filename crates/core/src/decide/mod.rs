@@ -1,24 +1,24 @@
 //! What one node should look like, given the rules, the facts and the time.
 //!
-//! 1. `scope`, `obstacles`, `outsider` and `deadlock`: which requirements are awaited on the node.
+//! 1. `scope`, `obstacles`, `namespace_selector` and `deadlock`: which requirements are awaited on the node.
 //! 2. `gate` checks them and gathers the facts, and `transition` gives each gate's next [`State`]. `window` notes when
 //!    its requirements were first met, for [`early`].
 //! 3. `taints`, `patch`, `stamps` and `publish`: the taints, annotations and conditions that follow from all the states.
 //!
 //! The work is linear in the number of gates: a step that relates taints to gates looks them up by key.
 
-mod awaited;
 mod bypass;
 mod cause;
 mod deadlock;
 pub mod early;
 mod gate;
 mod history;
+mod namespace_selector;
 mod obstacles;
-mod outsider;
 mod ownership;
 mod patch;
 mod publish;
+mod readiness;
 mod scope;
 mod stamps;
 mod state;
@@ -44,7 +44,7 @@ pub use self::{
     patch::{Annotation, Patch, TaintChange},
     publish::{ConditionChange, is_published},
     scope::may_await,
-    state::{Hold, Opening, Past, State, Waiting},
+    state::{Hold, HoldTimes, Opening, Past, State},
     stray::Stranding,
     verdict::{Check, Verdict},
 };

@@ -9,7 +9,7 @@ use taintgate_base::{
 use super::{
     Context, Obstacles, deadlock,
     history::Notes,
-    outsider::{self, is_outside, presence},
+    namespace_selector::{self, is_outside, presence},
 };
 use crate::{
     facts::{Node, index::Index, placement::Placement, pod::Presence},
@@ -77,7 +77,8 @@ pub(super) fn scopes<'r>(context: &Context<'_, 'r>, notes: &mut Notes) -> Vec<Sc
         let mut applying = Vec::new();
         if runs_daemon_sets && (selected || labels_pending) {
             let fit = |need: &_| if selected { fit(need, node, facts.index, obstacles, &late) } else { Fit::Never };
-            let expects_pods = outsider::is_expected(gate, |need| matches!(fit(need), Fit::Doubtful), context, notes);
+            let expects_pods =
+                namespace_selector::is_expected(gate, |need| matches!(fit(need), Fit::Doubtful), context, notes);
             applying = applicable(gate, selected, labels_pending, fit, expects_pods);
         }
         Scope { selected, applying, found }
@@ -93,7 +94,9 @@ pub fn may_await(rules: &Rules, gate: &Gate, taints: &[Taint], may_match: &dyn F
     let node = Node { taints: taints.to_vec().into(), ..Node::default() };
     let obstacles = Obstacles::of(rules, &node);
     // Which dedications select the node is not known, so only its own taints count.
-    let fits = |it: &Placement| it.may_target(may_match) && !obstacles.all_against(it).any(|it| node.carries(&it.id()));
+    let fits = |placement: &Placement| {
+        placement.may_target(may_match) && !obstacles.all_against(placement).any(|taint| node.carries(&taint.id()))
+    };
     let fit = |need: &DaemonSetNeed| {
         if need.everywhere || need.placement.as_ref().is_none_or(fits) { Fit::Runs } else { Fit::Never }
     };
@@ -108,7 +111,8 @@ fn applicable<'r, 'a>(
     expects_pods: bool,
 ) -> Vec<Applying<'r>> {
     let runs = |need: &DaemonSetNeed| need.listed && matches!(fit(need), Fit::Runs | Fit::Hindered(_));
-    let is_anywhere = !gate.scoped || gate.requirements.iter().any(|it| it.need.stands_in_for().is_some());
+    let is_anywhere =
+        !gate.scoped || gate.requirements.iter().any(|requirement| requirement.need.stands_in_for().is_some());
     let applying = gate.requirements.iter().filter_map(|requirement| {
         if let Some(members) = requirement.need.stands_in_for()
             && gate.daemon_sets().any(|need| members.iter().any(|(key, _)| *key == need.key) && runs(need))
@@ -138,8 +142,10 @@ fn fit<'a>(need: &DaemonSetNeed, node: &Node, index: &Index, obstacles: &Obstacl
     if need.everywhere || (fits && !is_outside(need, node, index)) {
         return hindered();
     }
-    let is_kept =
-        || !obstacles.are_final(placement) && index.daemon_set(&need.key).is_some_and(|it| it.placement.targets(node));
+    let is_kept = || {
+        !obstacles.are_final(placement)
+            && index.daemon_set(&need.key).is_some_and(|daemon_set| daemon_set.placement.targets(node))
+    };
     match presence(need, node, index) {
         // Neither NoSchedule nor a selector that admission adds ends a pod that is already there.
         Some(Presence::Bound) if is_kept() => Fit::Runs,

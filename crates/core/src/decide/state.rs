@@ -10,13 +10,13 @@ pub enum State {
     Outside,
     /// Tainted by mode `Always`.
     Dedicated,
-    Held(Hold, Waiting),
+    Held(Hold, HoldTimes),
     /// The requirements hold, and the gate is open.
     Ready,
     /// The gate is open all the same.
     Open(Past, Opening),
     /// The policy is frozen, so the node keeps its phase and its taint.
-    Frozen(Option<Phase>, Option<Waiting>),
+    Frozen(Option<Phase>, Option<HoldTimes>),
 }
 
 /// The kinds of hold.
@@ -33,7 +33,7 @@ pub enum Hold {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Waiting {
+pub struct HoldTimes {
     pub since: Time,
     /// When `releaseDelay` ends, if the node waits for nothing else.
     pub release_at: Option<Time>,
@@ -83,10 +83,10 @@ impl State {
     }
 
     /// The wait, if the gate is closed.
-    pub fn waiting(self) -> Option<Waiting> {
+    pub fn hold_times(self) -> Option<HoldTimes> {
         match self {
-            Self::Held(_, waiting) => Some(waiting),
-            Self::Frozen(_, waiting) => waiting,
+            Self::Held(_, times) => Some(times),
+            Self::Frozen(_, times) => times,
             Self::Outside | Self::Dedicated | Self::Ready | Self::Open(..) => None,
         }
     }

@@ -70,12 +70,12 @@ impl<'r> Verdict<'r> {
 
     /// Since when the gate has been closed.
     pub fn held_since(&self) -> Option<Time> {
-        self.state.waiting().map(|waiting| waiting.since)
+        self.state.hold_times().map(|times| times.since)
     }
 
     /// Whether the gate is closed, and not merely in a dry run.
     pub fn holds_node(&self) -> bool {
-        self.is_live() && self.state.waiting().is_some()
+        self.is_live() && self.state.hold_times().is_some()
     }
 
     /// The checks that the gate waits for.
@@ -93,7 +93,9 @@ impl<'r> Verdict<'r> {
         let reasons: Vec<Reason> = self.unmet().map(|(_, reason)| reason.clone()).collect();
         match &self.gate.fault {
             Some(fault) => WaitsFor::Policy(fault.clone()),
-            None if reasons.is_empty() => WaitsFor::ReleaseDelay(self.state.waiting().and_then(|wait| wait.release_at)),
+            None if reasons.is_empty() => {
+                WaitsFor::ReleaseDelay(self.state.hold_times().and_then(|times| times.release_at))
+            }
             None => WaitsFor::Requirements(reasons),
         }
     }
@@ -143,14 +145,14 @@ impl<'r> Verdict<'r> {
     pub(super) fn settle(&mut self, fates: &Fates, context: &Context<'_, '_>) {
         let carried = || self.gate.taints().map(Taint::id).filter(|id| context.carried.has(id));
         // A pre-set taint that another gate has taken over is no hold of this one.
-        if let State::Frozen(phase, waiting) = &mut self.state
+        if let State::Frozen(phase, times) = &mut self.state
             && !phase.is_some_and(Phase::is_held)
             && carried().all(|id| fates.is_settled(&id))
         {
-            *waiting = None;
+            *times = None;
         }
         self.tainted = match self.gate.policy.dry_run {
-            true => self.state.waiting().is_some() || self.state == State::Dedicated,
+            true => self.state.hold_times().is_some() || self.state == State::Dedicated,
             false => {
                 self.entry.iter().flat_map(|entry| &entry.taints).any(|id| context.carried.has(id))
                     || (self.selected && carried().any(|id| !fates.is_needed(&id)))

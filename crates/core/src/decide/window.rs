@@ -7,8 +7,8 @@ use taintgate_base::Time;
 
 use super::{
     Context, Verdict,
-    awaited::Awaited,
     history::{History, Notes, of_policy},
+    readiness::Readiness,
     transition::Demand,
 };
 use crate::{
@@ -112,13 +112,13 @@ fn opens(course: Course<'_>, history: &History<'_>, is_new_boot: bool) -> bool {
 /// Nothing if the gate has stopped waiting, since then no one can tell when its requirements were first met.
 fn advance(mut followed: Followed, course: Course<'_>, context: &Context<'_, '_>) -> Option<Followed> {
     match course.demand {
-        Demand::Unselected | Demand::Dedicate | Demand::Await(Awaited::Nothing) => return None,
+        Demand::Unselected | Demand::Dedicate | Demand::Await(Readiness::Nothing) => return None,
         _ if followed.window.span.is_some() => {}
-        Demand::Await(Awaited::UnmetSince(_) | Awaited::StaleSince(_)) => followed.is_failing = true,
-        Demand::Await(Awaited::Unknown | Awaited::Unsure) | Demand::Freeze(_) => {
+        Demand::Await(Readiness::UnmetSince(_) | Readiness::StaleSince(_)) => followed.is_failing = true,
+        Demand::Await(Readiness::Unknown | Readiness::Unsure) | Demand::Freeze(_) => {
             (followed.watched, followed.is_failing) = (false, false)
         }
-        Demand::Await(Awaited::MetSince(_)) => followed.window.span = Some(span(course.verdict, &followed, context)),
+        Demand::Await(Readiness::MetSince(_)) => followed.window.span = Some(span(course.verdict, &followed, context)),
     }
     Some(followed)
 }

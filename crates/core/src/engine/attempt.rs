@@ -171,7 +171,9 @@ impl Attempts {
         }
         // Once the version has moved, no write against the old one can land, and the record tells the truth.
         let expired = |reservation: &Reservation| reservation.doubt.as_ref().is_some_and(|(_, until)| *until <= now);
-        let over = |it: &mut Reservation| !self.in_flight && (it.version != node.version || expired(it));
+        let over = |reservation: &mut Reservation| {
+            !self.in_flight && (reservation.version != node.version || expired(reservation))
+        };
         let (patch, _) = self.reservation.take_if(over)?.doubt?;
         landed(&patch, node).then_some(patch)
     }

@@ -36,7 +36,10 @@ pub(super) struct LastChanges(u64);
 impl LastChanges {
     fn are_repeated_by(&mut self, patch: &Patch) -> bool {
         let mut hasher = DefaultHasher::new();
-        patch.changes.iter().for_each(|it| (&*it.taint.key, it.taint.effect, it.added).hash(&mut hasher));
+        patch
+            .changes
+            .iter()
+            .for_each(|change| (&*change.taint.key, change.taint.effect, change.added).hash(&mut hasher));
         let changes = hasher.finish();
         !patch.changes.is_empty() && std::mem::replace(&mut self.0, changes) == changes
     }
@@ -70,7 +73,8 @@ impl Contests {
             let (rounds, told) = earlier.map_or((1, false), |contest| (contest.rounds + 1, contest.told));
             // A taint that is missing is an open window, so it is put back sooner.
             let cap = Duration::from_secs(if *added { 2 } else { 15 });
-            let pause = rounds.checked_sub(FREE_ROUNDS).map(|it| backoff(node, it + 1, Duration::from_secs(1), cap));
+            let pause =
+                rounds.checked_sub(FREE_ROUNDS).map(|extra| backoff(node, extra + 1, Duration::from_secs(1), cap));
             let retry_at = now + pause.unwrap_or_default();
             self.0.push(Contest { taint: taint.id(), wanted: *added, rounds, retry_at, undone: false, told });
         }
@@ -80,7 +84,7 @@ impl Contests {
     pub fn review(&mut self, changes: &[TaintChange], now: Time) -> Vec<News> {
         let mut proved = Vec::new();
         self.0.retain_mut(|contest| {
-            let change = changes.iter().find(|it| it.taint.is(&contest.taint));
+            let change = changes.iter().find(|change| change.taint.is(&contest.taint));
             contest.undone = change.is_some_and(|change| change.added == contest.wanted);
             if contest.undone && contest.rounds >= FREE_ROUNDS && !std::mem::replace(&mut contest.told, true) {
                 proved.push(News::Contested { taint: contest.taint.clone(), wanted: contest.wanted });

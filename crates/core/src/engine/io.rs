@@ -14,7 +14,7 @@ use crate::{
         Node, StoredPolicy,
         index::{Boot, Event, Feed},
         overrides::Override,
-        pod::Resident,
+        pod::WorkloadPod,
         record::Span,
     },
     rules::MirrorChange,
@@ -40,7 +40,7 @@ pub enum Input {
     /// The time of a boot's Event, which is on the node's clock, or the word that there is none.
     BootDated(Boot, Option<Time>),
     /// All the pods of a node, or the word that they could not be read.
-    PodsRead(Text, Option<Vec<Resident>>),
+    PodsRead(Text, Option<Vec<WorkloadPod>>),
     Evicted(Eviction, Fate),
     /// The answer to [`Output::CheckEvictionPermission`], or the word that there was none.
     MayEvict(Option<bool>),

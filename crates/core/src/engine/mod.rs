@@ -33,7 +33,7 @@ pub use self::{
         Answer, Capacity, Change, EarlyPod, Eviction, Fate, Input, News, Notice, Output, OverrideWrite, PolicyWrites,
         StatusWrite, Write,
     },
-    model::{Awaiting, Model},
+    model::{HoldReason, Model},
 };
 use crate::{
     decide::Decision,

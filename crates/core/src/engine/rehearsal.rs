@@ -17,8 +17,10 @@ use crate::{
 impl Change {
     /// The node as the API server would hold it after this change, at the next version.
     pub fn applied_to(&self, node: &Node) -> Node {
-        let version =
-            node.version.parse::<u64>().map_or_else(|_| format!("{}+", node.version), |it| (it + 1).to_string());
+        let version = node
+            .version
+            .parse::<u64>()
+            .map_or_else(|_| format!("{}+", node.version), |version| (version + 1).to_string());
         let mut node = Node { version, ..node.clone() };
         match self {
             Self::Node(patch) => {
@@ -45,18 +47,18 @@ impl Change {
 impl Engine {
     /// Takes the reporters that no `maxAge` finds silent now to go on reporting until then.
     pub fn assume_heartbeats(&mut self, now: Time, until: Time) {
-        let needs = self.rules().gates.iter().flat_map(|gate| &gate.requirements).map(|it| &it.need);
+        let needs = self.rules().gates.iter().flat_map(|gate| &gate.requirements).map(|requirement| &requirement.need);
         let tests = needs.flat_map(|need| need.condition_tests());
         let ages: Vec<(&str, Duration)> =
-            tests.filter_map(|it| Some((&*it.kind, duration::parse(it.max_age.as_ref()?).ok()?))).collect();
+            tests.filter_map(|test| Some((&*test.kind, duration::parse(test.max_age.as_ref()?).ok()?))).collect();
         let is_alive = |condition: &Condition| {
             let shortest = ages.iter().filter(|(kind, _)| *kind == &*condition.kind).map(|(_, age)| *age).min();
             shortest.is_some_and(|age| now < condition.reported + age)
         };
         let reporting = self.index().nodes().map(|seen| &seen.node).filter(|node| node.conditions.iter().any(is_alive));
         let renewed = |node: &Node| {
-            let beats = node.conditions.iter().filter(|it| is_alive(it));
-            let beats = beats.map(|it| ConditionChange::Set(Condition { reported: until, ..it.clone() }));
+            let beats = node.conditions.iter().filter(|condition| is_alive(condition));
+            let beats = beats.map(|condition| ConditionChange::Set(Condition { reported: until, ..condition.clone() }));
             Change::Conditions(beats.collect()).applied_to(node)
         };
         for node in reporting.map(renewed).collect::<Vec<_>>() {

@@ -197,7 +197,7 @@ impl Engine {
     /// The requirement that most held nodes wait for, and its commonest cause.
     fn waiting_for(&self, gate: &Gate) -> String {
         let requirement = self.most_awaited(&gate.name).map(|(label, _)| label);
-        let causes = self.awaiting(&gate.name).filter(|(wait, _)| wait.requirement.as_ref() == requirement);
+        let causes = self.hold_reasons(&gate.name).filter(|(wait, _)| wait.requirement.as_ref() == requirement);
         let Some((commonest, _)) = causes.rev().max_by_key(|(_, nodes)| *nodes) else { return String::new() };
         match (requirement, &gate.fault) {
             (Some(label), _) => {
@@ -242,7 +242,9 @@ impl Engine {
         if gate.policy.dry_run {
             return (True, "DryRun", "the policy is sound; dryRun is on, so no node is touched".to_owned());
         }
-        let message = match gate.scoped && !gate.requirements.iter().any(|it| it.need.lists_daemon_sets()) {
+        let message = match gate.scoped
+            && !gate.requirements.iter().any(|requirement| requirement.need.lists_daemon_sets())
+        {
             true => "none of its optional or selected DaemonSets exists, so the rest of its spec applies to no node"
                 .to_owned(),
             false => format!("the policy is enforced{cause}"),
@@ -253,7 +255,10 @@ impl Engine {
 
 fn condition(kind: &str, finding: Finding, stored: Option<&StoredPolicy>, now: Time) -> meta::Condition {
     let (status, reason, message) = (finding.0.to_string(), finding.1, finding.2);
-    let earlier = stored.iter().flat_map(|it| &it.status.conditions).find(|it| it.type_ == kind && it.status == status);
+    let earlier = stored
+        .iter()
+        .flat_map(|policy| &policy.status.conditions)
+        .find(|condition| condition.type_ == kind && condition.status == status);
     meta::Condition {
         type_: kind.to_owned(),
         last_transition_time: earlier.map_or_else(|| api_time(now), |earlier| earlier.last_transition_time.clone()),

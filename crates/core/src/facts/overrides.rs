@@ -109,7 +109,7 @@ impl Overrides {
     }
 
     pub fn active(&self, now: Time) -> impl Iterator<Item = &Override> {
-        self.all().filter(move |it| it.is_active(now))
+        self.all().filter(move |stored| stored.is_active(now))
     }
 }
 

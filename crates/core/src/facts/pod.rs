@@ -111,7 +111,7 @@ impl fmt::Display for Trouble {
 
 /// A pod of a node, whatever it is for.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Resident {
+pub struct WorkloadPod {
     pub key: Key,
     pub uid: Text,
     pub labels: Labels,

@@ -24,7 +24,8 @@ pub fn gates<'r>(rules: &'r Rules, index: &Index, daemon_set: &DaemonSet) -> Vec
 
 /// The taints of those gates that would keep it out, each with its gate.
 pub fn missing<'r>(rules: &'r Rules, index: &Index, daemon_set: &DaemonSet) -> Vec<(&'r Gate, &'r Taint)> {
-    let taints =
-        gates(rules, index, daemon_set).into_iter().flat_map(|gate| gate.taints_in_use().map(move |it| (gate, it)));
+    let taints = gates(rules, index, daemon_set)
+        .into_iter()
+        .flat_map(|gate| gate.taints_in_use().map(move |taint| (gate, taint)));
     taints.filter(|(_, taint)| daemon_set.placement.is_kept_out_by(taint)).collect()
 }

@@ -61,7 +61,7 @@ impl EarlyPodSettings {
         let pods = errors.check("earlyPods.selector", Selector::try_from(&spec.selector));
         let namespaces = errors.check("earlyPods.namespaceSelector", Selector::try_from(&spec.namespace_selector));
         let rate =
-            Some(spec.max_per_minute.unwrap_or(DEFAULT_PER_MINUTE)).filter(|it| (1..=MOST_PER_MINUTE).contains(it));
+            Some(spec.max_per_minute.unwrap_or(DEFAULT_PER_MINUTE)).filter(|rate| (1..=MOST_PER_MINUTE).contains(rate));
         let rate = errors
             .check("earlyPods.maxPerMinute", rate.ok_or(format!("write a number from 1 to {MOST_PER_MINUTE}")))?;
         Some(Self {
@@ -119,7 +119,7 @@ impl Policy {
                 .unwrap_or(Cap::Count(0)),
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
             timeout_action: if timeout.is_some() { spec.timeout.action } else { TimeoutAction::Hold },
-            early_pods: spec.early_pods.as_ref().and_then(|it| EarlyPodSettings::read(it, &mut errors)),
+            early_pods: spec.early_pods.as_ref().and_then(|settings| EarlyPodSettings::read(settings, &mut errors)),
             published_condition: (spec.publish_condition.then(|| condition_type(name)))
                 .filter(|kind| errors.check("publishCondition", check_key(kind)).is_some()),
             dry_run: spec.dry_run,

@@ -53,12 +53,13 @@ pub(super) fn list(spec: &NodeTaintPolicySpec, joined: &[Key], index: &Index) ->
     need::entries(spec).iter().for_each(|entries| entries.list(&mut listing));
     // They follow the DaemonSets of the spec, whose entry counts if one is both.
     let at = listing.needs.iter().rposition(|(_, need)| need.daemon_set().is_some()).map_or(0, |last| last + 1);
-    let joined = joined.iter().filter_map(|key| index.daemon_set(key)).map(|it| need::joined(it, index));
+    let joined =
+        joined.iter().filter_map(|key| index.daemon_set(key)).map(|daemon_set| need::joined(daemon_set, index));
     listing.needs.splice(at..at, joined);
     let mut labels = HashSet::new();
     let needs =
         listing.needs.into_iter().map(|(label, need)| Requirement { label: label.into(), need, blockers: Vec::new() });
-    (needs.filter(|it| labels.insert(it.label.clone())).collect(), listing.missing)
+    (needs.filter(|requirement| labels.insert(requirement.label.clone())).collect(), listing.missing)
 }
 
 /// Fills in every requirement's blockers. Whether a blocker makes a deadlock depends on the node.
@@ -81,14 +82,14 @@ pub(super) fn find_blockers(gates: &mut [Gate], index: &Index) {
 
 fn blockers_of(gate: GateId, taint: &Taint, providers: &[&DaemonSet]) -> Vec<Blocker> {
     let (blocked, free): (Vec<&DaemonSet>, Vec<_>) =
-        providers.iter().partition(|it| it.placement.is_kept_out_by(taint));
+        providers.iter().partition(|provider| provider.placement.is_kept_out_by(taint));
     let blocker = |daemon_set: &&DaemonSet| Blocker {
         gate,
         taint: taint.clone(),
         daemon_set: daemon_set.key.clone(),
         variants: (providers.len() > 1).then(|| Variants {
             blocked: daemon_set.placement.clone(),
-            free: free.iter().map(|it| it.placement.clone()).collect(),
+            free: free.iter().map(|provider| provider.placement.clone()).collect(),
         }),
     };
     blocked.iter().map(blocker).collect()

@@ -85,7 +85,7 @@ pub(super) fn gather(settings: &Settings, index: &Index) -> Sources {
 
 /// Whether the annotations of DaemonSets in this namespace count.
 pub(crate) fn may_annotate(namespace: &Text, index: &Index) -> bool {
-    *namespace == "kube-system" || index.namespace(namespace).is_some_and(|it| it.allows_annotations)
+    *namespace == "kube-system" || index.namespace(namespace).is_some_and(|namespace| namespace.allows_annotations)
 }
 
 /// Whether a DaemonSet may add itself to this policy.
@@ -95,7 +95,8 @@ pub(crate) fn may_join(spec: &NodeTaintPolicySpec) -> bool {
 
 /// A user who saves a mirror under another name takes its label along. That policy is theirs, and is not deleted.
 fn is_a_copy(stored: &StoredPolicy) -> bool {
-    let named_after = |it: &DaemonSetRef| annotation::policy_name(&Key::new(&it.namespace, &it.name)) == stored.name;
+    let named_after =
+        |entry: &DaemonSetRef| annotation::policy_name(&Key::new(&entry.namespace, &entry.name)) == stored.name;
     stored.spec.as_ref().is_ok_and(|spec| !spec.daemon_sets.iter().any(named_after))
 }
 

@@ -8,7 +8,7 @@ use taintgate_base::{Key, Text, Time, taint::Toleration};
 use taintgate_core::{
     decide::early,
     engine::{Fate, Input, News, Output},
-    facts::{index::Object, pod::Resident},
+    facts::{index::Object, pod::WorkloadPod},
 };
 
 use crate::{
@@ -35,34 +35,35 @@ fn rebooted(early_pods: Value, clock: i64) -> Scene {
     scene
 }
 
-fn workload(number: usize, sandbox: i64) -> Resident {
-    Resident {
+fn workload(number: usize, sandbox: i64) -> WorkloadPod {
+    WorkloadPod {
         key: Key::new("ns", &format!("app-{number}")),
         uid: number.to_string().into(),
         controller: Some(("ReplicaSet".into(), "app".into())),
         created: seconds(-500),
         sandbox: Some(seconds(sandbox)),
         has_started: true,
-        ..Resident::default()
+        ..WorkloadPod::default()
     }
 }
 
-fn is_early(scene: &Scene, pod: Resident) -> bool {
+fn is_early(scene: &Scene, pod: WorkloadPod) -> bool {
     !early::judge(&scene.decision(40).verdicts[0], &scene.n1(), &[pod], scene.engine.index()).early.is_empty()
 }
 
-/// Runs the errands of these seconds, ten times in each. Returns when each eviction was asked for, and of which pod.
+/// Runs the evictor's requests of these seconds, ten times in each.
+/// Returns when each eviction was asked for, and of which pod.
 fn serve(
     scene: &mut Scene,
-    pods: &mut Vec<Resident>,
+    pods: &mut Vec<WorkloadPod>,
     span: std::ops::Range<i64>,
     mut fate: impl FnMut() -> Fate,
 ) -> Vec<(Time, Text, Fate)> {
     let mut asked = Vec::new();
     for now in (span.start * 10..span.end * 10).map(|tenth| Time(model::START.0 + tenth * 100)) {
         scene.cluster.run(&mut scene.engine, now);
-        while let Some(errand) = scene.engine.next_pod_request(now) {
-            match errand {
+        while let Some(request) = scene.engine.next_pod_request(now) {
+            match request {
                 Output::CheckEvictionPermission => scene.engine.handle(Input::MayEvict(Some(true)), now),
                 Output::ReadPods(node) => scene.engine.handle(Input::PodsRead(node, Some(pods.clone())), now),
                 Output::Evict(eviction) => {
@@ -88,7 +89,7 @@ proptest! {
     ) {
         let scene = rebooted(json!({"selector": {"matchLabels": {"mend": "true"}}}), clock);
         for (began, [tolerates, has_started, is_selected]) in pods {
-            let pod = Resident {
+            let pod = WorkloadPod {
                 tolerations: tolerates.then(|| Toleration::from(&taint(crate::scene::T).id())).into_iter().collect(),
                 labels: is_selected.then_some(("mend", "true")).into_iter().collect(),
                 has_started,
@@ -106,8 +107,8 @@ proptest! {
         restart in 31..50_i64,
     ) {
         let mut scene = rebooted(json!({"action": "Evict", "maxPerMinute": 20}), 0);
-        let mut pods: Vec<Resident> = began.iter().enumerate().map(|(number, at)| workload(number, *at)).collect();
-        let innocent: Vec<Resident> = pods.iter().filter(|pod| !is_early(&scene, (*pod).clone())).cloned().collect();
+        let mut pods: Vec<WorkloadPod> = began.iter().enumerate().map(|(number, at)| workload(number, *at)).collect();
+        let innocent: Vec<WorkloadPod> = pods.iter().filter(|pod| !is_early(&scene, (*pod).clone())).cloned().collect();
         let mut fates = fates.into_iter();
         let mut fate = || fates.next().unwrap_or(Fate::Evicted);
         let mut asked = serve(&mut scene, &mut pods, 30..restart, &mut fate);
@@ -117,7 +118,7 @@ proptest! {
         prop_assert_eq!(&pods, &innocent);
         let ended = asked.iter().filter(|(.., fate)| matches!(fate, Fate::Evicted | Fate::Gone));
         prop_assert_eq!(ended.count(), began.len() - innocent.len());
-        let counted: Vec<Time> = asked.iter().filter(|it| matches!(it.2, Fate::Evicted | Fate::Unknown)).map(|it| it.0).collect();
+        let counted: Vec<Time> = asked.iter().filter(|request| matches!(request.2, Fate::Evicted | Fate::Unknown)).map(|request| request.0).collect();
         prop_assert!(counted.windows(2).all(|pair| pair[1].0 - pair[0].0 >= 3000), "{:?}", counted);
     }
 }
@@ -146,7 +147,7 @@ fn a_later_failure_of_the_agent_moves_no_window_and_puts_evictions_off() {
 fn a_pod_that_was_made_after_the_gate_opened_is_not_early_although_the_clock_was_stepped_back() {
     let scene = rebooted(json!({}), 0);
     assert!(is_early(&scene, workload(0, 20)));
-    assert!(!is_early(&scene, Resident { created: seconds(35), ..workload(0, 20) }));
+    assert!(!is_early(&scene, WorkloadPod { created: seconds(35), ..workload(0, 20) }));
 }
 
 #[test]
@@ -157,7 +158,7 @@ fn after_an_unwatched_join_only_an_agent_that_came_with_the_node_dates_the_windo
     scene.restart(25);
     assert!(scene.taints("n1", 25).is_empty());
     let found = [0, 1, 2, 15].map(|created| {
-        let agent = Resident {
+        let agent = WorkloadPod {
             controller: Some(("DaemonSet".into(), "agent".into())),
             created: seconds(created),
             started: Some(seconds(19)),
@@ -196,7 +197,7 @@ fn a_reboot_that_is_seen_just_after_the_pods_were_listed_again_is_not_watched() 
 /// A hundred nodes reboot under 30 pods each. Returns the second in which each pod was told of.
 fn storm(early_pods: Value) -> BTreeMap<Text, i64> {
     let names: Vec<String> = (0..100).map(|node| format!("n{node}")).collect();
-    let mut scene = Scene::new(json!({"earlyPods": early_pods}), &names.iter().map(|it| &**it).collect::<Vec<_>>());
+    let mut scene = Scene::new(json!({"earlyPods": early_pods}), &names.iter().map(|name| &**name).collect::<Vec<_>>());
     for name in &names {
         scene.edit(name, seconds(10), |node| (node.boot_id, node.conditions[0].reported) = ("2".into(), seconds(10)));
     }
@@ -205,12 +206,14 @@ fn storm(early_pods: Value) -> BTreeMap<Text, i64> {
     let (mut told, mut evicted) = (BTreeMap::new(), BTreeSet::new());
     for now in (300..2000).map(|tenth| Time(model::START.0 + tenth * 100)) {
         scene.cluster.run(&mut scene.engine, now);
-        while let Some(errand) = scene.engine.next_pod_request(now) {
-            match errand {
+        while let Some(request) = scene.engine.next_pod_request(now) {
+            match request {
                 Output::CheckEvictionPermission => scene.engine.handle(Input::MayEvict(Some(true)), now),
                 Output::ReadPods(node) => {
                     let first = node[1..].parse::<usize>().unwrap() * 30;
-                    let pods = (first..first + 30).map(|it| workload(it, 20)).filter(|it| !evicted.contains(&it.uid));
+                    let pods = (first..first + 30)
+                        .map(|number| workload(number, 20))
+                        .filter(|pod| !evicted.contains(&pod.uid));
                     scene.engine.handle(Input::PodsRead(node, Some(pods.collect())), now);
                 }
                 Output::Evict(eviction) => {

@@ -245,7 +245,7 @@ fn nothing_fails_on_an_unreachable_node_but_a_test_of_ready() {
         });
         assert!(scene.taints("n1", 0).is_empty());
         scene.edit("n1", seconds(1), |node| {
-            node.conditions.iter_mut().for_each(|it| it.status = "Unknown".parse().unwrap())
+            node.conditions.iter_mut().for_each(|condition| condition.status = "Unknown".parse().unwrap())
         });
         assert_eq!(scene.taints("n1", 1), expected);
     }

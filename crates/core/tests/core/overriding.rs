@@ -26,8 +26,8 @@ fn until(name: &str, second: i64, mut spec: Value) -> Override {
     Override::read(name, &serde_json::from_value(spec).unwrap()).unwrap()
 }
 
-fn put(it: Override) -> Event<Override> {
-    Event::Put(Key::new("", &it.name), it)
+fn put(stored: Override) -> Event<Override> {
+    Event::Put(Key::new("", &stored.name), stored)
 }
 
 impl Scene {
@@ -49,7 +49,7 @@ impl Scene {
             .policy_writes(seconds(second))
             .overrides
             .iter()
-            .map(|it| (it.status.state, it.status.nodes))
+            .map(|write| (write.status.state, write.status.nodes))
             .collect()
     }
 }
@@ -130,8 +130,9 @@ fn it_lifts_the_pre_set_taints_of_frozen_and_dry_policies_and_no_dedication_or_f
     assert_eq!(scene.taints("n1", 0).len(), 6);
 
     scene.open(json!({}));
-    let said =
-        |it: &taintgate_core::decide::TaintChange| (it.policy.to_string(), it.cause.clone(), it.cause.to_string());
+    let said = |change: &taintgate_core::decide::TaintChange| {
+        (change.policy.to_string(), change.cause.clone(), change.cause.to_string())
+    };
     let by = |policy: &str| {
         (policy.to_owned(), Cause::Bypassed(Some("o".into())), "the NodeTaintOverride o opens the gate".to_owned())
     };
@@ -217,7 +218,7 @@ fn a_new_leader_writes_once_it_has_listed_them_or_after_ten_seconds() {
         if is_listed {
             [Event::Listing, Event::Listed]
                 .into_iter()
-                .for_each(|it| scene.engine.handle(Input::Override(it), seconds(9)));
+                .for_each(|event| scene.engine.handle(Input::Override(event), seconds(9)));
         }
         assert_eq!(scene.taints("n1", if is_listed { 9 } else { 10 }), [T]);
     }

@@ -195,6 +195,6 @@ fn a_pre_set_taint_that_another_gate_takes_over_is_no_hold_of_a_frozen_policy() 
     let mut scene = Scene::new(json!({}), &[]);
     scene.policy("frozen", &["absent"], json!({"taint": {"key": T}}), 0);
     scene.join(&[T]);
-    let held = scene.decision(0).verdicts.into_iter().filter(|it| it.held_since().is_some());
-    assert_eq!(shown(held.map(|it| &it.gate.name)), ["gate"]);
+    let held = scene.decision(0).verdicts.into_iter().filter(|verdict| verdict.held_since().is_some());
+    assert_eq!(shown(held.map(|verdict| &verdict.gate.name)), ["gate"]);
 }

@@ -102,7 +102,7 @@ fn perform(cluster: &mut Cluster, act: Act, now: Time) -> Option<(Feed, Event)> 
         Act::Relabel(name, pool) => edit(cluster, name, &|node| node.labels = [("pool", pool)].into_iter().collect())?,
         Act::Reboot(name) => edit(cluster, name, &|node| node.boot_id = now.to_string().into())?,
         Act::ToggleTaint(name, key) => edit(cluster, name, &|node| {
-            if node.taints.extract_if(.., |it| it.key == key).count() == 0 {
+            if node.taints.extract_if(.., |taint| taint.key == key).count() == 0 {
                 node.taints.push(taint(key));
             }
         })?,
@@ -135,7 +135,7 @@ fn play(
             Delivery::Watched => vec![event],
             Delivery::Relisted => cluster.list(&feed),
             Delivery::InterruptedRelist(length) => {
-                cluster.list(&feed).into_iter().filter(|it| !matches!(it, Event::Listed)).take(length).collect()
+                cluster.list(&feed).into_iter().filter(|event| !matches!(event, Event::Listed)).take(length).collect()
             }
         };
         events.into_iter().for_each(|event| engine.handle(Input::Watched(feed.clone(), event), now));
@@ -169,12 +169,12 @@ proptest! {
 
     #[test]
     fn others_taints_never_change(history in history()) {
-        let theirs = |node: &Node| node.taints.iter().filter(|it| !OURS.contains(&&*it.key)).cloned().collect::<Vec<_>>();
+        let theirs = |node: &Node| node.taints.iter().filter(|taint| !OURS.contains(&&*taint.key)).cloned().collect::<Vec<_>>();
         play(history, |_, _, writes, _| {
             for (before, write) in writes {
                 let after = write.change.applied_to(before);
                 assert_eq!(theirs(before), theirs(&after));
-                assert!(after.taints.iter().all(|taint| after.taints.iter().filter(|it| it.is(&taint.id())).count() == 1));
+                assert!(after.taints.iter().all(|taint| after.taints.iter().filter(|other| other.is(&taint.id())).count() == 1));
             }
         });
     }
@@ -186,7 +186,7 @@ proptest! {
                 let patches = writes.iter().filter(|(_, write)| write.node == name && matches!(write.change, Change::Node(_)));
                 // A second patch is in order only for a node that takes a place under retaint.max that another has just left.
                 let repeats = patches.skip(1).filter(|(before, write)| {
-                    let budgeted = |node: &Node| node.record.valid().iter().flat_map(|it| &it.gates).filter(|it| it.phase.uses_budget()).count();
+                    let budgeted = |node: &Node| node.record.valid().iter().flat_map(|record| &record.gates).filter(|entry| entry.phase.uses_budget()).count();
                     budgeted(&write.change.applied_to(before)) <= budgeted(before)
                 });
                 assert_eq!(repeats.count(), 0, "{writes:#?}");
@@ -223,7 +223,7 @@ proptest! {
     fn with_every_policy_deleted_no_record_and_no_recorded_taint_is_left(history in history()) {
         let (mut cluster, mut engine) = play(history, |_, _, _, _| {});
         come_to_rest(&mut cluster, &mut engine, 100);
-        let recorded: Vec<_> = cluster.nodes().map(|node| node.record.valid().iter().flat_map(|it| &it.gates).flat_map(|it| it.taints.to_vec()).collect::<Vec<_>>()).collect();
+        let recorded: Vec<_> = cluster.nodes().map(|node| node.record.valid().iter().flat_map(|record| &record.gates).flat_map(|entry| entry.taints.to_vec()).collect::<Vec<_>>()).collect();
         POLICIES.iter().for_each(|name| drop(cluster.delete(Feed::Policies, Key::new("", name))));
 
         let mut fresh = cluster.fresh_engine(seconds(1000));
@@ -244,7 +244,7 @@ proptest! {
 
         let mut fresh = Engine::new(Default::default());
         fresh.handle(Input::Leading(true), seconds(100));
-        while let Some(feed) = { fresh.catch_up(seconds(100)); fresh.index().feeds().find(|it| !fresh.index().is_current(it)).cloned() } {
+        while let Some(feed) = { fresh.catch_up(seconds(100)); fresh.index().feeds().find(|feed| !fresh.index().is_current(feed)).cloned() } {
             for event in cluster.list(&feed) {
                 fresh.catch_up(seconds(100));
                 prop_assert!(fresh.next_write(seconds(100)).is_none());

@@ -20,7 +20,13 @@ impl Scene {
     /// Each entry's phase, and since when, once every write is made.
     fn entries(&mut self, second: i64) -> Vec<(Phase, Time)> {
         self.taints("n1", second);
-        self.n1().record.valid().into_iter().flat_map(|it| &it.gates).map(|it| (it.phase, it.since)).collect()
+        self.n1()
+            .record
+            .valid()
+            .into_iter()
+            .flat_map(|record| &record.gates)
+            .map(|entry| (entry.phase, entry.since))
+            .collect()
     }
 
     fn park(&mut self, second: i64) {

@@ -120,7 +120,13 @@ fn while_a_watch_is_lost_the_statuses_are_built_once_a_second_and_at_once_when_i
     scene.engine.handle(Input::Watched(model::pods(), Event::Interrupted), seconds(0));
     let summaries = |scene: &mut Scene, second| {
         scene.engine.catch_up(seconds(second));
-        scene.engine.policy_writes(seconds(second)).statuses.into_iter().map(|it| it.status.summary).collect::<Vec<_>>()
+        scene
+            .engine
+            .policy_writes(seconds(second))
+            .statuses
+            .into_iter()
+            .map(|write| write.status.summary)
+            .collect::<Vec<_>>()
     };
     // None is stored, so each look finds one to write.
     let looks = [10, 10, 11, 11].map(|second| summaries(&mut scene, second).len());

@@ -130,13 +130,15 @@ impl Scene {
     /// A policy's verdict on n1, once every write is made.
     pub fn verdict(&mut self, policy: &str, second: i64) -> Verdict<'_> {
         self.taints("n1", second);
-        self.decision(second).verdicts.into_iter().find(|it| it.gate.name == policy).expect("a verdict")
+        self.decision(second).verdicts.into_iter().find(|verdict| verdict.gate.name == policy).expect("a verdict")
     }
 
     /// Makes the writes that are due, and gives those that are not to a status.
     pub fn patches(&mut self, second: i64) -> Vec<Patch> {
         let writes = self.cluster.run(&mut self.engine, seconds(second)).into_iter();
-        writes.filter_map(|(_, it)| if let Change::Node(patch) = it.change { Some(patch) } else { None }).collect()
+        writes
+            .filter_map(|(_, write)| if let Change::Node(patch) = write.change { Some(patch) } else { None })
+            .collect()
     }
 }
 

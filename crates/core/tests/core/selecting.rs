@@ -32,7 +32,7 @@ fn driver(kernel: &str, tolerated: &[&str]) -> DaemonSet {
 
 fn scene(spec: Value, drivers: &[DaemonSet]) -> Scene {
     let mut scene = Scene::new(json!({}), &[]);
-    drivers.iter().for_each(|it| scene.put(Object::DaemonSet(it.clone().into()), seconds(0)));
+    drivers.iter().for_each(|driver| scene.put(Object::DaemonSet(driver.clone().into()), seconds(0)));
     scene.policy("gate", &[], spec, 0);
     scene.join(&[]);
     scene
@@ -50,13 +50,13 @@ fn a_selected_daemon_set_is_awaited_where_it_runs_for_as_long_as_it_has_the_labe
 
     [driver("b", &[""]), driver("a", &[""])]
         .into_iter()
-        .for_each(|it| scene.put(Object::DaemonSet(it.into()), seconds(1)));
+        .for_each(|driver| scene.put(Object::DaemonSet(driver.into()), seconds(1)));
     assert_eq!(
         shown(scene.verdict("gate", 1).unmet().map(|(requirement, _)| &requirement.label)),
         ["DaemonSet ns/a", "resource example.com/gpu"]
     );
     assert_eq!(
-        shown(gate(&mut scene).daemon_sets.iter().map(|it| format!("{} {}", it.name, it.matched))),
+        shown(gate(&mut scene).daemon_sets.iter().map(|entry| format!("{} {}", entry.name, entry.matched))),
         ["a 1", "b 0"]
     );
     scene.daemon_set("a", &[""]);
@@ -71,13 +71,13 @@ fn with_everywhere_a_node_waits_until_one_of_them_applies_and_then_for_that_one(
         shown(
             admit(scene.engine.rules(), Default::default(), model::node("n2", seconds(0)), seconds(0))
                 .iter()
-                .map(|it| &it.key)
+                .map(|taint| &taint.key)
         ),
         [T]
     );
     [driver("a", &[T]), driver("b", &[T])]
         .into_iter()
-        .for_each(|it| scene.put(Object::DaemonSet(it.into()), seconds(1)));
+        .for_each(|driver| scene.put(Object::DaemonSet(driver.into()), seconds(1)));
     let wait = scene.verdict("gate", 1).waits_for();
     assert!(wait.name() == "NotTargeted" && wait.to_string().ends_with("it needs the node label kernel=a"), "{wait:?}");
 
@@ -148,8 +148,8 @@ fn a_bad_selector_or_age_is_named() {
         "conditions[1].maxAge",
     ];
     assert_eq!(
-        shown(errors.iter().map(|it| it.cause.split_once(':').unwrap().0)),
-        fields.map(|it| format!("spec.{it}"))
+        shown(errors.iter().map(|error| error.cause.split_once(':').unwrap().0)),
+        fields.map(|field| format!("spec.{field}"))
     );
 }
 

@@ -18,7 +18,11 @@ impl Scene {
     fn changes(&mut self, second: i64) -> Vec<String> {
         let changes = self.patches(second).into_iter().flat_map(|patch| patch.changes);
         let sign = |added| if added { '+' } else { '-' };
-        shown(changes.map(|it| format!("{}{} {}: {}", sign(it.added), it.taint.key, it.policy, it.cause)))
+        shown(
+            changes.map(|change| {
+                format!("{}{} {}: {}", sign(change.added), change.taint.key, change.policy, change.cause)
+            }),
+        )
     }
 }
 
@@ -36,14 +40,14 @@ fn held(spec: serde_json::Value) -> Scene {
 fn each_end_of_a_hold_names_its_cause() {
     type Ending = fn(&mut Scene);
     let endings: [(Ending, &str); 5] = [
-        (|it| it.pod("n1", true, 1), "every requirement holds"),
+        (|scene| scene.pod("n1", true, 1), "every requirement holds"),
         (
-            |it| it.label(&[IN_POOL, BYPASSED].concat(), 1),
+            |scene| scene.label(&[IN_POOL, BYPASSED].concat(), 1),
             "the node is labelled node-restriction.kubernetes.io/taintgate-bypass=true",
         ),
-        (|it| it.label(&[], 1), "the node is not selected"),
-        (|it| it.delete_policy("gate", 1), "no policy enforces it any more"),
-        (|it| it.daemon_set("agent", &[]), "nothing is awaited on this node"),
+        (|scene| scene.label(&[], 1), "the node is not selected"),
+        (|scene| scene.delete_policy("gate", 1), "no policy enforces it any more"),
+        (|scene| scene.daemon_set("agent", &[]), "nothing is awaited on this node"),
     ];
     for (end, said) in endings {
         let mut scene = held(for_pool(json!({})));
@@ -101,13 +105,13 @@ fn a_verdict_follows_a_node_through_its_hold() {
     let mut scene = held(json!({"releaseDelay": "10s"}));
     let verdict = scene.verdict("gate", 1);
     assert!(verdict.matched() && verdict.tainted && !verdict.ready() && !verdict.state.is_capped());
-    assert_eq!((verdict.held_since(), verdict.state.waiting().unwrap().release_at), (Some(seconds(0)), None));
+    assert_eq!((verdict.held_since(), verdict.state.hold_times().unwrap().release_at), (Some(seconds(0)), None));
     assert_eq!(shown(verdict.unmet().map(|(requirement, _)| &requirement.label)), ["DaemonSet ns/agent"]);
     assert_eq!((verdict.waits_for().name(), &*verdict.waits_for().to_string()), ("PodMissing", NO_POD));
 
     scene.pod("n1", true, 2);
     let verdict = scene.verdict("gate", 2);
-    assert!(verdict.tainted && verdict.ready() && verdict.state.waiting().unwrap().release_at == Some(seconds(12)));
+    assert!(verdict.tainted && verdict.ready() && verdict.state.hold_times().unwrap().release_at == Some(seconds(12)));
     assert_eq!(
         verdict.waits_for().to_string(),
         format!("every requirement holds; releaseDelay ends at {}", seconds(12))

@@ -129,7 +129,7 @@ fn a_node_that_never_outlasts_the_delay_is_stalled() {
         scene.pod("n1", true, second);
         scene.engine.decision(&"n1".into(), seconds(second)).unwrap().verdicts[0]
             .state
-            .waiting()
+            .hold_times()
             .is_some_and(|waiting| waiting.stalled)
     };
 
@@ -205,7 +205,14 @@ fn a_denied_new_key_keeps_the_old_one_in_place() {
 
     let mut tries = 0;
     while let Some(write) = scene.engine.next_write(seconds(1)) {
-        assert!(write.change.applied_to(&scene.cluster.node("n1").unwrap()).taints.iter().any(|it| it.key == "denied"));
+        assert!(
+            write
+                .change
+                .applied_to(&scene.cluster.node("n1").unwrap())
+                .taints
+                .iter()
+                .any(|taint| taint.key == "denied")
+        );
         scene.engine.handle(Input::NodeWritten(write, Answer::Denied("no".to_owned())), seconds(1));
         tries += 1;
     }

@@ -56,7 +56,8 @@ fn waiting_for_names_the_requirement_of_most_nodes_and_its_commonest_cause() {
         }
     }
     assert_eq!(scene.waiting_for(0), "DaemonSet ns/agent: ImagePullBackOff");
-    let counts = shown(scene.engine.awaiting(&"gate".into()).map(|(it, nodes)| format!("{} {nodes}", it.reason)));
+    let counts =
+        shown(scene.engine.hold_reasons(&"gate".into()).map(|(hold, nodes)| format!("{} {nodes}", hold.reason)));
     assert_eq!(counts, ["PodNotReady 1", "PodNotReady 2", "PodNotReady 1", "PodNotReady 3"]);
 }
 

@@ -29,15 +29,21 @@ impl Scene {
 
     fn published(&mut self, second: i64) -> Option<String> {
         self.taints("n1", second);
-        let said = |it: &Condition| {
-            format!("{} {} {}: {}", it.since.since(seconds(0)).as_secs(), it.status, it.reason, it.message)
+        let said = |condition: &Condition| {
+            format!(
+                "{} {} {}: {}",
+                condition.since.since(seconds(0)).as_secs(),
+                condition.status,
+                condition.reason,
+                condition.message
+            )
         };
         self.n1().condition(T).map(said)
     }
 
     /// n1 after the write that is due when these taints cannot be changed.
     fn pinning(&self, pinned: &[&str], second: i64) -> Node {
-        let (index, pinned) = (self.engine.index(), Vec::from_iter(pinned.iter().map(|it| taint(it).id())));
+        let (index, pinned) = (self.engine.index(), Vec::from_iter(pinned.iter().map(|key| taint(key).id())));
         let seen = index.node(&"n1".into()).unwrap();
         let facts = Facts { seen, index, memory: &Memory::default(), has_room: &|_| true, pinned: &pinned };
         let patch = decide(self.engine.rules(), facts, seconds(second)).patch;
@@ -47,7 +53,11 @@ impl Scene {
 
 fn recorded(node: &Node) -> Vec<String> {
     let entries = node.record.valid().into_iter().flat_map(|record| &record.gates);
-    shown(entries.map(|it| format!("{} {:?} {:?}", it.policy, it.phase, shown(it.taints.iter().map(|id| &id.key)))))
+    shown(
+        entries.map(|entry| {
+            format!("{} {:?} {:?}", entry.policy, entry.phase, shown(entry.taints.iter().map(|id| &id.key)))
+        }),
+    )
 }
 
 #[test]
@@ -210,7 +220,7 @@ fn the_record_names_foreign_taints_only_for_the_gates_that_are_closed() {
 
 #[test]
 fn of_two_recorded_taints_the_record_keeps_only_the_one_that_cannot_be_removed() {
-    let releases: [fn(&mut Scene); 2] = [|it| it.pod("n1", true, 2), |it| it.delete_policy("gate", 2)];
+    let releases: [fn(&mut Scene); 2] = [|scene| scene.pod("n1", true, 2), |scene| scene.delete_policy("gate", 2)];
     for release in releases {
         let mut scene = Scene::new(json!({}), &[]);
         scene.join(&[]);

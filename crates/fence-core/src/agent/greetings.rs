@@ -89,7 +89,7 @@ impl Agent {
         } else if ward.token.instance != token.instance || ward.token.sent < token.sent {
             (ward.token, ward.received, ward.held) = (token, now, holding.or(ward.held));
         }
-        Reply { cleared: ward.cleared, control_plane: self.node.as_ref().is_some_and(|it| it.control_plane) }
+        Reply { cleared: ward.cleared, control_plane: self.node.as_ref().is_some_and(|node| node.control_plane) }
     }
 
     /// Takes in a witness's reply to a greeting.

@@ -82,14 +82,14 @@ impl Choice {
             (node, &peer.witness.node, self.surveys).hash(&mut hasher);
             hasher.finish()
         });
-        let (control_plane, workers) = peers.into_iter().partition(|it| it.control_plane);
+        let (control_plane, workers) = peers.into_iter().partition(|peer| peer.control_plane);
         [self.spread(workers, SHORTLIST), self.spread(control_plane, MOST)].concat()
     }
 
     /// The present witnesses, then others by turns from each zone.
     fn spread(&self, peers: Vec<Peer>, most: usize) -> Vec<Peer> {
         let (mut list, mut rest): (Vec<_>, Vec<_>) =
-            peers.into_iter().partition(|it| self.witnesses.contains(&it.witness));
+            peers.into_iter().partition(|peer| self.witnesses.contains(&peer.witness));
         let mut crowding: BTreeMap<String, usize> = BTreeMap::new();
         list.iter().for_each(|peer| *crowding.entry(peer.zone.clone()).or_default() += 1);
         while list.len() < most {
@@ -101,7 +101,11 @@ impl Choice {
     }
 
     pub fn revise(&mut self, shortlist: &[(Peer, bool)]) {
-        let misses = |(peer, answered): &(Peer, bool)| match self.witnesses.iter().position(|it| *it == peer.witness) {
+        let misses = |(peer, answered): &(Peer, bool)| match self
+            .witnesses
+            .iter()
+            .position(|witness| *witness == peer.witness)
+        {
             _ if *answered => 0,
             Some(at) => self.misses[at] + 1,
             None => MISSES,
@@ -132,7 +136,7 @@ mod tests {
 
     fn survey(choice: &mut Choice, peers: &[Peer], answers: impl Fn(&Peer) -> bool) {
         let called: Vec<_> =
-            choice.shortlist("n0", peers.to_vec()).into_iter().map(|it| (it.clone(), answers(&it))).collect();
+            choice.shortlist("n0", peers.to_vec()).into_iter().map(|peer| (peer.clone(), answers(&peer))).collect();
         choice.revise(&called);
     }
 
@@ -141,7 +145,7 @@ mod tests {
         let peers: Vec<Peer> = (0..40).map(|n| peer(n, "a")).chain([peer(40, "b"), peer(41, "c")]).collect();
         let mut choice = Choice::default();
         survey(&mut choice, &peers, |_| true);
-        let names: Vec<&str> = choice.witnesses().iter().map(|it| &*it.node).collect();
+        let names: Vec<&str> = choice.witnesses().iter().map(|witness| &*witness.node).collect();
         assert!(names.len() == MOST && names.contains(&"n40") && names.contains(&"n41") && !names.contains(&"n0"));
         survey(&mut choice, &peers, |_| true);
         assert_eq!(choice.revision(), 1);
@@ -150,7 +154,7 @@ mod tests {
     #[test]
     fn a_silent_agent_is_not_chosen_and_a_witness_goes_after_three_missed_calls() {
         let (peers, mut choice) = ([peer(1, ""), peer(2, "")], Choice::default());
-        survey(&mut choice, &peers, |it| it.witness.node == "n1");
+        survey(&mut choice, &peers, |peer| peer.witness.node == "n1");
         for left in [1, 1, 0] {
             survey(&mut choice, &peers, |_| false);
             assert_eq!(choice.witnesses().len(), left);

@@ -58,8 +58,8 @@ impl<'a> Census<'a> {
     pub(super) fn is_due(&self, node: &Node, health: Health) -> bool {
         let covered = || {
             self.policy(node)
-                .and_then(|it| it.rules.as_ref().ok())
-                .is_some_and(|it| it.covers(node) && !it.requests_only)
+                .and_then(|policy| policy.rules.as_ref().ok())
+                .is_some_and(|rules| rules.covers(node) && !rules.requests_only)
         };
         health == Health::Failing { due: true } && covered()
     }

@@ -86,13 +86,14 @@ impl Fence {
 
     /// Whether it has given up its place, and waits for a person or for another place.
     pub fn is_parked(&self) -> bool {
-        let is_parked = self.status.as_ref().is_some_and(|it| it.phase.uses_budget() && !it.holds_a_place());
+        let is_parked =
+            self.status.as_ref().is_some_and(|status| status.phase.uses_budget() && !status.holds_a_place());
         is_parked && !self.deleting && self.job().is_none()
     }
 
     /// The Job that it waits for.
     pub fn job(&self) -> Option<Job> {
-        let status = self.status.as_ref().filter(|it| it.phase != Phase::Recovering)?;
+        let status = self.status.as_ref().filter(|status| status.phase != Phase::Recovering)?;
         super::power::job(&self.name, status)
     }
 
@@ -100,7 +101,7 @@ impl Fence {
     pub fn is_admitted_by(&self, action: &Action) -> bool {
         let holds = self.status.as_ref().is_some_and(NodeFenceStatus::holds_a_place);
         let is_new_order =
-            |new: &NodeFenceStatus| new.reset.is_some() && self.status.iter().all(|it| it.reset.is_none());
+            |new: &NodeFenceStatus| new.reset.is_some() && self.status.iter().all(|old| old.reset.is_none());
         !holds && matches!(action, Action::Status(new) if new.holds_a_place() || is_new_order(new))
     }
 

@@ -82,15 +82,16 @@ impl Streaks {
         if node.taints.iter().any(|taint| taint.key == FENCING && taint.effect == Effect::NoExecute) {
             let new = || Report { mark, boot_id: node.boot_id.clone(), seen: now, is_outdated: false };
             let report = self.reports.entry(key.clone()).or_insert_with(new);
-            let is_ready = node.condition("Ready").is_some_and(|it| it.status == ConditionStatus::True);
+            let is_ready = node.condition("Ready").is_some_and(|ready| ready.status == ConditionStatus::True);
             report.is_outdated |= is_ready && (report.boot_id != node.boot_id || now >= report.seen + SILENCE);
         }
         self.reports.get(&key).is_some_and(|report| report.is_outdated)
     }
 
     pub fn observe(&mut self, node: &Node, rules: &Rules, now: Moment) -> Health {
-        let mut shows = |it: &&Symptom| {
-            node.condition(&it.kind).is_some_and(|own| own.status == it.status && !self.is_outdated(node, own, now))
+        let mut shows = |symptom: &&Symptom| {
+            node.condition(&symptom.kind)
+                .is_some_and(|own| own.status == symptom.status && !self.is_outdated(node, own, now))
         };
         let shown: Vec<&Symptom> = rules.symptoms.iter().filter(&mut shows).collect();
         let streak = self.streaks.entry(node.name.clone()).or_default();
@@ -104,9 +105,9 @@ impl Streaks {
             due |= now.saturating_sub(since) >= symptom.after;
         }
         let ready =
-            node.condition("Ready").filter(|it| it.status == ConditionStatus::True && streak.failing.is_empty());
-        streak.healthy =
-            ready.map(|it| streak.healthy.filter(|(turned, _)| *turned == it.since).unwrap_or((it.since, now)));
+            node.condition("Ready").filter(|ready| ready.status == ConditionStatus::True && streak.failing.is_empty());
+        streak.healthy = ready
+            .map(|ready| streak.healthy.filter(|(turned, _)| *turned == ready.since).unwrap_or((ready.since, now)));
         match streak.healthy {
             Some((_, since)) => Health::Healthy { held: now.saturating_sub(since) >= rules.release_after },
             None => Health::Failing { due },

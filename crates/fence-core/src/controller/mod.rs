@@ -71,7 +71,8 @@ impl Controller {
     fn holds_a_place(&self, fence: &Fence, node: &Node, now: Moment) -> bool {
         const REBOOT: Moment = Moment::from_secs(120);
         let Some(status) = &fence.status else { return false };
-        let is_fresh = self.timers.get(&fence.name).and_then(|it| it.ordered).is_none_or(|at| now < at + REBOOT);
+        let is_fresh =
+            self.timers.get(&fence.name).and_then(|timers| timers.ordered).is_none_or(|at| now < at + REBOOT);
         let is_ordered = status.reset.as_ref().is_some_and(|order| order.boot_id == *node.boot_id);
         status.holds_a_place() || (status.phase == Phase::Admitted && is_ordered && is_fresh)
     }

@@ -111,12 +111,12 @@ impl Rules {
     }
 
     fn new(spec: &NodeFencePolicySpec) -> Result<Self, String> {
-        let symptoms = spec.unhealthy.iter().map(|it| {
-            if it.kind == "Ready" && it.status == ConditionStatus::True {
+        let symptoms = spec.unhealthy.iter().map(|symptom| {
+            if symptom.kind == "Ready" && symptom.status == ConditionStatus::True {
                 return Err("spec.unhealthy: Ready \"True\" is every healthy node; remove it".to_owned());
             }
-            let after = time("unhealthy.after", it.after.as_deref(), UNHEALTHY_AFTER, Duration::ZERO)?;
-            Ok(Symptom { kind: it.kind.as_str().into(), status: it.status, after })
+            let after = time("unhealthy.after", symptom.after.as_deref(), UNHEALTHY_AFTER, Duration::ZERO)?;
+            Ok(Symptom { kind: symptom.kind.as_str().into(), status: symptom.status, after })
         });
         let mut symptoms = symptoms.collect::<Result<Vec<_>, _>>()?;
         if symptoms.is_empty() {

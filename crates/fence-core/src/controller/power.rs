@@ -14,12 +14,12 @@ use taintgate_api::{
 };
 
 use super::{
-    proof::{Standing, Timers},
+    proof::{ProofState, Timers},
     step::{Action, Case},
 };
 use crate::job::{Job, JobState, Report, Verb};
 
-/// How long after a failure an action is tried again, so that mended credentials take effect.
+/// How long after a failure an action is tried again, so that corrected credentials take effect.
 const RETRY: Duration = Duration::from_secs(300);
 
 /// The Job that the episode waits for.
@@ -67,8 +67,8 @@ impl Case<'_> {
 
     /// Voids the proof if the node has shown life since a machine was switched off for it.
     pub fn watch_for_life(&self, status: &mut NodeFenceStatus) {
-        let off = status.power.as_ref().filter(|it| matches!(it.step, PowerStep::Checking | PowerStep::Off));
-        let has_run = off.and_then(|it| it.stopped.as_ref()).is_some_and(|stopped| *stopped != self.as_stopped());
+        let off = status.power.as_ref().filter(|power| matches!(power.step, PowerStep::Checking | PowerStep::Off));
+        let has_run = off.and_then(|power| power.stopped.as_ref()).is_some_and(|stopped| *stopped != self.as_stopped());
         if has_run && !status.is_void(Proof::PowerOff) {
             status.voided.push(Proof::PowerOff.to_string());
         }
@@ -78,9 +78,9 @@ impl Case<'_> {
         status.is_void(Proof::PowerOff).then(|| Reason::WrongMachine.because(wrong_machine(&self.fence.name, status)))
     }
 
-    pub fn by_power(&self, status: &NodeFenceStatus, old: &mut Timers, timers: &mut Timers) -> Standing {
+    pub fn by_power(&self, status: &NodeFenceStatus, old: &mut Timers, timers: &mut Timers) -> ProofState {
         timers.power = old.power;
-        let pending = |message: &str| Standing::Pending(Reason::PoweringOff.because(message));
+        let pending = |message: &str| ProofState::Pending(Reason::PoweringOff.because(message));
         match status.power.as_ref().filter(|_| self.rules().power.is_some() && !status.is_void(Proof::PowerOff)) {
             _ if self.is_due_for_power(status, timers) => pending("its machine is about to be switched off"),
             Some(Power { step: PowerStep::SwitchingOff, .. }) => pending("a Job is switching its machine off"),
@@ -89,8 +89,8 @@ impl Case<'_> {
                 let (proof, silence) = (Proof::PowerOff, self.past_a_renewal(self.rules().margin));
                 self.listen(proof, proof.to_string(), silence, old.switched.take(), &mut timers.switched)
             }
-            Some(Power { message, .. }) => Standing::Absent(message.clone()),
-            None => Standing::Absent(String::new()),
+            Some(Power { message, .. }) => ProofState::Absent(message.clone()),
+            None => ProofState::Absent(String::new()),
         }
     }
 
@@ -128,7 +128,7 @@ impl Case<'_> {
     /// For a Drained node. An attempt that failed may have switched the machine off all the same.
     pub fn switch_on(&self, status: &mut NodeFenceStatus, timers: &mut Timers) -> Option<Action> {
         let is_allowed = self.halt().is_none() && !status.is_void(Proof::PowerOff) && self.fence.confirmation.is_none();
-        let rules = self.rules().power.as_ref().filter(|it| it.power_on && is_allowed)?;
+        let rules = self.rules().power.as_ref().filter(|power| power.power_on && is_allowed)?;
         let (job, power) = (job(&self.fence.name, status), status.power.as_mut()?);
         match (power.step, job) {
             (PowerStep::On, _) => {}

@@ -22,7 +22,7 @@ use crate::Moment;
 const LEASE_SECONDS: u32 = 40;
 
 /// Where one kind of proof stands, from worst to best.
-pub enum Standing {
+pub enum ProofState {
     /// It cannot come, for this reason.
     Absent(String),
     /// The kubelet has just refuted the claim of this name.
@@ -55,7 +55,7 @@ pub struct Silence {
 }
 
 impl Case<'_> {
-    pub fn standings(&self, status: &NodeFenceStatus, timers: &mut Timers) -> [Standing; 4] {
+    pub fn proof_states(&self, status: &NodeFenceStatus, timers: &mut Timers) -> [ProofState; 4] {
         // Each proof hands back the waits that still run, so one whose grounds have lapsed starts over.
         let mut old = Some(std::mem::take(timers)).filter(|old| old.episode == status.episode).unwrap_or_default();
         timers.episode.clone_from(&status.episode);
@@ -67,18 +67,18 @@ impl Case<'_> {
         ]
     }
 
-    fn by_confirmation(&self, status: &NodeFenceStatus, old: Option<Silence>, new: &mut Option<Silence>) -> Standing {
+    fn by_confirmation(&self, status: &NodeFenceStatus, old: Option<Silence>, new: &mut Option<Silence>) -> ProofState {
         match &self.fence.confirmation {
-            None => Standing::Absent("nobody has confirmed that the machine is off".to_owned()),
-            Some(_) if !status.refusal.is_empty() => Standing::Absent(status.refusal.clone()),
+            None => ProofState::Absent("nobody has confirmed that the machine is off".to_owned()),
+            Some(_) if !status.refusal.is_empty() => ProofState::Absent(status.refusal.clone()),
             Some(given) => {
                 self.listen(Proof::Confirmation, claim_of(given), self.past_a_renewal(self.rules().margin), old, new)
             }
         }
     }
 
-    fn by_cloud(&self, status: &NodeFenceStatus, old: Option<Silence>, new: &mut Option<Silence>) -> Standing {
-        let (proof, absent) = (Proof::CloudShutdown, |why: &str| Standing::Absent(why.to_owned()));
+    fn by_cloud(&self, status: &NodeFenceStatus, old: Option<Silence>, new: &mut Option<Silence>) -> ProofState {
+        let (proof, absent) = (Proof::CloudShutdown, |why: &str| ProofState::Absent(why.to_owned()));
         match (taints::has(self.node, CLOUD_SHUTDOWN), self.rules().cloud_shutdown) {
             (false, None) => absent(""),
             (false, Some(_)) => absent("the cloud has not marked it shut down"),
@@ -109,17 +109,17 @@ impl Case<'_> {
         time: Duration,
         old: Option<Silence>,
         new: &mut Option<Silence>,
-    ) -> Standing {
+    ) -> ProofState {
         let lease = &self.view.evidence.lease;
         let fresh = || Silence { claim: claim.clone(), lease: lease.clone(), since: self.view.ended };
         let silence = new.insert(old.filter(|old| old.claim == claim).unwrap_or_else(fresh));
         if silence.lease != *lease {
-            Standing::Refuted(claim)
+            ProofState::Refuted(claim)
         } else if self.view.began >= silence.since.saturating_add(time) {
-            Standing::Proven(proof)
+            ProofState::Proven(proof)
         } else {
             let message = format!("{proof} counts once the kubelet has stayed silent for {}", duration::format(time));
-            Standing::Pending(Reason::Settling.because(message))
+            ProofState::Pending(Reason::Settling.because(message))
         }
     }
 }

@@ -14,7 +14,7 @@ use taintgate_api::{
 use super::{
     Census, Fence, Node, Rules, View,
     health::Health,
-    proof::{Standing, Timers},
+    proof::{ProofState, Timers},
     taints::{self, Change},
 };
 use crate::job::Job;
@@ -145,15 +145,15 @@ impl Case<'_> {
 
     fn prove(&self, status: &mut NodeFenceStatus, timers: &mut Timers) -> Option<Action> {
         let (mut proven, mut pending, mut missing) = (None, None, Vec::new());
-        for standing in self.standings(status, timers) {
-            match standing {
-                Standing::Refuted(claim) => {
+        for state in self.proof_states(status, timers) {
+            match state {
+                ProofState::Refuted(claim) => {
                     status.voided.push(claim);
                     return None;
                 }
-                Standing::Proven(proof) => proven = proven.or(Some(proof)),
-                Standing::Pending(wait) => pending = pending.or(Some(wait)),
-                Standing::Absent(why) => missing.extend(Some(why).filter(|why| !why.is_empty())),
+                ProofState::Proven(proof) => proven = proven.or(Some(proof)),
+                ProofState::Pending(wait) => pending = pending.or(Some(wait)),
+                ProofState::Absent(why) => missing.extend(Some(why).filter(|why| !why.is_empty())),
             }
         }
         let is_in_reach = proven.is_some() || pending.is_some();
@@ -214,7 +214,8 @@ impl Case<'_> {
                 Some(Reason::NodeReady.because("the node reports Ready, so it is not taken out of service"));
         } else if let Some(eviction) = self.eviction_pending() {
             status.blocker = Some(eviction);
-        } else if status.stopped.as_ref().is_none_or(|it| *it != self.as_stopped() && proof != Proof::NewBoot) {
+        } else if status.stopped.as_ref().is_none_or(|stopped| *stopped != self.as_stopped() && proof != Proof::NewBoot)
+        {
             // Written first, so that no sign of life after the taint can be mistaken for one before the proof.
             status.stopped = Some(self.as_stopped());
         } else if taints::has(self.node, OUT_OF_SERVICE) {
@@ -237,7 +238,7 @@ impl Case<'_> {
 
     pub fn eviction_pending(&self) -> Option<Blocker> {
         let unevicted = self.view.evidence.pods.iter().filter(|pod| pod.evicted_by_quarantine && !pod.terminating);
-        let pods = names(unevicted.map(|it| &it.key))?;
+        let pods = names(unevicted.map(|pod| &pod.key))?;
         let message = format!("{pods} would start again after a reboot; is the taint-eviction controller running?");
         Some(Reason::EvictionPending.because(message))
     }

@@ -69,7 +69,7 @@ impl Reach {
     }
 
     fn unreported(&self, rules: &Rules) -> Option<String> {
-        let kinds = rules.symptoms.iter().map(|it| &it.kind).filter(|kind| !self.reported.contains(*kind));
+        let kinds = rules.symptoms.iter().map(|symptom| &symptom.kind).filter(|kind| !self.reported.contains(*kind));
         let kinds = Vec::from_iter(kinds.map(|kind| &**kind).collect::<BTreeSet<&str>>()).join(" or ");
         (!kinds.is_empty())
             .then(|| format!("no node has a condition {kinds}; check the spelling and the case in spec.unhealthy"))

@@ -12,7 +12,7 @@ use taintgate_api::{
 use taintgate_base::Time;
 
 use super::{
-    proof::{Standing, Timers},
+    proof::{ProofState, Timers},
     step::Case,
 };
 
@@ -34,7 +34,7 @@ impl Case<'_> {
     /// The node's agent, if it runs in the boot that the Node reports.
     fn agent(&self) -> Option<&NodeFenceAgentSpec> {
         let node = self.node;
-        self.view.evidence.agent.as_ref().filter(|it| it.node_uid == *node.uid && it.boot_id == *node.boot_id)
+        self.view.evidence.agent.as_ref().filter(|agent| agent.node_uid == *node.uid && agent.boot_id == *node.boot_id)
     }
 
     /// The agent, if it can carry out a reset, whether or not that will prove anything.
@@ -46,7 +46,8 @@ impl Case<'_> {
         let Some(agent) = self.able_agent() else { return };
         let order = status.reset.get_or_insert_with(|| Reset { boot_id: agent.boot_id.clone(), ..Reset::default() });
         if order.boot_id == agent.boot_id {
-            order.witnesses = agent.armed.iter().flat_map(|it| &it.witnesses).map(|it| it.node.clone()).collect();
+            order.witnesses =
+                agent.armed.iter().flat_map(|arming| &arming.witnesses).map(|witness| witness.node.clone()).collect();
         }
     }
 
@@ -55,10 +56,11 @@ impl Case<'_> {
     /// A kubelet can start pods before it reports its new boot ID, and an agent can lose its watchdog while its
     /// registration stands. Either way the kubelet's signs of life go on after the arming's renewals have ended.
     pub fn seal(&self, status: &mut NodeFenceStatus) {
-        let Some(arming) = self.arming(status).ok().filter(|it| it.reset_seconds.is_some()) else { return };
-        let renewals = self.acknowledging(arming, status).flat_map(|it| &it.heard);
-        let renewed = renewals.filter(|it| it.episode == status.episode).filter_map(|it| time(&it.at)).max();
-        let signs = [&self.view.evidence.lease, &self.node.heartbeat].map(|it| time(it));
+        let Some(arming) = self.arming(status).ok().filter(|arming| arming.reset_seconds.is_some()) else { return };
+        let renewals = self.acknowledging(arming, status).flat_map(|agent| &agent.heard);
+        let renewed =
+            renewals.filter(|renewal| renewal.episode == status.episode).filter_map(|renewal| time(&renewal.at)).max();
+        let signs = [&self.view.evidence.lease, &self.node.heartbeat].map(|sign| time(sign));
         let is_renewed = renewed.is_some_and(|renewed| signs.iter().flatten().all(|sign| *sign <= renewed + SLACK));
         let is_evicted = self.quarantine().is_none() && self.eviction_pending().is_none();
         if let Some(order) = status.reset.as_mut().filter(|_| is_renewed && is_evicted) {
@@ -80,10 +82,12 @@ impl Case<'_> {
         }
         match self.agent().and_then(|agent| agent.armed.as_ref()) {
             None => Err("no agent is armed in this boot"),
-            Some(it) if it.timeout_seconds == 0 || it.permit_seconds == 0 || it.witnesses.is_empty() => {
+            Some(arming)
+                if arming.timeout_seconds == 0 || arming.permit_seconds == 0 || arming.witnesses.is_empty() =>
+            {
                 Err("the agent's registration lacks a timeout, a permit or a witness")
             }
-            Some(it) if it.watchdog == WatchdogKind::Softdog && !self.rules().softdog => {
+            Some(arming) if arming.watchdog == WatchdogKind::Softdog && !self.rules().softdog => {
                 Err("the agent has softdog, which counts only with proofs.softdog")
             }
             Some(arming) => Ok(arming),
@@ -91,35 +95,35 @@ impl Case<'_> {
     }
 
     fn acknowledgement(&self, witness: &Witness, status: &NodeFenceStatus) -> Option<&NodeFenceAgentSpec> {
-        let (_, it) = self.view.evidence.witnesses.iter().find(|(node, _)| *node == witness.node)?;
-        (it.node_uid == witness.node_uid && it.acknowledged.contains(&status.episode)).then_some(it)
+        let (_, agent) = self.view.evidence.witnesses.iter().find(|(node, _)| *node == witness.node)?;
+        (agent.node_uid == witness.node_uid && agent.acknowledged.contains(&status.episode)).then_some(agent)
     }
 
     fn acknowledging(&self, arming: &Arming, status: &NodeFenceStatus) -> impl Iterator<Item = &NodeFenceAgentSpec> {
-        arming.witnesses.iter().filter_map(|it| self.acknowledgement(it, status))
+        arming.witnesses.iter().filter_map(|witness| self.acknowledgement(witness, status))
     }
 
-    pub fn by_watchdog(&self, status: &NodeFenceStatus, old: &mut Timers, timers: &mut Timers) -> Standing {
+    pub fn by_watchdog(&self, status: &NodeFenceStatus, old: &mut Timers, timers: &mut Timers) -> ProofState {
         let (order, boot) = (status.reset.as_ref(), &*self.node.boot_id);
         if order.is_some_and(|order| order.contained && !boot.is_empty() && order.boot_id != boot) {
-            return Standing::Proven(Proof::NewBoot);
+            return ProofState::Proven(Proof::NewBoot);
         }
         timers.ordered = order.map(|_| old.ordered.unwrap_or(self.view.ended));
         let arming = match self.arming(status) {
             Ok(arming) => arming,
-            Err(why) => return Standing::Absent(why.to_owned()),
+            Err(why) => return ProofState::Absent(why.to_owned()),
         };
         // With this many, the rest are no majority that could renew a permit.
         let needed = arming.witnesses.len().div_ceil(2);
         if order.is_none() || self.acknowledging(arming, status).count() < needed {
-            let silent = arming.witnesses.iter().filter(|it| self.acknowledgement(it, status).is_none());
-            let silent = silent.map(|it| &*it.node).collect::<Vec<_>>().join(", ");
+            let silent = arming.witnesses.iter().filter(|witness| self.acknowledgement(witness, status).is_none());
+            let silent = silent.map(|witness| &*witness.node).collect::<Vec<_>>().join(", ");
             let message = format!("{needed} of its witnesses must acknowledge the reset; {silent} did not");
             // By then the order has done all that it can, and the node need keep no other waiting.
             let is_overdue = |since| self.view.began >= since + time_to_reset(arming) * 2 || self.lacked_proof();
             return match timers.ordered.is_some_and(is_overdue) {
-                true => Standing::Absent(message),
-                false => Standing::Pending(Reason::WitnessesPending.because(message)),
+                true => ProofState::Absent(message),
+                false => ProofState::Pending(Reason::WitnessesPending.because(message)),
             };
         }
         let known = old.acknowledged.take().filter(|(id, _)| *id == arming.id);
@@ -127,11 +131,11 @@ impl Case<'_> {
         timers.acknowledged = Some((arming.id.clone(), since));
         if self.view.began < since + time_to_reset(arming) {
             let message = format!("the watchdog resets the node within {}", duration::format(time_to_reset(arming)));
-            return Standing::Pending(Reason::WatchdogTimer.because(message));
+            return ProofState::Pending(Reason::WatchdogTimer.because(message));
         }
         if arming.reset_seconds.is_some() && order.is_some_and(|order| !order.renewed) {
             let stale = "no witness heard the agent hold its watchdog up to the kubelet's last sign of life";
-            return self.eviction_pending().map_or(Standing::Absent(stale.to_owned()), Standing::Pending);
+            return self.eviction_pending().map_or(ProofState::Absent(stale.to_owned()), ProofState::Pending);
         }
         let proof = if arming.watchdog == WatchdogKind::Softdog { Proof::Softdog } else { Proof::Watchdog };
         self.listen(proof, proof.to_string(), self.rules().margin, old.watchdog.take(), &mut timers.watchdog)

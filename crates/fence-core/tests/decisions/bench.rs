@@ -103,7 +103,7 @@ impl Bench {
         self.fence.status.as_ref().unwrap()
     }
 
-    pub fn standing(&self) -> (Phase, Reason) {
+    pub fn phase_and_reason(&self) -> (Phase, Reason) {
         (self.status().phase, self.status().waits_for().expect("a blocker").clone())
     }
 
@@ -113,4 +113,5 @@ impl Bench {
 }
 
 /// What a kubelet can do in the same boot to show that it runs.
-pub const SIGNS_OF_LIFE: [fn(&mut Bench); 2] = [|it| it.evidence.lease.push('0'), |it| it.node.heartbeat.push('0')];
+pub const SIGNS_OF_LIFE: [fn(&mut Bench); 2] =
+    [|bench| bench.evidence.lease.push('0'), |bench| bench.node.heartbeat.push('0')];

@@ -18,7 +18,7 @@ fn a_sign_of_life_voids_a_confirmation_even_if_no_controller_was_looking() {
         (bench.controller, bench.spec["paused"]) = (Controller::default(), json!(false));
         bench.run(30);
         assert!(!bench.is_out_of_service() && bench.status().refusal.contains("the machine was on"));
-        assert_eq!((bench.standing(), bench.status().voided.len()), ((Phase::Admitted, Reason::NoProof), 1));
+        assert_eq!((bench.phase_and_reason(), bench.status().voided.len()), ((Phase::Admitted, Reason::NoProof), 1));
 
         bench.confirm();
         bench.run(30);
@@ -36,7 +36,7 @@ fn a_short_margin_still_outlasts_the_time_between_two_renewals() {
         bench.evidence.lease_seconds = lease_seconds;
         bench.confirm();
         bench.run(interval);
-        assert_eq!(bench.standing(), (Phase::Fencing, Reason::Settling));
+        assert_eq!(bench.phase_and_reason(), (Phase::Fencing, Reason::Settling));
         bench.run(5);
         assert!(bench.is_out_of_service());
     }
@@ -49,7 +49,7 @@ fn a_confirmation_buys_no_reset_past_the_budget_and_its_admission_ends_with_it()
         ("minHealthy", json!(1), Reason::TooFewHealthy),
         ("controlPlane", json!(false), Reason::ControlPlane),
     ];
-    let endings: [fn(&mut Bench); 2] = [SIGNS_OF_LIFE[0], |it| it.fence.confirmation = None];
+    let endings: [fn(&mut Bench); 2] = [SIGNS_OF_LIFE[0], |bench| bench.fence.confirmation = None];
     for ((field, value, reason), end) in cases.iter().flat_map(|case| endings.map(|end| (case, end))) {
         let mut bench = Bench::new().with(field, value.clone());
         if *field == "controlPlane" {
@@ -57,10 +57,10 @@ fn a_confirmation_buys_no_reset_past_the_budget_and_its_admission_ends_with_it()
         }
         bench.confirm();
         bench.run(1);
-        assert_eq!((bench.standing(), &bench.status().reset), ((Phase::Fencing, Reason::Settling), &None));
+        assert_eq!((bench.phase_and_reason(), &bench.status().reset), ((Phase::Fencing, Reason::Settling), &None));
         end(&mut bench);
         bench.run(30);
-        assert_eq!((bench.standing(), &bench.status().reset), ((Phase::Suspect, reason.clone()), &None));
+        assert_eq!((bench.phase_and_reason(), &bench.status().reset), ((Phase::Suspect, reason.clone()), &None));
         assert_eq!(bench.node.taints, [taints::fencing(Effect::NoSchedule)]);
 
         bench.spec = json!({"minHealthy": 0, "controlPlane": true});
@@ -75,11 +75,11 @@ fn an_episode_that_confirm_off_opened_resets_nothing_until_the_policy_would() {
     let mut bench = Bench::new();
     bench.fence.for_confirmation = true;
     bench.confirm();
-    assert_eq!(bench.standing(), (Phase::Suspect, Reason::NotConfirmed));
+    assert_eq!(bench.phase_and_reason(), (Phase::Suspect, Reason::NotConfirmed));
     bench.run(1);
     SIGNS_OF_LIFE[0](&mut bench);
     bench.run(290);
-    assert_eq!((bench.standing(), &bench.status().reset), ((Phase::Suspect, Reason::NotConfirmed), &None));
+    assert_eq!((bench.phase_and_reason(), &bench.status().reset), ((Phase::Suspect, Reason::NotConfirmed), &None));
     bench.run(10);
     assert!(bench.status().reset.is_some());
 }

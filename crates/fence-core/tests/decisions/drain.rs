@@ -16,7 +16,7 @@ fn draining() -> Bench {
     let mut bench = Bench::new();
     bench.confirm();
     bench.run(15);
-    assert_eq!(bench.standing(), (Phase::OutOfService, Reason::VolumesRemain));
+    assert_eq!(bench.phase_and_reason(), (Phase::OutOfService, Reason::VolumesRemain));
     bench
 }
 
@@ -33,7 +33,10 @@ fn a_node_that_is_ready_again_loses_the_taint_and_keeps_the_quarantine() {
         bench.node.boot_id = boot.into();
         bench.set_ready(ConditionStatus::True);
         bench.run(1);
-        assert_eq!((bench.standing(), bench.status().voided.len()), ((Phase::Recovering, Reason::Holding), voided));
+        assert_eq!(
+            (bench.phase_and_reason(), bench.status().voided.len()),
+            ((Phase::Recovering, Reason::Holding), voided)
+        );
         assert_eq!(bench.node.taints, [Effect::NoSchedule, Effect::NoExecute].map(taints::fencing));
     }
 }
@@ -47,7 +50,10 @@ fn a_node_that_runs_under_a_taint_that_stays_is_reported() {
     not_ours.set_ready(ConditionStatus::True);
     for mut bench in [not_ready, not_ours] {
         bench.run(1);
-        assert_eq!((bench.standing(), bench.is_out_of_service()), ((Phase::OutOfService, Reason::NodeReturned), true));
+        assert_eq!(
+            (bench.phase_and_reason(), bench.is_out_of_service()),
+            ((Phase::OutOfService, Reason::NodeReturned), true)
+        );
     }
 }
 
@@ -65,12 +71,12 @@ fn a_removed_taint_is_restored_while_the_proof_stands_and_is_still_ours() {
 fn a_removed_taint_is_only_reported_once_the_proof_is_in_doubt() {
     let doubts: [fn(&mut Bench); 4] = [
         |bench| bench.node.boot_id = "second".into(),
-        |it| it.fence.confirmation = None,
-        |it| it.spec["paused"] = json!(true),
+        |bench| bench.fence.confirmation = None,
+        |bench| bench.spec["paused"] = json!(true),
         // The NodeFence is removed by force, and another takes over.
-        |it| {
-            it.fence.status = None;
-            it.run(1);
+        |bench| {
+            bench.fence.status = None;
+            bench.run(1);
         },
     ];
     for doubt in SIGNS_OF_LIFE.into_iter().chain(doubts) {
@@ -78,6 +84,9 @@ fn a_removed_taint_is_only_reported_once_the_proof_is_in_doubt() {
         doubt(&mut bench);
         remove_the_taint(&mut bench);
         bench.run(30);
-        assert_eq!((bench.standing(), bench.is_out_of_service()), ((Phase::OutOfService, Reason::TaintRemoved), false));
+        assert_eq!(
+            (bench.phase_and_reason(), bench.is_out_of_service()),
+            ((Phase::OutOfService, Reason::TaintRemoved), false)
+        );
     }
 }

@@ -27,12 +27,12 @@ fn stored() -> Bench {
 fn an_episode_of_the_first_release_finishes_after_a_wait_that_covers_any_watchdog() {
     let mut bench = stored();
     bench.run(12 + 3 * 2 * 30);
-    assert_eq!(bench.standing(), (Phase::Fencing, Reason::WatchdogTimer));
+    assert_eq!(bench.phase_and_reason(), (Phase::Fencing, Reason::WatchdogTimer));
     bench.run(6);
     assert!(bench.is_out_of_service() && bench.status().proof == "Watchdog");
     bench.evidence.attachments.clear();
     bench.run(1);
-    assert_eq!(bench.standing(), (Phase::Drained, Reason::NodeUnhealthy));
+    assert_eq!(bench.phase_and_reason(), (Phase::Drained, Reason::NodeUnhealthy));
 }
 
 #[test]
@@ -42,7 +42,10 @@ fn a_proof_that_is_unknown_stops_the_drain() {
     bench.fence.status.as_mut().unwrap().proof = "Telepathy".to_owned();
     bench.evidence.attachments.clear();
     bench.run(10);
-    assert_eq!((bench.standing(), bench.is_out_of_service()), ((Phase::OutOfService, Reason::UnknownProof), false));
+    assert_eq!(
+        (bench.phase_and_reason(), bench.is_out_of_service()),
+        ((Phase::OutOfService, Reason::UnknownProof), false)
+    );
 }
 
 #[test]

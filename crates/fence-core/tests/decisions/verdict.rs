@@ -10,7 +10,7 @@ use crate::bench::{node, policy};
 
 #[test]
 fn a_policy_that_can_never_fence_says_why() {
-    let unhealthy = |kinds: &[&str]| json!({"unhealthy": Vec::from_iter(kinds.iter().map(|it| json!({"type": it, "status": "False"})))});
+    let unhealthy = |kinds: &[&str]| json!({"unhealthy": Vec::from_iter(kinds.iter().map(|kind| json!({"type": kind, "status": "False"})))});
     let cases = [
         (json!({}), 3, "worker", "Ready", "failed nodes are fenced"),
         (json!({}), 0, "worker", "NoNodes", "no node"),

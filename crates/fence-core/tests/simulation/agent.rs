@@ -139,7 +139,7 @@ impl World {
     fn call(&mut self, from: usize, witness: &Witness) -> Option<(&mut Agent, Duration)> {
         let (at, now) = (witness.address.parse::<usize>().unwrap(), self.now);
         let reached = self.machines[at].side == self.machines[from].side;
-        let process = self.machines[at].agent.as_mut().filter(|it| now >= it.paused_until)?;
+        let process = self.machines[at].agent.as_mut().filter(|agent| now >= agent.paused_until)?;
         let clock = process.clock(now);
         (reached && process.agent.node_uid() == Some(&witness.node_uid)).then_some((&mut process.agent, clock))
     }
@@ -172,7 +172,7 @@ impl World {
         let Some((agent, now)) = self.call(at, witness) else { return false };
         process.agent.replied(agent.greeted(&node, &boot, greeting, now));
         let (now, there) = (self.now, witness.address.parse::<usize>().unwrap());
-        self.machines[there].agent.iter_mut().filter(|_| process.open).for_each(|it| _ = it.heard.insert(at, now));
+        self.machines[there].agent.iter_mut().filter(|_| process.open).for_each(|peer| _ = peer.heard.insert(at, now));
         true
     }
 
@@ -180,7 +180,7 @@ impl World {
         if self.now >= process.next_greeting {
             process.next_greeting = self.now + process.agent.beat();
             let witnesses = process.agent.chosen().to_vec();
-            process.misses_one = witnesses.iter().filter(|it| !self.greet_one(at, process, it)).count() > 0;
+            process.misses_one = witnesses.iter().filter(|witness| !self.greet_one(at, process, witness)).count() > 0;
         }
     }
 
@@ -221,7 +221,7 @@ impl World {
 
     fn write(&mut self, at: usize, process: &mut Process) {
         let Some(wanted) = process.agent.begin_write().filter(|_| self.reaches_api(at)) else { return };
-        let serial = self.api.agents[at].as_ref().map_or(0, |it| it.serial);
+        let serial = self.api.agents[at].as_ref().map_or(0, |agent| agent.serial);
         if self.rng.u8(..100) >= self.flaky_writes {
             self.store(at, wanted.clone(), serial);
             process.agent.written(wanted);
@@ -233,7 +233,7 @@ impl World {
     }
 
     fn store(&mut self, at: usize, registration: NodeFenceAgentSpec, serial: i64) {
-        if self.api.agents[at].as_ref().map_or(0, |it| it.serial) == serial {
+        if self.api.agents[at].as_ref().map_or(0, |agent| agent.serial) == serial {
             self.api.agents[at] = Some(NodeFenceAgentSpec { serial: serial + 1, ..registration });
         }
     }

@@ -48,7 +48,7 @@ fn four_of_five_that_are_cut_off_together_stay_up_and_in_service() {
 fn a_paused_or_killed_agent_resets_its_node_and_an_upgraded_one_does_not() {
     for world in after(&[Fault::PauseAgent(0, 1000), Fault::KillAgent(1, 30), Fault::UpgradeAgent(2)]) {
         assert_eq!(world.resets(), [1, 1, 0, 0, 0]);
-        assert!(world.api.agents[2].as_ref().is_some_and(|it| it.armed.is_some()));
+        assert!(world.api.agents[2].as_ref().is_some_and(|agent| agent.armed.is_some()));
     }
 }
 

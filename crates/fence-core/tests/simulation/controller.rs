@@ -64,7 +64,7 @@ impl World {
 
     fn evidence(&self, at: usize) -> Evidence {
         let agent = self.api.agents[at].clone();
-        let witnesses = agent.iter().flat_map(|it| &it.armed).flat_map(|it| &it.witnesses);
+        let witnesses = agent.iter().flat_map(|agent| &agent.armed).flat_map(|arming| &arming.witnesses);
         let registered = |name: &String| Some((name.clone(), self.api.agents[name.parse::<usize>().unwrap()].clone()?));
         let pods = self.api.pods.iter().filter(|pod| pod.node == Some(at)).map(|pod| Pod {
             key: taintgate_base::Key { namespace: self.api.names[at].clone(), name: self.api.names[at].clone() },
@@ -91,7 +91,7 @@ impl World {
                 if !was && taints::has(self.api.node(at), OUT_OF_SERVICE) {
                     self.tainted_alive |= !self.machines[at].running.is_empty();
                     self.proofs.extend(
-                        self.api.node(at).record.iter().filter_map(|it| it.rsplit(' ').next()).map(String::from),
+                        self.api.node(at).record.iter().filter_map(|line| line.rsplit(' ').next()).map(String::from),
                     );
                 }
             }

@@ -88,7 +88,7 @@ fn a_node_that_no_policy_can_fence_is_not_reset_and_is_armed_again_once_one_can(
         world.run(seconds(5));
         world.play(&[(Fault::Partition(0b1, 1), 30), (Fault::KillAgent(0, 60), 30), (Fault::Heal, 30)]);
         assert_eq!(world.resets(), [0; 4], "seed {seed}");
-        assert!(world.api.agents.iter().flatten().all(|it| it.armed.is_some()), "seed {seed}");
+        assert!(world.api.agents.iter().flatten().all(|agent| agent.armed.is_some()), "seed {seed}");
     }
 }
 
@@ -142,8 +142,8 @@ fn witnesses_that_die_are_replaced_within_a_permit_and_a_half() {
         let mut world = World::new(seed, 40);
         world.api.set_policy(json!({"maxConcurrent": 40}));
         world.run(seconds(10));
-        let arming = world.api.agents[0].clone().and_then(|it| it.armed).unwrap();
-        arming.witnesses.iter().for_each(|it| world.strike(Fault::PowerOff(it.node.parse().unwrap())));
+        let arming = world.api.agents[0].clone().and_then(|agent| agent.armed).unwrap();
+        arming.witnesses.iter().for_each(|witness| world.strike(Fault::PowerOff(witness.node.parse().unwrap())));
         world.run(seconds(9));
         world.play(&[(Fault::PowerOff(0), 70)]);
         assert_eq!(world.phase(0), Some(Phase::Drained), "seed {seed}");

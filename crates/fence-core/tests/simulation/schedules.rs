@@ -46,8 +46,8 @@ fn random_fault(world: &mut World) -> Fault {
 /// Whether all is there that the docs ask for to fence a failed node by its watchdog.
 fn can_be_fenced(world: &World, at: usize) -> bool {
     let (api, node) = (&world.api, world.api.node(at));
-    let agent = api.agents[at].as_ref().filter(|it| it.node_uid == *node.uid && it.boot_id == *node.boot_id);
-    let Some(arming) = agent.and_then(|it| it.armed.as_ref()) else { return false };
+    let agent = api.agents[at].as_ref().filter(|agent| agent.node_uid == *node.uid && agent.boot_id == *node.boot_id);
+    let Some(arming) = agent.and_then(|agent| agent.armed.as_ref()) else { return false };
     let serving = arming.witnesses.iter().filter_map(|witness| {
         let there: usize = witness.node.parse().unwrap();
         let is_sound = world.reaches_api(there) && api.is_ready(there) && world.crash_looping != Some(there);
@@ -55,16 +55,18 @@ fn can_be_fenced(world: &World, at: usize) -> bool {
     });
     let heard: Vec<Option<_>> = serving.map(|process| process.heard.get(&at)).collect();
     let control_plane = api.control_plane.min(world.machines.len());
-    let healthy = (0..control_plane).filter(|it| world.phase(*it).is_none()).count();
-    let status = api.fences.get(&node.name).and_then(|it| it.status.as_ref());
+    let healthy = (0..control_plane).filter(|at| world.phase(*at).is_none()).count();
+    let status = api.fences.get(&node.name).and_then(|fence| fence.status.as_ref());
     !api.down
-        && api.policies[0].rules.as_ref().is_ok_and(|it| !it.paused)
+        && api.policies[0].rules.as_ref().is_ok_and(|rules| !rules.paused)
         && (!world.reaches_api(at) || world.machines[at].kubelet_dead)
         && !api.is_ready(at)
         && (at >= control_plane || healthy * 2 > control_plane)
         && heard.len() * 2 >= arming.witnesses.len()
         && heard.iter().flatten().any(|heard| api.leases[at].0 <= **heard + seconds(10))
-        && status.is_none_or(|it| it.voided.is_empty() && it.reset.iter().all(|it| it.boot_id == *node.boot_id))
+        && status.is_none_or(|status| {
+            status.voided.is_empty() && status.reset.iter().all(|reset| reset.boot_id == *node.boot_id)
+        })
 }
 
 /// The resets of machines that no fault struck, and from whose side none took the network.
@@ -72,10 +74,13 @@ fn needless_resets(world: &World, faults: &[(Duration, Fault)]) -> u32 {
     use Fault::*;
     let strikes = |at: usize, fault: &Fault| match *fault {
         Partition(mask, side) => side != 0 && mask >> at & 1 == 1,
-        CutApiLink(it) | KillKubelet(it) | PowerOff(it) | KillAgent(it, _) | CrashLoop(it) | PauseAgent(it, _) => {
-            it == at
-        }
-        FailNodeWrites(it) | BreakRuntime(it) | Deadlock(it) => it == at,
+        CutApiLink(struck)
+        | KillKubelet(struck)
+        | PowerOff(struck)
+        | KillAgent(struck, _)
+        | CrashLoop(struck)
+        | PauseAgent(struck, _) => struck == at,
+        FailNodeWrites(struck) | BreakRuntime(struck) | Deadlock(struck) => struck == at,
         _ => false,
     };
     let spared = (0..world.machines.len()).filter(|at| !faults.iter().any(|(_, fault)| strikes(*at, fault)));
@@ -94,11 +99,14 @@ fn schedule(seed: u64) -> (Vec<String>, u32) {
         faults.push((world.now, fault));
         world.strike(fault);
         world.run(wait);
-        let admitted = world.api.fences.values().filter(|it| it.confirmation.is_none());
-        let admitted = admitted.flat_map(|it| &it.status).filter(|it| it.holds_a_place());
+        let admitted = world.api.fences.values().filter(|fence| fence.confirmation.is_none());
+        let admitted = admitted.flat_map(|fence| &fence.status).filter(|status| status.holds_a_place());
         assert!(admitted.count() <= MAX_CONCURRENT, "seed {seed} overspent the budget: {faults:?}");
-        let mut statuses = world.api.fences.values().flat_map(|it| &it.status);
-        assert!(!statuses.any(|it| it.budget_waived && it.reset.is_some()), "seed {seed} reset past the budget");
+        let mut statuses = world.api.fences.values().flat_map(|fence| &fence.status);
+        assert!(
+            !statuses.any(|status| status.budget_waived && status.reset.is_some()),
+            "seed {seed} reset past the budget"
+        );
     }
     world.run(seconds(35));
     let waiting = |world: &World| {
@@ -136,7 +144,7 @@ fn ten_thousand_schedules_never_run_a_pod_twice_fence_what_can_be_fenced_and_lea
     println!("{} proofs, {needless} needless resets", proofs.len());
     assert!(needless < 1000, "{needless} needless resets");
     // A controller that never acted would be safe too.
-    let by = |proof: &str| proofs.iter().filter(|it| *it == proof).count();
+    let by = |proof: &str| proofs.iter().filter(|used| *used == proof).count();
     assert!(by("Watchdog") > 2000 && by("Confirmation") > 200, "{} and {}", by("Watchdog"), by("Confirmation"));
 }
 
@@ -188,5 +196,5 @@ fn at_rest_most_permits_come_from_the_witnesses_reads() {
     let rate = (world.reads - before) as f64 / 60.0;
     println!("{rate:.1} reads a second");
     assert!(rate < 14.0 && world.resets().iter().all(|resets| *resets == 0), "{rate}");
-    assert!(world.api.agents.iter().flatten().all(|it| it.armed.is_some()));
+    assert!(world.api.agents.iter().flatten().all(|agent| agent.armed.is_some()));
 }

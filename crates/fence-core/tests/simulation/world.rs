@@ -120,7 +120,10 @@ impl World {
     pub fn with_control_plane(seed: u64, size: usize, control_plane: usize) -> Self {
         let mut world = Self::cold(seed, size, control_plane);
         world.run(seconds(5));
-        assert!(world.api.agents.iter().all(|it| it.as_ref().is_some_and(|it| it.armed.is_some())), "seed {seed}");
+        assert!(
+            world.api.agents.iter().all(|agent| agent.as_ref().is_some_and(|agent| agent.armed.is_some())),
+            "seed {seed}"
+        );
         world
     }
 
@@ -156,7 +159,7 @@ impl World {
 
     /// A process that ends while it holds the watchdog makes the kernel feed that once more.
     pub fn end_agent(&mut self, at: usize, process: Option<Process>, restart: Duration) {
-        if process.is_some_and(|it| it.open) {
+        if process.is_some_and(|process| process.open) {
             self.feed(at);
         }
         self.machines[at].agent_starts = self.now + restart;
@@ -211,7 +214,7 @@ impl World {
                     .iter_mut()
                     .enumerate()
                     .filter(|(at, _)| *at < 8 && mask >> at & 1 == 1)
-                    .for_each(|(_, it)| it.side = side);
+                    .for_each(|(_, machine)| machine.side = side);
             }
             Fault::CutApiLink(at) => machines[at].api_cut = true,
             Fault::ApiDown => self.api.down = true,
@@ -241,7 +244,9 @@ impl World {
             Fault::Deadlock(at) => machines[at].deadlocked_in = Some(machines[at].boot),
             Fault::Pause(paused) => self.api.set_policy(json!({"paused": paused})),
             Fault::CrashLoop(at) => self.crash_looping = Some(at),
-            Fault::PauseAgent(at, ticks) => machines[at].agent.iter_mut().for_each(|it| it.pause(now, TICK * ticks)),
+            Fault::PauseAgent(at, ticks) => {
+                machines[at].agent.iter_mut().for_each(|agent| agent.pause(now, TICK * ticks))
+            }
             Fault::UpgradeAgent(at) => machines[at].agent.iter_mut().for_each(Process::terminate),
             Fault::KillController => self.leader.restart(),
             Fault::PauseController(ticks) => self.leader.pause_at_next_write = Some(TICK * ticks),
@@ -249,11 +254,11 @@ impl World {
             Fault::RemoveFenceByForce(at) => _ = self.api.fences.remove(&self.api.names[at]),
             Fault::RecreateNode(at) => self.api.create_node(at),
             Fault::Confirm => (0..machines.len()).filter(|at| machines[*at].off).for_each(|at| self.api.confirm(at)),
-            Fault::Reconnect => machines.iter_mut().for_each(|it| (it.side, it.api_cut) = (0, false)),
+            Fault::Reconnect => machines.iter_mut().for_each(|machine| (machine.side, machine.api_cut) = (0, false)),
             Fault::Heal => {
-                for it in machines.iter_mut() {
-                    (it.kubelet_dead, it.node_writes_fail, it.agent_starts) = (false, false, now);
-                    (it.runtime_fails_from, it.deadlocked_in) = (None, None);
+                for machine in machines.iter_mut() {
+                    (machine.kubelet_dead, machine.node_writes_fail, machine.agent_starts) = (false, false, now);
+                    (machine.runtime_fails_from, machine.deadlocked_in) = (None, None);
                 }
                 (self.crash_looping, self.flaky_writes, self.leader.pause_at_next_write) = (None, 0, None);
                 let all = (0..machines.len()).map(Fault::PowerOn).chain([

@@ -106,7 +106,7 @@ mod tests {
             std::fs::write(&file, text).unwrap();
             key.refresh(Moment::ZERO);
         }
-        let at = |now| key.secrets(now).into_iter().map(|it| it.0).collect::<Vec<_>>();
+        let at = |now| key.secrets(now).into_iter().map(|secret| secret.0).collect::<Vec<_>>();
         assert_eq!(at(OVERLAP / 2), [b"fedcba9876543210", b"0123456789abcdef"]);
         assert_eq!(at(OVERLAP), [b"fedcba9876543210"]);
     }

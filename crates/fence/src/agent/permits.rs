@@ -49,7 +49,7 @@ pub async fn run(shared: Arc<Shared>) {
 /// Each answer counts as it arrives, so a silent witness delays no permit.
 async fn ask_witnesses(shared: &Shared) {
     let (witnesses, asked) = (shared.agent().witnesses(), now());
-    let ask = async |witness| peer::ask(shared, &witness).await.map(|it| (witness, it));
+    let ask = async |witness| peer::ask(shared, &witness).await.map(|answer| (witness, answer));
     let (mut calls, mut answers) = (witnesses.into_iter().map(ask).collect::<FuturesUnordered<_>>(), Vec::new());
     while let Some(outcome) = calls.next().await {
         answers.extend(outcome.ok());

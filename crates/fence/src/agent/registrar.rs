@@ -115,7 +115,7 @@ impl Registrar<'_> {
         let [node_changed, registration_changed] =
             [0, 1].map(|at| versions[at].is_some() && versions[at] != self.seen[at]);
         let is_first = self.written.is_none();
-        let was = self.node.as_ref().map(|it| (it.uid.clone(), it.boot_id.clone()));
+        let was = self.node.as_ref().map(|node| (node.uid.clone(), node.boot_id.clone()));
         match self.sight.node().filter(|node| self.node.as_ref().is_some_and(|known| known.uid == node.uid)) {
             Some(node) if node_changed => self.node = Some(node.clone()),
             None if node_changed || is_first => {
@@ -130,8 +130,8 @@ impl Registrar<'_> {
                 && stored
                     .as_ref()
                     .is_some_and(|Registration { spec, .. }| spec.boot_id == settings.boot_id && spec.armed.is_some());
-            if stored.as_ref().map(|it| &it.metadata.resource_version) != self.written.as_ref() {
-                standing = stored.map(|it| it.spec);
+            if stored.as_ref().map(|stored| &stored.metadata.resource_version) != self.written.as_ref() {
+                standing = stored.map(|stored| stored.spec);
             }
         }
         self.seen = versions;
@@ -163,7 +163,7 @@ impl Registrar<'_> {
             self.unfit = opened.unfit.inspect(|why| tracing::error!("{why}"));
             // An arming counts only once a witness has heard the agent hold the watchdog.
             let witnesses = shared.agent().chosen().to_vec();
-            join_all(witnesses.iter().map(|it| peer::greet(shared, it))).await;
+            join_all(witnesses.iter().map(|witness| peer::greet(shared, witness))).await;
         }
         if shared.agent().may_close() {
             self.stop_watchdog()?;
@@ -181,17 +181,17 @@ impl Registrar<'_> {
     async fn write(&mut self) -> Result<(), ApiError> {
         let (was, wanted) = {
             let mut agent = self.shared.agent();
-            (agent.registered().map(|it| (it.armed.clone(), it.standby)), agent.begin_write())
+            (agent.registered().map(|spec| (spec.armed.clone(), spec.standby)), agent.begin_write())
         };
         let Some(wanted) = wanted else { return Ok(()) };
         let (client, node) = (&self.shared.client, &self.shared.settings.node);
         let stored = self.stored().await?;
-        let serial = stored.as_ref().map_or(0, |it| it.spec.serial).wrapping_add(1);
+        let serial = stored.as_ref().map_or(0, |stored| stored.spec.serial).wrapping_add(1);
         let object = json!({
             "apiVersion": "taintgate.dev/v1alpha1", "kind": "NodeFenceAgent",
             "metadata": {
                 "name": node,
-                "resourceVersion": stored.as_ref().map(|it| &it.metadata.resource_version),
+                "resourceVersion": stored.as_ref().map(|stored| &stored.metadata.resource_version),
                 "labels": {CIRCLE: witnesses::circle(node)},
                 "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": node, "uid": wanted.node_uid}],
             },
@@ -236,7 +236,7 @@ impl Registrar<'_> {
             };
             tokio::time::sleep(delay).await;
         }
-        if self.shared.agent().quirks().is_some_and(|it| it.nowayout) {
+        if self.shared.agent().quirks().is_some_and(|quirks| quirks.nowayout) {
             tracing::warn!(
                 "the watchdog cannot be stopped, and resets this machine unless another agent starts in time"
             );

@@ -47,7 +47,7 @@ impl Sight {
         let own = |all| Target { field_selector: format!("metadata.name={}", shared.settings.node), ..all };
         follow::<wire::Node>(shared, &sender, own(wire::nodes()), Message::Node);
         follow::<Registration>(shared, &sender, own(wire::target("nodefenceagents")), |event| {
-            Message::Registration(event.map(|it| it.metadata.resource_version))
+            Message::Registration(event.map(|registration| registration.metadata.resource_version))
         });
         follow::<wire::Policy>(shared, &sender, wire::target("nodefencepolicies"), Message::Policy);
         let (node, registration, policies) = Default::default();

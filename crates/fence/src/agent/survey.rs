@@ -51,7 +51,7 @@ impl Survey {
         self.next = began + shared.settings.round() * (1 << doublings.min(DOUBLINGS));
 
         let candidates = shared.agent().candidates(peers);
-        let outcomes = join_all(candidates.iter().map(|it| peer::greet(shared, &it.witness))).await;
+        let outcomes = join_all(candidates.iter().map(|candidate| peer::greet(shared, &candidate.witness))).await;
         let reported = std::mem::take(&mut self.silent);
         for (Peer { witness, .. }, outcome) in candidates.iter().zip(&outcomes) {
             if let Err(error) = outcome
@@ -73,7 +73,7 @@ impl Survey {
 }
 
 async fn peers(shared: &Shared) -> Result<Vec<Peer>, Error> {
-    let peer = |it: Registration| Peer::of(&it.metadata.name, &it.spec);
+    let peer = |agent: Registration| Peer::of(&agent.metadata.name, &agent.spec);
     let all = wire::target("nodefenceagents");
     let (page, is_large) = all.first::<Registration>(&shared.client, PAGE as u32).await?;
     let page = page.into_iter().filter_map(peer).collect();

@@ -33,7 +33,7 @@ async fn surroundings(client: &Client, fence: &Fence) -> Result<Evidence, Error>
     let bound = Target { field_selector: format!("spec.nodeName={node}"), ..Target::all("", "v1", "pods") };
     evidence.pods = wire::list::<wire::Pod>(client, &bound).await?;
     if fence.phase() != Phase::OutOfService {
-        evidence.agent = wire::find(client, AGENTS, node).await?.map(|it: Registration| it.spec);
+        evidence.agent = wire::find(client, AGENTS, node).await?.map(|agent: Registration| agent.spec);
         for witness in evidence.agent.iter().flat_map(|agent| &agent.armed).flat_map(|arming| &arming.witnesses) {
             // The name is an agent's word, and goes into a path.
             if taintgate_base::selector::is_subdomain(&witness.node)
@@ -46,8 +46,11 @@ async fn surroundings(client: &Client, fence: &Fence) -> Result<Evidence, Error>
         // No field selector finds a node's attachments, so the whole list is read, and as late as possible.
         let all =
             wire::list::<wire::Attachment>(client, &Target::all("storage.k8s.io", "v1", "volumeattachments")).await?;
-        evidence.attachments =
-            all.into_iter().filter(|it| it.spec.node_name == *node).map(|it| it.metadata.name).collect();
+        evidence.attachments = all
+            .into_iter()
+            .filter(|attachment| attachment.spec.node_name == *node)
+            .map(|attachment| attachment.metadata.name)
+            .collect();
     }
     Ok(evidence)
 }

@@ -27,25 +27,25 @@ pub struct Metrics {
     pub event_failures: Counter,
     pub wrong_machines: Counter,
     transitions: Counters,
-    standing: Standing,
+    phase_counts: PhaseCounts,
 }
 
 /// The number of NodeFences by phase and by what they wait for.
 #[derive(Clone, Debug, Default)]
-struct Standing(Arc<Mutex<BTreeMap<(Phase, String), i64>>>);
+struct PhaseCounts(Arc<Mutex<BTreeMap<(Phase, String), i64>>>);
 
 impl Metrics {
     pub fn new() -> (Self, Registry) {
         let mut registry = taintgate_cluster::metrics::registry();
         let [watch_failures, fence_failures, event_failures] =
             errors::register(&mut registry, ["watch", "fence", "event"]);
-        let (leader, transitions, standing) = (Gauge::default(), Counters::default(), Standing::default());
+        let (leader, transitions, phase_counts) = (Gauge::default(), Counters::default(), PhaseCounts::default());
         for phase in Phase::ALL {
             transitions.get_or_create_owned(&[("phase", phase.to_string())]);
         }
         registry.register("taintgate_fence_leader", "Whether this replica may write", leader.clone());
         registry.register("taintgate_fence_transitions", "Phases entered", transitions.clone());
-        registry.register_collector(Box::new(standing.clone()));
+        registry.register_collector(Box::new(phase_counts.clone()));
         let (synced, wrong_machines) = (Arc::default(), Counter::default());
         let help = "Nodes that showed life after a machine was switched off for them";
         registry.register("taintgate_fence_wrong_machines", help, wrong_machines.clone());
@@ -58,7 +58,7 @@ impl Metrics {
                 event_failures,
                 wrong_machines,
                 transitions,
-                standing,
+                phase_counts,
             },
             registry,
         )
@@ -76,11 +76,11 @@ impl Metrics {
             let reason = reason.iter().flat_map(|word| word.chars()).filter(char::is_ascii_alphanumeric).take(32);
             *counts.entry((fence.phase(), reason.collect())).or_default() += 1;
         }
-        *self.standing.0.lock().unwrap_or_else(PoisonError::into_inner) = counts;
+        *self.phase_counts.0.lock().unwrap_or_else(PoisonError::into_inner) = counts;
     }
 }
 
-impl Collector for Standing {
+impl Collector for PhaseCounts {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let counts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let series =

@@ -67,17 +67,18 @@ impl<'a> Leader<'a> {
         self.reporter.metrics.show(fences.values());
 
         let stored = wire::oldest_first(cache.policies.values());
-        let policies: Vec<Policy> = stored.iter().map(|it| it.policy.clone()).collect();
+        let policies: Vec<Policy> = stored.iter().map(|stored| stored.policy.clone()).collect();
         let (mut census, suspects) =
             self.controller.survey(&policies, cache.nodes.values(), &fences, self.start.elapsed());
 
-        if has_requests || (cache.requests.is_some() && fences.values().any(|it| it.for_request)) {
+        if has_requests || (cache.requests.is_some() && fences.values().any(|fence| fence.for_request)) {
             self.serve_requests(&census, &cache.nodes, &fences).await;
         }
         self.resting.retain(|_, (_, looked)| looked.elapsed() < REST);
-        let (urgent, others): (Vec<_>, Vec<_>) =
-            fences.into_values().partition(|it| it.needs_evidence() && (!it.is_parked() || it.confirmation.is_some()));
-        let generations: i64 = stored.iter().map(|it| it.generation).sum();
+        let (urgent, others): (Vec<_>, Vec<_>) = fences
+            .into_values()
+            .partition(|fence| fence.needs_evidence() && (!fence.is_parked() || fence.confirmation.is_some()));
+        let generations: i64 = stored.iter().map(|stored| stored.generation).sum();
         let (always, slice_ends) = (urgent.len(), Instant::now() + SLICE);
         for (at, fence) in urgent.into_iter().chain(others).enumerate() {
             if at < always || Instant::now() < slice_ends {

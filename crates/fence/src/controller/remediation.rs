@@ -59,7 +59,12 @@ impl Slim for Stored {
 
 impl Stored {
     fn condition(&self, kind: &str) -> &Value {
-        self.status["conditions"].as_array().into_iter().flatten().find(|it| it["type"] == kind).unwrap_or(&Value::Null)
+        self.status["conditions"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .find(|condition| condition["type"] == kind)
+            .unwrap_or(&Value::Null)
     }
 
     fn is_open(&self) -> bool {
@@ -78,7 +83,7 @@ impl Stored {
         if let Some(node) = self.begun().or(annotations.get(NODE_NAME).map(String::as_str)) {
             return Ok(Ok(node.into()));
         }
-        let owner = |kind: &str| owner_references.iter().find(|it| it["kind"] == kind);
+        let owner = |kind: &str| owner_references.iter().find(|owner| owner["kind"] == kind);
         let Some(machine) = owner("Machine").filter(|_| owner("NodeHealthCheck").is_none()) else {
             return Ok(Ok(name.clone()));
         };
@@ -86,12 +91,12 @@ impl Stored {
         let is_path = |api: &&str| {
             api.split_once('/').is_some_and(|(group, version)| is_subdomain(group) && is_subdomain(version))
         };
-        let (Some(api), Some(machine)) = (api.filter(is_path), machine.filter(|it| is_subdomain(it))) else {
+        let (Some(api), Some(machine)) = (api.filter(is_path), machine.filter(|name| is_subdomain(name))) else {
             return Ok(Err(failed("NodeNotFound", "its owner does not name a Machine")));
         };
         let machines = format!("/apis/{api}/namespaces/{namespace}/machines");
         let machine = wire::find::<Value>(client, &machines, machine).await?.unwrap_or_default();
-        let Some(node) = machine["status"]["nodeRef"]["name"].as_str().filter(|it| is_subdomain(it)) else {
+        let Some(node) = machine["status"]["nodeRef"]["name"].as_str().filter(|name| is_subdomain(name)) else {
             return Ok(Err(failed("NodeNotFound", "its Machine has no Node")));
         };
         // A Machine may belong to another cluster, where a node has the name of one of ours.
@@ -136,7 +141,7 @@ impl Leader<'_> {
         let list = async |this: &mut Self| wire::list::<Stored>(&this.client, &all()).await;
         let Some(requests) = self.attempt("list NodeFenceRemediations".to_owned(), None, list).await else { return };
         let (mut wanted, mut is_whole) = (BTreeSet::new(), true);
-        for request in requests.iter().filter(|it| it.is_open()) {
+        for request in requests.iter().filter(|request| request.is_open()) {
             let action = format!("serve the NodeFenceRemediation {}", request.identity().0);
             match self.attempt(action, None, async |this| this.serve(census, nodes, fences, request).await).await {
                 Some(node) => wanted.extend(node),
@@ -144,7 +149,7 @@ impl Leader<'_> {
                 None => is_whole = false,
             }
         }
-        for fence in fences.values().filter(|it| is_whole && !wanted.contains(&it.name)) {
+        for fence in fences.values().filter(|fence| is_whole && !wanted.contains(&fence.name)) {
             let (node, end) =
                 (nodes.named(&fence.name), Action::Delete("no NodeFenceRemediation asks for it any more"));
             if is_abandoned(fence, self.is_healthy(census, node)) {
@@ -181,8 +186,8 @@ impl Leader<'_> {
             return write::create(&self.client, &name, SOURCE_REMEDIATION).await.map(|()| Some(name));
         };
         // One that finds a NodeFence on its way out waits to open its own.
-        let is_begun =
-            request.is_begun || fences.get(&name).is_some_and(|it| !it.deleting && it.phase() != Phase::Recovering);
+        let is_begun = request.is_begun
+            || fences.get(&name).is_some_and(|fence| !fence.deleting && fence.phase() != Phase::Recovering);
         stored.report(&self.client, is_begun.then_some(&name), &progress).await?;
         Ok(progress.succeeded.is_none().then_some(name))
     }

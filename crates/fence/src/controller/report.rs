@@ -59,7 +59,7 @@ impl<'a> Reporter<'a> {
                     self.metrics.wrong_machines.inc();
                     tell(Severity::Warning, "WrongMachine", &power::wrong_machine(&fence.name, new));
                 }
-                let failure = |it: &NodeFenceStatus| it.power.clone().filter(|it| !it.message.is_empty());
+                let failure = |status: &NodeFenceStatus| status.power.clone().filter(|power| !power.message.is_empty());
                 if let Some(power) = failure(new).filter(|power| failure(&old).as_ref() != Some(power)) {
                     tell(Severity::Warning, "PowerActionFailed", &power.message);
                 }

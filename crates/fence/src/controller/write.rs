@@ -32,8 +32,13 @@ pub async fn apply(
 ) -> Result<Option<Fence>, Error> {
     let path = format!("{FENCES}/{}", fence.name);
     let with_finalizers = async |ours: Option<&str>| {
-        let all: Vec<&str> =
-            fence.finalizers.iter().map(|it| &**it).filter(|it| *it != FINALIZER).chain(ours).collect();
+        let all: Vec<&str> = fence
+            .finalizers
+            .iter()
+            .map(|finalizer| &**finalizer)
+            .filter(|finalizer| *finalizer != FINALIZER)
+            .chain(ours)
+            .collect();
         let patch = json!({"metadata": {"resourceVersion": fence.version, "finalizers": all}});
         client.patch(&path, Patch::Merge, &patch).await.map(wire::Fence::shrink)
     };

@@ -78,13 +78,13 @@ impl Slim for Node {
     fn shrink(self) -> facts::Node {
         let Self { metadata, spec, status } = self;
 
-        let condition = |it: Condition| facts::Condition {
-            kind: it.kind,
-            status: it.status.parse().unwrap_or_default(),
-            reason: it.reason,
-            message: it.message,
-            since: it.last_transition_time.unwrap_or_default(),
-            reported: it.last_heartbeat_time.unwrap_or_default(),
+        let condition = |condition: Condition| facts::Condition {
+            kind: condition.kind,
+            status: condition.status.parse().unwrap_or_default(),
+            reason: condition.reason,
+            message: condition.message,
+            since: condition.last_transition_time.unwrap_or_default(),
+            reported: condition.last_heartbeat_time.unwrap_or_default(),
         };
 
         let resources = status.allocatable.into_iter().flatten().filter(|(_, amount)| is_positive(amount));

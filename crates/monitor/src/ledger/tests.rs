@@ -76,7 +76,8 @@ impl World {
     fn set(&mut self, name: &str, node: Option<Value>) {
         self.set_unseen(name, node.clone());
         let snapshot = node.map(|node| serde_json::from_value::<Snapshot>(node).unwrap());
-        self.ledger.observe(snapshot.map_or(Event::Delete(key(name)), |it| Event::Put(key(name), it)), self.now);
+        self.ledger
+            .observe(snapshot.map_or(Event::Delete(key(name)), |snapshot| Event::Put(key(name), snapshot)), self.now);
     }
 
     fn set_unseen(&mut self, name: &str, node: Option<Value>) {
@@ -154,7 +155,7 @@ fn random_node(random: &mut fastrand::Rng) -> Option<Value> {
     let mut pairs = || -> BTreeMap<&str, String> {
         ["a", "b"]
             .into_iter()
-            .filter_map(|key| random.choice([Some("1"), Some("2"), None])?.map(|it| (key, it.into())))
+            .filter_map(|key| random.choice([Some("1"), Some("2"), None])?.map(|value| (key, value.into())))
             .collect()
     };
     let (labels, annotations) = (pairs(), pairs());
@@ -215,7 +216,8 @@ fn ever_new_keys_during_an_outage_do_not_grow_a_report_without_bound() {
         world.set("n1", Some(node("u", json!(labels))));
         world.attempt(true, Err(Failure::unconfirmed("")));
     }
-    let doubt = world.ledger.tracks[0].pending.values().filter_map(|it| it.report.doubt.as_ref()).next().unwrap();
+    let doubt =
+        world.ledger.tracks[0].pending.values().filter_map(|pending| pending.report.doubt.as_ref()).next().unwrap();
     assert!(doubt.size() <= MOST_DOUBTS + 50, "{}", doubt.size());
     assert_eq!(world.recover().len(), 2);
     assert_eq!(world.received, world.truth);

@@ -26,7 +26,8 @@ pub struct Settings {
 impl Settings {
     pub fn parse(text: &str, quiet: Duration) -> Result<Self, String> {
         let (namespace, name) = text.split_once('/').map_or((None, text), |(namespace, name)| (Some(namespace), name));
-        if !is_subdomain(name) || namespace.is_some_and(|it| !is_subdomain(it) || it.contains('.')) {
+        if !is_subdomain(name) || namespace.is_some_and(|namespace| !is_subdomain(namespace) || namespace.contains('.'))
+        {
             return Err(format!("--cronjob {text:?} names no CronJob; write NAME or NAMESPACE/NAME, in lower case"));
         }
         Ok(Self { namespace: namespace.map(str::to_owned), name: name.to_owned(), quiet })

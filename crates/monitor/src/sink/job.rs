@@ -97,7 +97,8 @@ impl Job {
     }
 
     pub fn is_finished(&self) -> bool {
-        let ends = |it: &Condition| matches!(&*it.r#type, "Complete" | "Failed") && it.status == "True";
+        let ends =
+            |condition: &Condition| matches!(&*condition.r#type, "Complete" | "Failed") && condition.status == "True";
         self.status.conditions.iter().flatten().any(ends)
     }
 }

@@ -1,4 +1,4 @@
-//! Where reports go. A sink makes one attempt; its courier does the waiting and retrying.
+//! Where reports go. A sink makes one attempt; its delivery worker does the waiting and retrying.
 
 mod credentials;
 mod cronjob;
@@ -59,7 +59,8 @@ pub struct Sinks {
 impl Sinks {
     pub fn check(flags: &Flags) -> Result<Self, String> {
         // As in Go, an empty flag is one that is not given.
-        let [endpoint, cronjob] = [&flags.endpoint, &flags.cronjob].map(|it| it.as_deref().filter(|it| !it.is_empty()));
+        let [endpoint, cronjob] =
+            [&flags.endpoint, &flags.cronjob].map(|flag| flag.as_deref().filter(|value| !value.is_empty()));
         if endpoint.is_none() && (flags.endpoint_token_file.is_some() || flags.endpoint_ca_file.is_some()) {
             return Err("--endpoint-token-file and --endpoint-ca-file need an --endpoint".to_owned());
         }

@@ -56,7 +56,7 @@ struct Pending {
 impl Saved {
     pub fn of(tracks: &[Track]) -> Self {
         let names: BTreeSet<&Text> =
-            tracks.iter().flat_map(|it| it.confirmed.keys().chain(it.pending.keys())).collect();
+            tracks.iter().flat_map(|track| track.confirmed.keys().chain(track.pending.keys())).collect();
         Self {
             sinks: tracks.iter().map(|track| (track.sink.into(), track.start)).collect(),
             nodes: names.into_iter().map(|name| Node::of(name, tracks)).collect(),
@@ -70,7 +70,10 @@ impl Saved {
             // A track that had not begun follows today's flags, unless it is owed a replay.
             track.start = self.sinks.get(&sink).copied().filter(|start| *start != Start::Skip).unwrap_or(track.start);
             for node in &self.nodes {
-                node.progress.iter().filter(|it| it.sink == sink).for_each(|progress| node.restore(progress, track));
+                node.progress
+                    .iter()
+                    .filter(|progress| progress.sink == sink)
+                    .for_each(|progress| node.restore(progress, track));
             }
         }
     }

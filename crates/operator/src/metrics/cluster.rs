@@ -42,12 +42,12 @@ fn policies(encoder: &mut DescriptorEncoder<'_>, engine: &Engine) -> fmt::Result
 fn waiting(encoder: &mut DescriptorEncoder<'_>, engine: &Engine) -> fmt::Result {
     let mut series: BTreeMap<[(&str, String); 3], i64> = BTreeMap::new();
     for gate in &engine.rules().gates {
-        for (awaiting, nodes) in engine.awaiting(&gate.name) {
-            let named = awaiting.requirement.as_ref().map(|label| requirement::value(gate, label));
+        for (hold, nodes) in engine.hold_reasons(&gate.name) {
+            let named = hold.requirement.as_ref().map(|label| requirement::value(gate, label));
             let labels = [
                 ("policy", gate.name.to_string()),
                 ("requirement", named.unwrap_or(requirement::POLICY.to_owned())),
-                ("reason", awaiting.reason.to_string()),
+                ("reason", hold.reason.to_string()),
             ];
             *series.entry(labels).or_default() += i64::from(nodes);
         }
@@ -60,27 +60,27 @@ fn early_pods(encoder: &mut DescriptorEncoder<'_>, engine: &Engine) -> fmt::Resu
     let counts: Vec<_> =
         gates.filter_map(|gate| Some(([("policy", &*gate.name)], engine.early_pod_counts(gate)?))).collect();
     let series =
-        |count: fn(&EarlyPodCounts) -> u32| counts.iter().map(move |(labels, it)| (*labels, i64::from(count(it))));
+        |count: fn(&EarlyPodCounts) -> u32| counts.iter().map(move |(labels, pods)| (*labels, i64::from(count(pods))));
     gauges(
         encoder,
         "taintgate_early_pods",
         "Running pods that started before the requirements held.",
-        series(|it| it.pods),
+        series(|pods| pods.pods),
     )?;
     gauges(
         encoder,
         "taintgate_early_pods_blocked",
         "Early pods that a disruption budget keeps from eviction.",
-        series(|it| it.blocked),
+        series(|pods| pods.blocked),
     )
 }
 
 fn overrides(encoder: &mut DescriptorEncoder<'_>, engine: &Engine) -> fmt::Result {
     let now = now();
-    let active = || engine.overrides().active(now).map(|it| ([("override", &*it.name)], it));
-    let spared = active().map(|(labels, it)| (labels, i64::from(engine.override_status(it, now).nodes)));
+    let active = || engine.overrides().active(now).map(|active| ([("override", &*active.name)], active));
+    let spared = active().map(|(labels, active)| (labels, i64::from(engine.override_status(active, now).nodes)));
     gauges(encoder, "taintgate_override_nodes", "Nodes that would be held without the active override.", spared)?;
-    let ends = active().map(|(labels, it)| (labels, it.until.0 / 1000));
+    let ends = active().map(|(labels, active)| (labels, active.until.0 / 1000));
     gauges(encoder, "taintgate_override_expiry_timestamp_seconds", "When the active override ends, in Unix time.", ends)
 }
 

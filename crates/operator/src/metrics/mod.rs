@@ -170,7 +170,7 @@ impl Metrics {
         }
         history.policies = present;
         let labels = |gate: &Gate| {
-            requirement::values(gate).into_iter().map(|it| requirement_labels(&gate.name, it)).collect::<Vec<_>>()
+            requirement::values(gate).into_iter().map(|value| requirement_labels(&gate.name, value)).collect::<Vec<_>>()
         };
         let present: BTreeSet<Labels<2>> = rules.gates.iter().flat_map(labels).collect();
         history.requirements.difference(&present).for_each(|labels| _ = self.waits.remove(labels));

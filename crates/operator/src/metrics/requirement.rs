@@ -14,12 +14,12 @@ const OTHER: &str = "other";
 pub const POLICY: &str = "the policy";
 
 pub fn value(gate: &Gate, label: &Text) -> String {
-    match gate.requirements.iter().take(NAMED).any(|it| it.label == *label) {
+    match gate.requirements.iter().take(NAMED).any(|requirement| requirement.label == *label) {
         true => one_line(label, LONGEST),
         false => OTHER.to_owned(),
     }
 }
 
 pub fn values(gate: &Gate) -> BTreeSet<String> {
-    gate.requirements.iter().map(|it| value(gate, &it.label)).collect()
+    gate.requirements.iter().map(|requirement| value(gate, &requirement.label)).collect()
 }

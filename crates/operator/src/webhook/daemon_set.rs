@@ -32,13 +32,16 @@ fn tolerations(object: &RawValue) -> Result<Vec<Value>, serde_json::Error> {
 fn completed(given: &[Value], stored: &[Value], wanted: &[(&Taint, bool)]) -> Vec<Value> {
     let mut list = given.to_vec();
     for (taint, dry_run) in wanted {
-        let is_for_it =
-            |it: &&Value| Toleration::deserialize(*it).is_ok_and(|it| it.key == taint.key && it.tolerates(taint));
-        if !list.iter().any(|it| is_for_it(&it)) {
+        let is_for_it = |value: &&Value| {
+            Toleration::deserialize(*value)
+                .is_ok_and(|toleration| toleration.key == taint.key && toleration.tolerates(taint))
+        };
+        if !list.iter().any(|toleration| is_for_it(&toleration)) {
             list.extend(stored.iter().find(is_for_it).cloned().or_else(|| (!dry_run).then(|| taint.id().toleration())));
         }
     }
-    let is_as_stored = list.iter().all(|it| stored.contains(it)) && stored.iter().all(|it| list.contains(it));
+    let is_as_stored = list.iter().all(|toleration| stored.contains(toleration))
+        && stored.iter().all(|toleration| list.contains(toleration));
     if is_as_stored { stored.to_vec() } else { list }
 }
 
@@ -52,7 +55,7 @@ mod tests {
         let (own, loose, all) =
             (json!({"key": "own"}), json!({"key": "b", "operator": "Exists"}), json!({"operator": "Exists"}));
         let (given, wanted, exact) =
-            ([own.clone()], [(&a, false), (&b, false), (&a, false)], |it: &Taint| it.id().toleration());
+            ([own.clone()], [(&a, false), (&b, false), (&a, false)], |taint: &Taint| taint.id().toleration());
 
         assert_eq!(completed(&given, &[], &wanted), [own.clone(), exact(&a), exact(&b)]);
         let stored = [loose.clone(), own.clone(), exact(&a), exact(&a)];

@@ -31,7 +31,8 @@ struct Pod {
 /// The JSON patch that narrows the pod's toleration of everything, if it has one.
 pub fn patch(object: &RawValue, engine: &Engine) -> Result<Vec<Value>, serde_json::Error> {
     let pod = Placement::from(serde_json::from_str::<Pod>(object.get())?.spec);
-    let of_everything = pod.tolerations.iter().position(|it| it.key.is_empty() && it.effect.is_empty());
+    let of_everything =
+        pod.tolerations.iter().position(|toleration| toleration.key.is_empty() && toleration.effect.is_empty());
     let Some((at, keys)) = of_everything.zip(keys_in_use(&pod, engine)) else { return Ok(Vec::new()) };
     let narrowed = json!({"op": "add", "path": format!("/spec/tolerations/{at}/effect"), "value": Effect::NoExecute});
     let tolerate = |key| {
@@ -46,7 +47,8 @@ fn keys_in_use<'e>(pod: &Placement, engine: &'e Engine) -> Option<BTreeSet<&'e T
     let is_sound = |node: &&Node| pod.targets(node) && !node.taints.iter().any(|taint| warns_off(taint, pod));
     let sound: Vec<&Node> = engine.index().nodes().map(|seen| &seen.node).filter(is_sound).collect();
     let taints = sound.iter().flat_map(|node| &node.taints).chain(engine.rules().gates.iter().flat_map(Gate::taints));
-    let keys: BTreeSet<&Text> = taints.filter(|it| it.effect == Effect::NoSchedule).map(|it| &it.key).collect();
+    let keys: BTreeSet<&Text> =
+        taints.filter(|taint| taint.effect == Effect::NoSchedule).map(|taint| &taint.key).collect();
     (engine.index().is_current(&Feed::Nodes) && !sound.is_empty() && keys.len() <= MAX_KEYS).then_some(keys)
 }
 

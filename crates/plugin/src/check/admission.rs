@@ -73,10 +73,12 @@ impl Webhooks {
         let target = Target::all("admissionregistration.k8s.io", "v1", "mutatingwebhookconfigurations");
         let configurations: Vec<Configuration> = target.items(client).await?;
         let find = |endpoint| {
-            configurations.iter().find_map(|it| Some((it, it.webhooks.iter().find(|it| it.is_ours(endpoint))?)))
+            configurations
+                .iter()
+                .find_map(|config| Some((config, config.webhooks.iter().find(|webhook| webhook.is_ours(endpoint))?)))
         };
         Ok(Self {
-            nodes: find("/mutate-node").map(|(it, entry)| (it.metadata.name.clone(), entry.name.clone())),
+            nodes: find("/mutate-node").map(|(config, entry)| (config.metadata.name.clone(), entry.name.clone())),
             daemon_sets: find("/mutate-daemonset")
                 .map(|(_, entry)| Selector::try_from(&entry.namespace_selector).unwrap_or_default()),
         })
@@ -85,7 +87,7 @@ impl Webhooks {
     /// What the user must do before the namespace's DaemonSets are sent, if anything.
     pub(super) fn to_inject(&self, namespace: &Text) -> Option<String> {
         let Some(selector) = &self.daemon_sets else { return Some(TURN_ON.to_owned()) };
-        let is_left_out = selector.0.iter().any(|it| &*it.key == NAMESPACE_NAME && !it.accepts(Some(namespace)));
+        let is_left_out = selector.0.iter().any(|test| &*test.key == NAMESPACE_NAME && !test.accepts(Some(namespace)));
         is_left_out.then(|| format!("add {namespace} to the chart's webhook.daemonSets.namespaces"))
     }
 
@@ -188,8 +190,10 @@ fn probes(cluster: &Cluster<'_>) -> Vec<Probe> {
 /// Like a node that the gate matches. While there is none, it has the labels that the gate's selectors ask for.
 fn probe(cluster: &Cluster<'_>, gate: Option<&Gate>) -> Probe {
     let (engine, is_gate) = (cluster.engine, |name: &Text| gate.is_some_and(|gate| gate.name == *name));
-    let model =
-        cluster.decisions.iter().find(|(_, it)| it.verdicts.iter().any(|it| it.matched() && is_gate(&it.gate.name)));
+    let model = cluster
+        .decisions
+        .iter()
+        .find(|(_, decision)| decision.verdicts.iter().any(|verdict| verdict.matched() && is_gate(&verdict.gate.name)));
     let claimed = gate.and_then(|gate| gate.policy.claim.as_ref()).map(|claim| claim.selector.clone());
     let placed =
         gate.into_iter().flat_map(Gate::daemon_sets).find_map(|need| Some(need.placement.as_ref()?.selector.clone()));

@@ -115,10 +115,10 @@ fn misread(autoscaler: &Autoscaler, gate: &Gate, cluster: &Cluster<'_>) -> Optio
 /// Nodes that are held long after their creation, as after a reboot.
 fn unready(autoscaler: &Autoscaler, cluster: &Cluster<'_>) -> Option<Finding> {
     let holds =
-        |taint: &Taint| autoscaler.is_startup(&taint.key) && cluster.startup_gates().any(|it| it.has(&taint.id()));
+        |taint: &Taint| autoscaler.is_startup(&taint.key) && cluster.startup_gates().any(|gate| gate.has(&taint.id()));
     let is_unready = |node: &&Node| now().since(node.created) > STARTING && node.taints.iter().any(holds);
     let names: Vec<&Text> =
-        cluster.decisions.iter().map(|(node, _)| *node).filter(is_unready).map(|it| &it.name).collect();
+        cluster.decisions.iter().map(|(node, _)| *node).filter(is_unready).map(|node| &node.name).collect();
     let first = names.first()?;
     Some(Finding {
         reason: "HeldAsUnready",

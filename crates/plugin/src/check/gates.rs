@@ -29,7 +29,8 @@ pub(super) fn policies(cluster: &Cluster<'_>) -> Vec<Finding> {
             });
         };
         // Only the operator learns what the API server refuses it.
-        for stored in cluster.engine.index().policy(&gate.name).into_iter().flat_map(|it| &it.status.conditions) {
+        for stored in cluster.engine.index().policy(&gate.name).into_iter().flat_map(|policy| &policy.status.conditions)
+        {
             let (reason, fix) = match stored.reason.as_str() {
                 "WriteDenied" => {
                     ("WriteDenied", "allow the operator's ServiceAccount that write, or use another taint key")
@@ -41,20 +42,21 @@ pub(super) fn policies(cluster: &Cluster<'_>) -> Vec<Finding> {
             add(reason, &stored.message, fix);
         }
         let example = |test: fn(&Verdict<'_>) -> bool| {
-            let shows = |it: &Verdict<'_>| it.gate.name == gate.name && test(it);
+            let shows = |verdict: &Verdict<'_>| verdict.gate.name == gate.name && test(verdict);
             let (node, _) = cluster.decisions.iter().find(|(_, decision)| decision.verdicts.iter().any(shows))?;
             Some(format!("see:\nkubectl ntp why {}", node.name))
         };
         let [_, stalled, limited] = cluster.engine.conditions(gate, now());
-        if let Some(fix) = example(|verdict| verdict.state.waiting().is_some_and(|waiting| waiting.stalled)) {
+        if let Some(fix) = example(|verdict| verdict.state.hold_times().is_some_and(|times| times.stalled)) {
             add("NodesStalled", &stalled.message, &fix);
         }
         // The plugin has not seen how long a failure has lasted, so under retaint.after only the operator knows.
-        let mut stored = cluster.engine.index().policy(&gate.name).into_iter().flat_map(|it| &it.status.conditions);
-        let reported = stored.find(|it| it.type_ == limited.type_ && it.status == "True");
+        let mut stored =
+            cluster.engine.index().policy(&gate.name).into_iter().flat_map(|policy| &policy.status.conditions);
+        let reported = stored.find(|condition| condition.type_ == limited.type_ && condition.status == "True");
         let spared: fn(&Verdict<'_>) -> bool = match reported {
             Some(_) => |verdict| verdict.state.is_spared() && verdict.unmet().next().is_some(),
-            None => |it| it.state.is_capped(),
+            None => |verdict| verdict.state.is_capped(),
         };
         if let Some(fix) = example(spared) {
             add("Limited", &reported.unwrap_or(&limited).message, &fix);
@@ -101,24 +103,26 @@ pub(super) async fn pending(client: &Client, cluster: &Cluster<'_>) -> Result<Ve
 }
 
 pub fn annotations(cluster: &Cluster<'_>) -> Vec<Finding> {
-    let finding = |it: &Warning| Finding::of("AnnotationIgnored", format!("DaemonSet {}", it.daemon_set), &it.problem);
+    let finding = |warning: &Warning| {
+        Finding::of("AnnotationIgnored", format!("DaemonSet {}", warning.daemon_set), &warning.problem)
+    };
     cluster.engine.warnings().iter().map(finding).collect()
 }
 
 /// An awaited DaemonSet counts only behind a gate that may in turn need it. Otherwise it waits its turn, or is in a
 /// deadlock.
 pub(super) fn kept_out(cluster: &Cluster<'_>) -> Vec<Finding> {
-    let findings = kept_out::find(cluster.engine, &cluster.decisions).into_iter().filter_map(|it| {
-        let mut message = format!("it {}: {}", it.message(), some_of(&it.nodes));
-        if cluster.startup_gates().any(|gate| awaits(gate, &it.key)) {
-            let (gate, label) = hidden_cycle(cluster, &it)?;
+    let findings = kept_out::find(cluster.engine, &cluster.decisions).into_iter().filter_map(|kept_out| {
+        let mut message = format!("it {}: {}", kept_out.message(), some_of(&kept_out.nodes));
+        if cluster.startup_gates().any(|gate| awaits(gate, &kept_out.key)) {
+            let (gate, label) = hidden_cycle(cluster, &kept_out)?;
             message += &format!("; it is awaited, but {gate} first waits for {label}, which may in turn need it");
         }
         Some(Finding {
             reason: "DaemonSetKeptOut",
-            object: format!("DaemonSet {}", it.daemon_set),
+            object: format!("DaemonSet {}", kept_out.daemon_set),
             message,
-            fix: it.fix,
+            fix: kept_out.fix,
         })
     });
     findings.collect()
@@ -132,14 +136,15 @@ fn awaits(gate: &Gate, daemon_set: &Key) -> bool {
 /// depends on, so the operator cannot see a cycle through it.
 fn hidden_cycle<'a>(cluster: &'a Cluster<'_>, kept_out: &KeptOut) -> Option<(&'a Text, &'a Text)> {
     let decisions = cluster.decisions.iter().filter(|(node, _)| kept_out.nodes.binary_search(&node.name).is_ok());
-    let mut blocking = decisions.flat_map(|(_, decision)| &decision.verdicts).filter(|it| {
-        it.held_since().is_some()
-            && !it.gate.policy.dry_run
-            && !awaits(it.gate, &kept_out.key)
-            && it.gate.taints().any(|taint| kept_out.taints.contains(&taint.id()))
+    let mut blocking = decisions.flat_map(|(_, decision)| &decision.verdicts).filter(|verdict| {
+        verdict.held_since().is_some()
+            && !verdict.gate.policy.dry_run
+            && !awaits(verdict.gate, &kept_out.key)
+            && verdict.gate.taints().any(|taint| kept_out.taints.contains(&taint.id()))
     });
     blocking.find_map(|verdict| {
-        let mut unmet = verdict.checks.iter().filter(|it| it.is_awaited() && !matches!(it.outcome, Outcome::Met(_)));
+        let mut unmet =
+            verdict.checks.iter().filter(|check| check.is_awaited() && !matches!(check.outcome, Outcome::Met(_)));
         let check = unmet.find(|check| check.requirement.need.daemon_set().is_none())?;
         Some((&verdict.gate.name, &check.requirement.label))
     })

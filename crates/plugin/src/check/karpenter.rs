@@ -24,7 +24,7 @@ pub(super) fn check(cluster: &Cluster<'_>) -> Check {
             }
         };
         let (known, unknown): (Vec<_>, Vec<_>) =
-            unlisted(pool, cluster).into_iter().partition(|(_, it)| knows(pool, it, cluster.around));
+            unlisted(pool, cluster).into_iter().partition(|(_, taint)| knows(pool, taint, cluster.around));
         if cluster.around.karpenter.is_none() && !known.is_empty() {
             check.skipped.push(format!(
                 "NodePool {}: no Deployment tells Karpenter's version; before {KNOWS_READINESS} it launches surplus \
@@ -42,7 +42,8 @@ pub(super) fn check(cluster: &Cluster<'_>) -> Check {
 
 /// Whether Karpenter waits for the taint to go from the pool's nodes. One of unknown version is taken to be recent.
 pub(super) fn knows(pool: &NodePool, taint: &Taint, around: &Surroundings) -> bool {
-    pool.lists(taint) || (taint.key.starts_with(READINESS) && around.karpenter.is_none_or(|it| it >= KNOWS_READINESS))
+    pool.lists(taint)
+        || (taint.key.starts_with(READINESS) && around.karpenter.is_none_or(|version| version >= KNOWS_READINESS))
 }
 
 /// The gates that hold the pool's new nodes with a taint that it does not list.
@@ -62,7 +63,7 @@ fn surplus(pool: &NodePool, held: &[(&Gate, &Taint)], cluster: &Cluster<'_>) -> 
     let (around, taints) = (cluster.around, distinct(held));
     // Another key must not strand what a pool sets, nor mislead another autoscaler.
     let rekeying = |(gate, taint): &(&Gate, &Taint)| {
-        let is_free = around.karpenter.is_some_and(|it| it >= KNOWS_READINESS)
+        let is_free = around.karpenter.is_some_and(|version| version >= KNOWS_READINESS)
             && !around.readable_pools().any(|pool| pool.lists(taint))
             && (around.autoscalers.is_empty() || is_for_karpenter(gate));
         cluster.rekeying(gate, Some(under(READINESS, &taint.key)), None).filter(|_| is_free)
@@ -107,7 +108,7 @@ impl NodePool {
 fn dedications(pool: &NodePool, cluster: &Cluster<'_>) -> Vec<Finding> {
     let live = cluster.engine.rules().gates.iter().filter(|gate| gate.dedicates() && !gate.policy.dry_run);
     let claims =
-        live.filter(|gate| pool.is_selected_by(gate, cluster)).filter_map(|it| Some((it, it.taints().next()?)));
+        live.filter(|gate| pool.is_selected_by(gate, cluster)).filter_map(|gate| Some((gate, gate.taints().next()?)));
     let is_unknown = |taint: &Taint| {
         taint.effect != Effect::PreferNoSchedule
             && !pool.taints.iter().any(|known| known.is(&taint.id()) && known.value == taint.value)
@@ -123,7 +124,7 @@ fn dedications(pool: &NodePool, cluster: &Cluster<'_>) -> Vec<Finding> {
         fix: format!(
             "unless only some of its nodes are dedicated, which then need a pool of their own, list it; that drifts \
              the pool's nodes:\n{}",
-            pool.setting("taints", pool.taints.iter().filter(|it| !it.is(&taint.id())).chain([taint]))
+            pool.setting("taints", pool.taints.iter().filter(|other| !other.is(&taint.id())).chain([taint]))
         ),
     };
     claims.filter(|(_, taint)| is_unknown(taint)).map(finding).collect()
@@ -133,8 +134,10 @@ fn orphans(pool: &NodePool, cluster: &Cluster<'_>) -> Vec<Finding> {
     let selecting = || cluster.startup_gates().filter(|gate| pool.may_be_selected_by(gate, cluster));
     let claimed = |taint: &Taint| selecting().flat_map(Gate::taints).any(|own| own.is(&taint.id()));
     let is_gate_key = |taint: &Taint| cluster.startup_gates().flat_map(Gate::taints).any(|own| own.key == taint.key);
-    let (orphans, others): (Vec<&Taint>, Vec<&Taint>) =
-        pool.startup_taints.iter().partition(|it| (expects_a_policy(&it.key) || is_gate_key(it)) && !claimed(it));
+    let (orphans, others): (Vec<&Taint>, Vec<&Taint>) = pool
+        .startup_taints
+        .iter()
+        .partition(|taint| (expects_a_policy(&taint.key) || is_gate_key(taint)) && !claimed(taint));
     let finding = || Finding {
         reason: "TaintStranded",
         object: format!("NodePool {}", pool.name),

@@ -2,10 +2,10 @@
 
 pub mod admission;
 mod autoscaler;
+pub mod fix;
 pub mod gates;
 mod karpenter;
 pub mod keys;
-pub mod mend;
 pub mod node_pool;
 mod operator;
 mod surroundings;
@@ -96,10 +96,11 @@ impl<'a> Cluster<'a> {
     pub fn misleads(&self, pool: &Pool, taint: &Taint) -> bool {
         match pool.node_pool() {
             _ if taint.effect == Effect::PreferNoSchedule || pool.next.labels.get(CONTROL_PLANE).is_some() => false,
-            Some(name) => {
-                self.around.readable_pools().any(|it| it.name == *name && !karpenter::knows(it, taint, self.around))
-            }
-            None => self.around.autoscalers.iter().any(|it| !it.is_startup(&taint.key)),
+            Some(name) => self
+                .around
+                .readable_pools()
+                .any(|pool| pool.name == *name && !karpenter::knows(pool, taint, self.around)),
+            None => self.around.autoscalers.iter().any(|autoscaler| !autoscaler.is_startup(&taint.key)),
         }
     }
 

@@ -71,9 +71,9 @@ impl Slim for Wire {
         let (name, Template { metadata, spec }) = (self.metadata.name, self.spec.template);
         let mut labels = Selector::from(&metadata.labels);
         // Karpenter has operators of its own, `Gte` and `Lte`. All that counts of them is that the label is there.
-        labels.0.extend(spec.requirements.into_iter().map(|it| match it.operator {
-            Operator::Unknown => Expression { operator: Operator::Exists, values: Vec::new(), ..it },
-            _ => it,
+        labels.0.extend(spec.requirements.into_iter().map(|test| match test.operator {
+            Operator::Unknown => Expression { operator: Operator::Exists, values: Vec::new(), ..test },
+            _ => test,
         }));
         labels.0.push(Expression { key: KARPENTER.into(), operator: Operator::In, values: vec![name.clone()] });
         NodePool { name, startup_taints: spec.startup_taints, taints: spec.taints, labels }
@@ -113,7 +113,7 @@ impl NodePool {
 
     /// As [`may_be_selected_by`](Self::may_be_selected_by), with no guess about labels that the pool does not name.
     pub fn is_selected_by(&self, gate: &Gate, cluster: &Cluster<'_>) -> bool {
-        let named = |test: &Expression| test.accepts(None) || self.labels.0.iter().any(|it| it.key == test.key);
+        let named = |test: &Expression| test.accepts(None) || self.labels.0.iter().any(|label| label.key == test.key);
         let fits = |selector: &Selector| !self.labels.is_disjoint(selector) && selector.0.iter().all(named);
         self.shows(gate, cluster, |verdict| verdict.selected)
             || gate.policy.claim.as_ref().is_some_and(|claim| fits(&claim.selector))
@@ -132,7 +132,9 @@ impl NodePool {
 
     /// Whether one of the pool's own nodes passes the test for this gate.
     fn shows(&self, gate: &Gate, cluster: &Cluster<'_>, test: fn(&Verdict<'_>) -> bool) -> bool {
-        self.nodes(cluster).flat_map(|(_, it)| &it.verdicts).any(|it| it.gate.name == gate.name && test(it))
+        self.nodes(cluster)
+            .flat_map(|(_, decision)| &decision.verdicts)
+            .any(|verdict| verdict.gate.name == gate.name && test(verdict))
     }
 
     /// Whether a node of the pool could match. It gets the pool's labels, and those that Kubernetes, Karpenter and the
@@ -148,9 +150,9 @@ impl NodePool {
             prefix.ends_with("kubernetes.io")
                 || prefix.starts_with("karpenter.")
                 || key.starts_with("eks.amazonaws.com/instance-")
-                || self.labels.0.iter().any(|it| it.key == *key)
+                || self.labels.0.iter().any(|label| label.key == *key)
                 || self.nodes(cluster).map(has).max().unwrap_or_else(guessed)
         };
-        !self.labels.is_disjoint(selector) && selector.0.iter().all(|it| it.accepts(None) || may_exist(&it.key))
+        !self.labels.is_disjoint(selector) && selector.0.iter().all(|test| test.accepts(None) || may_exist(&test.key))
     }
 }

@@ -32,7 +32,9 @@ pub(super) async fn check(client: &Client, cluster: &Cluster<'_>, lease: Lease) 
         Lease::Absent => (neglected(client, cluster, |_| true).await?)
             .map(|objects| not_running(format!("no Lease is held, and nothing updates {objects}"))),
         // The statuses have the cause.
-        Lease::Held(_) if cluster.engine.index().policies().any(|it| it.status.summary == WATCH_FAILING) => None,
+        Lease::Held(_) if cluster.engine.index().policies().any(|policy| policy.status.summary == WATCH_FAILING) => {
+            None
+        }
         // A leader remembers more of a recorded node than this snapshot shows, and may be right to leave it.
         Lease::Held(name) => neglected(client, cluster, |node| node.record == Stored::Absent).await?.map(|objects| {
             let message = format!("a replica holds the Lease {name}, and yet nothing updates {objects}");
@@ -60,7 +62,7 @@ fn undone(engine: &Engine, counts: fn(&Node) -> bool) -> BTreeSet<String> {
     let unobserved = index
         .policies()
         .filter(|policy| policy.status.observed_generation != Some(policy.generation))
-        .map(|it| &it.name);
+        .map(|policy| &policy.name);
     let mirrors = engine.mirror_changes().iter().map(|change| match change {
         MirrorChange::Create { name, .. } | MirrorChange::Update { name, .. } | MirrorChange::Delete { name, .. } => {
             name

@@ -50,7 +50,7 @@ impl Surroundings {
         }
         around
             .node_pools
-            .retain(|pool| !given_pools.iter().any(|it| pool.as_ref().is_ok_and(|pool| pool.name == it.name)));
+            .retain(|pool| !given_pools.iter().any(|given| pool.as_ref().is_ok_and(|pool| pool.name == given.name)));
         around.node_pools.extend(given_pools.into_iter().map(Ok));
         match is_managed {
             _ if !around.autoscalers.is_empty() => {}
@@ -87,7 +87,8 @@ impl Surroundings {
     /// The pools of the present nodes, and Karpenter's empty ones. With neither, one of plain Linux nodes.
     pub fn pools(&self, engine: &Engine) -> Vec<Pool> {
         let mut all = pools::of_nodes(engine);
-        let empty = self.readable_pools().filter(|it| !all.iter().any(|pool| pool.node_pool() == Some(&it.name)));
+        let empty =
+            self.readable_pools().filter(|node_pool| !all.iter().any(|pool| pool.node_pool() == Some(&node_pool.name)));
         all.extend(empty.map(NodePool::imagined).collect::<Vec<_>>());
         if all.is_empty() { vec![Pool::imagined("a Linux node", [], Vec::new())] } else { all }
     }

@@ -43,11 +43,14 @@ pub(super) fn stranded(cluster: &Cluster<'_>) -> Vec<Finding> {
     for (node, decision) in &cluster.decisions {
         let live = || decision.verdicts.iter().filter(|verdict| !verdict.gate.policy.dry_run);
         let is_managed = |taint: &Taint| {
-            let mut own = live().filter(|it| it.selected || it.entry.is_some()).flat_map(|it| it.gate.taints());
+            let mut own = live()
+                .filter(|verdict| verdict.selected || verdict.entry.is_some())
+                .flat_map(|verdict| verdict.gate.taints());
             own.any(|own| own.is(&taint.id())) || decision.changes().iter().any(|change| change.taint.is(&taint.id()))
         };
         for taint in &node.taints {
-            let gate = decision.verdicts.iter().find(|it| it.strays.contains(taint)).map(|it| it.gate);
+            let gate =
+                decision.verdicts.iter().find(|verdict| verdict.strays.contains(taint)).map(|verdict| verdict.gate);
             let is_overdue = expects_a_policy(&taint.key) || (is_startup(&taint.key) && !is_young(node));
             if gate.is_some() || (is_overdue && !is_managed(taint)) {
                 let why = gate.map(|gate| Stranding::of(gate, taint).explain(gate));
@@ -78,14 +81,17 @@ pub(super) fn unknown(cluster: &Cluster<'_>) -> Vec<Finding> {
     for (node, decision) in cluster.decisions.iter().filter(|(node, _)| is_young(node) && node.runs_daemon_sets()) {
         let obstacles = Obstacles::of(cluster.engine.rules(), node);
         let suspects = || {
-            obstacles
-                .foreign()
-                .iter()
-                .filter(|it| !lasting.contains(&it.key) && !is_reserved(&it.key) && !expects_a_policy(&it.key))
+            obstacles.foreign().iter().filter(|taint| {
+                !lasting.contains(&taint.key) && !is_reserved(&taint.key) && !expects_a_policy(&taint.key)
+            })
         };
-        for verdict in decision.verdicts.iter().filter(|it| it.selected && !it.gate.policy.dry_run) {
+        for verdict in decision.verdicts.iter().filter(|verdict| verdict.selected && !verdict.gate.policy.dry_run) {
             let applies = |key: &Key| {
-                verdict.checks.iter().filter_map(|it| it.requirement.need.daemon_set()).any(|it| it.key == *key)
+                verdict
+                    .checks
+                    .iter()
+                    .filter_map(|check| check.requirement.need.daemon_set())
+                    .any(|need| need.key == *key)
             };
             for need in verdict.gate.daemon_sets().filter(|need| !applies(&need.key)) {
                 let Some(placement) = need.placement.as_ref().filter(|placement| placement.targets(node)) else {
@@ -124,10 +130,10 @@ pub(super) async fn contested(client: &Client, cluster: &Cluster<'_>) -> Result<
     struct Subject {
         name: Text,
     }
-    let changes = cluster.decisions.iter().filter_map(|(node, it)| Some((node, it.patch.as_ref()?)));
+    let changes = cluster.decisions.iter().filter_map(|(node, decision)| Some((node, decision.patch.as_ref()?)));
     let repeats = changes.filter(|(_, patch)| patch.annotations.is_empty());
     let undone: Vec<_> =
-        repeats.flat_map(|(node, patch)| patch.changes.iter().map(move |it| (&node.name, it))).collect();
+        repeats.flat_map(|(node, patch)| patch.changes.iter().map(move |change| (&node.name, change))).collect();
     if undone.is_empty() {
         return Ok(Vec::new());
     }
@@ -135,7 +141,7 @@ pub(super) async fn contested(client: &Client, cluster: &Cluster<'_>) -> Result<
     let events: Vec<Event> = events.within("default").items(client).await?;
     let mut found: BTreeMap<(TaintId, bool), Vec<&Text>> = BTreeMap::new();
     for (node, change) in
-        undone.into_iter().filter(|(node, _)| events.iter().any(|it| it.involved_object.name == **node))
+        undone.into_iter().filter(|(node, _)| events.iter().any(|event| event.involved_object.name == **node))
     {
         found.entry((change.taint.id(), change.added)).or_default().push(node);
     }

@@ -7,7 +7,7 @@ use taintgate_core::rules::Gate;
 use super::{
     Cluster, Finding,
     admission::TURN_ON,
-    mend::{Edit, Step, listed},
+    fix::{Edit, Step, listed},
 };
 use crate::{
     kept_out::joined,
@@ -22,7 +22,7 @@ const APPLY_FIRST: &str = "apply the file, and then ";
 /// Awaited DaemonSets that a gate keeps out, on the present nodes or on the next.
 pub fn missing(cluster: &Cluster<'_>) -> Vec<Finding> {
     let (rules, trial) = (cluster.engine.rules(), cluster.trial());
-    let mut found = rehearsal::deadlocks(rules, cluster.decisions.iter().map(|(_, it)| it), &|_| true);
+    let mut found = rehearsal::deadlocks(rules, cluster.decisions.iter().map(|(_, decision)| decision), &|_| true);
     rehearsal::merge(&mut found, trial.deadlocks(&|_| true));
     let finding = |(id, lack): (Id, Lack)| {
         let is_meant = |policy: &Text| lack.policies.contains(policy);
@@ -40,7 +40,7 @@ pub fn missing(cluster: &Cluster<'_>) -> Vec<Finding> {
         let injecting: Vec<Step> = gates().filter_map(|gate| cluster.injecting(gate, &lacks)).collect();
         let fix = match gates().all(|gate| is_injected(&gate)) && cluster.around.to_inject([&id.key]).is_none() {
             true => {
-                let first = if gates().any(|it| cluster.in_file.contains(&it.name)) { APPLY_FIRST } else { "" };
+                let first = if gates().any(|gate| cluster.in_file.contains(&gate.name)) { APPLY_FIRST } else { "" };
                 let steps = cluster.waiting_out(&lacks).into_iter().chain(gates().map(tolerate)).collect();
                 format!("{first}have the webhook add it, which rolls its pods{also}:{}", listed(steps))
             }
@@ -79,7 +79,7 @@ pub fn needed(cluster: &Cluster<'_>, is_meant: &dyn Fn(&Text) -> bool) -> Vec<Fi
             lack.needed_by.clone().unwrap_or_default(),
             keys::NEEDED,
         );
-        let is_reset = cluster.around.workloads.get(&id).is_some_and(|it| it.is_reset);
+        let is_reset = cluster.around.workloads.get(&id).is_some_and(|workload| workload.is_reset);
         let fix = match is_reset {
             true => "the add-on manager would take a toleration off it, so leave one of its pools out of the policy's nodeSelector".to_owned(),
             false => format!("add the toleration, which rolls its pods:{}", listed(cluster.tolerating(&[(id.clone(), lack)].into()))),
@@ -92,8 +92,14 @@ pub fn needed(cluster: &Cluster<'_>, is_meant: &dyn Fn(&Text) -> bool) -> Vec<Fi
 /// Whether the add-on manager will take off the DaemonSet's toleration of the gate. No provider ships one for that key.
 pub fn reverts(profile: &Profile, gate: &Gate) -> bool {
     let tolerations = &profile.placement.tolerations;
-    let is_by_key =
-        |taint| tolerations.iter().filter(|it| it.tolerates(taint)).map(|it| !it.key.is_empty()).min() == Some(true);
+    let is_by_key = |taint| {
+        tolerations
+            .iter()
+            .filter(|toleration| toleration.tolerates(taint))
+            .map(|toleration| !toleration.key.is_empty())
+            .min()
+            == Some(true)
+    };
     profile.is_reset && gate.taints_in_use().any(is_by_key)
 }
 
@@ -103,8 +109,8 @@ pub(super) fn fragile(cluster: &Cluster<'_>) -> Vec<Finding> {
     for gate in &cluster.engine.rules().gates {
         let object = format!("NodeTaintPolicy {}", gate.name);
         let awaited = gate.daemon_sets().filter_map(|need| cluster.around.workloads.get(&Id::daemon_set(&need.key)));
-        let reverting: Vec<&Id> = awaited.filter(|it| reverts(it, gate)).map(|it| &it.id).collect();
-        let is_off = cluster.around.webhooks.as_ref().is_ok_and(|it| it.inject_nowhere());
+        let reverting: Vec<&Id> = awaited.filter(|agent| reverts(agent, gate)).map(|agent| &agent.id).collect();
+        let is_off = cluster.around.webhooks.as_ref().is_ok_and(|webhooks| webhooks.inject_nowhere());
         let to_inject = cluster.around.to_inject(gate.daemon_sets().map(|need| &need.key));
         if let Some(fix) = to_inject.or(is_off.then(|| TURN_ON.to_owned())).filter(|_| cluster.injects(gate)) {
             let message = "it sets injectTolerations, and the webhook is not called for its DaemonSets".to_owned();

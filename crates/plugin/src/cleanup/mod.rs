@@ -88,8 +88,11 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
         eprintln!("warning: without --dry-run this would fail: {refusal:#}");
     }
     let rules = engine.rules();
-    let traced =
-        engine.index().nodes().map(|seen| (&seen.node, Traces::on(&seen.node, rules))).filter(|(_, it)| !it.is_empty());
+    let traced = engine
+        .index()
+        .nodes()
+        .map(|seen| (&seen.node, Traces::on(&seen.node, rules)))
+        .filter(|(_, traces)| !traces.is_empty());
     let cleaning = stream::iter(traced).map(async |(node, mut traces)| {
         if !flags.dry_run {
             traces.error = clean(client, node.clone(), rules).await.err().map(|error| error.to_string());

@@ -34,7 +34,12 @@ impl Traces {
             node: node.name.clone(),
             taints: own_taints(rules, node),
             annotations: stamps.map(Text::to_string).chain((*record != Stored::Absent).then_some(record_key)).collect(),
-            conditions: node.conditions.iter().filter(|it| is_published(it)).map(|it| it.kind.clone()).collect(),
+            conditions: node
+                .conditions
+                .iter()
+                .filter(|condition| is_published(condition))
+                .map(|condition| condition.kind.clone())
+                .collect(),
             error: None,
         }
     }

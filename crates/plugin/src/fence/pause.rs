@@ -71,13 +71,14 @@ async fn switch(client: &Client, named: &[String], paused: bool) -> Result<Vec<S
     ensure!(!all.is_empty(), "there is no NodeFencePolicy, so nothing is fenced");
     for wanted in named {
         ensure!(
-            all.iter().any(|it| name(it) == *wanted),
+            all.iter().any(|policy| name(policy) == *wanted),
             "there is no NodeFencePolicy {wanted}; see `kubectl get nfp`"
         );
     }
     let mut meant = Vec::new();
-    for policy in all.iter().filter(|it| named.is_empty() || named.contains(&name(it))) {
-        let (name, is_marked) = (name(policy), policy.metadata.annotations.iter().any(|it| it.contains_key(MARK)));
+    for policy in all.iter().filter(|policy| named.is_empty() || named.contains(&name(policy))) {
+        let (name, is_marked) =
+            (name(policy), policy.metadata.annotations.iter().any(|annotations| annotations.contains_key(MARK)));
         if !paused && policy.spec.paused && !is_marked && named.is_empty() {
             output::warning(&format!(
                 "{name} was paused by other means; to end that too, run: kubectl ntp fence resume {name}"
@@ -98,23 +99,25 @@ async fn switch(client: &Client, named: &[String], paused: bool) -> Result<Vec<S
 async fn look(client: &Client, policies: Vec<String>, paused: bool) -> Result<Switched> {
     let mut switched = Switched { paused, policies, waiting: BTreeMap::new(), not_ready: Vec::new() };
     let stored = super::policies(client).await?;
-    for it in stored.iter().filter(|it| switched.policies.contains(&it.policy.name.to_string())) {
-        let why = match &it.policy.rules {
+    for stored in stored.iter().filter(|stored| switched.policies.contains(&stored.policy.name.to_string())) {
+        let why = match &stored.policy.rules {
             Ok(rules) if rules.paused != paused => "spec.paused was set back, as by a GitOps tool, in",
-            _ if it.status["observedGeneration"] != it.generation => "the fence controller has not seen the change of",
+            _ if stored.status["observedGeneration"] != stored.generation => {
+                "the fence controller has not seen the change of"
+            }
             _ => continue,
         };
-        switched.waiting.entry(why).or_default().push(it.policy.name.to_string());
+        switched.waiting.entry(why).or_default().push(stored.policy.name.to_string());
     }
 
     let agents = wire::list::<Registration>(client, &wire::target("nodefenceagents")).await;
     let lagging: BTreeMap<_, _> = (agents.context("cannot list the NodeFenceAgents")?.into_iter())
-        .filter_map(|it| Some((it.metadata.name, (lag(&it.spec, paused)?, it.spec.node_uid))))
+        .filter_map(|agent| Some((agent.metadata.name, (lag(&agent.spec, paused)?, agent.spec.node_uid))))
         .collect();
     if lagging.is_empty() {
         return Ok(switched);
     }
-    let all: Vec<_> = stored.into_iter().map(|it| it.policy).collect();
+    let all: Vec<_> = stored.into_iter().map(|stored| stored.policy).collect();
     for node in wire::list::<wire::Node>(client, &feeds::target(&Feed::Nodes)).await.context("cannot list the nodes")? {
         let is_meant =
             governing(&all, &node.labels).is_some_and(|policy| switched.policies.contains(&policy.name.to_string()));

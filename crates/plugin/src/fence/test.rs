@@ -51,7 +51,7 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
     let (pod_template, timeout) = match flags.pod_template {
         Some(template) => (template, Duration::from_secs(120)),
         None => {
-            let policies: Vec<_> = super::policies(client).await?.into_iter().map(|it| it.policy).collect();
+            let policies: Vec<_> = super::policies(client).await?.into_iter().map(|stored| stored.policy).collect();
             let fix = "or name a template with --pod-template";
             let policy = governing(&policies, &node.labels)
                 .with_context(|| format!("no NodeFencePolicy selects {name}; apply one, {fix}"))?;
@@ -78,11 +78,11 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
     eprintln!("Waiting for the Job {}/{}.", flags.namespace, job.name);
     let report = report(&jobs, &job, timeout).await?;
     // One whose pod did not run is left to be looked at.
-    if report.is_some_and(|it| it != job::Report::Nothing) {
+    if report.is_some_and(|report| report != job::Report::Nothing) {
         jobs.stop(&job).await.with_context(|| format!("cannot delete the Job {}", job.name))?;
     }
 
-    let is_ready = node.condition("Ready").is_some_and(|it| it.status == ConditionStatus::True);
+    let is_ready = node.condition("Ready").is_some_and(|ready| ready.status == ConditionStatus::True);
     let (power, problem) = match report {
         Some(job::Report::On) => (Some("On"), None),
         Some(job::Report::Off) => (

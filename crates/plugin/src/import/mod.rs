@@ -20,16 +20,18 @@ pub fn run(path: &Path, format: Option<Format>) -> Result<Outcome> {
     let read = || {
         let documents = yaml::documents(&text, Booleans::Yaml11).map_err(anyhow::Error::msg)?;
         // A Nidhogg config is no Kubernetes object.
-        if documents
-            .iter()
-            .any(|it| it.get("kind").is_some() && it.get("daemonsets").or(it.get("daemonSets")).is_none())
-        {
+        if documents.iter().any(|document| {
+            document.get("kind").is_some() && document.get("daemonsets").or(document.get("daemonSets")).is_none()
+        }) {
             return readiness::convert(documents);
         }
         let (config, warnings) = nidhogg::Config::read(&text).map_err(anyhow::Error::msg)?;
         warnings.iter().for_each(|warning| output::warning(&format!("{name}: {warning}")));
         let policies = config.policies().map_err(anyhow::Error::msg)?;
-        Ok(PolicyFile { policies: policies.into_iter().map(|it| (Vec::new(), it)).collect(), ..PolicyFile::default() })
+        Ok(PolicyFile {
+            policies: policies.into_iter().map(|policy| (Vec::new(), policy)).collect(),
+            ..PolicyFile::default()
+        })
     };
     read().with_context(|| name.to_string())?.print(format).map(|()| Outcome::Clear)
 }

@@ -113,10 +113,10 @@ fn policy(rule: &Value) -> Result<(Vec<Comment>, NodeTaintPolicy)> {
 }
 
 fn spec(rule: Spec) -> NodeTaintPolicySpec {
-    let condition = |it: Condition| ConditionRef {
-        kind: it.kind,
-        status: Some(it.required_status),
-        if_absent: if it.default_status == it.required_status { IfAbsent::Pass } else { IfAbsent::Hold },
+    let condition = |condition: Condition| ConditionRef {
+        kind: condition.kind,
+        status: Some(condition.required_status),
+        if_absent: if condition.default_status == condition.required_status { IfAbsent::Pass } else { IfAbsent::Hold },
         ..ConditionRef::default()
     };
     let (evicts, is_once) =

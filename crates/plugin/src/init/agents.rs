@@ -11,7 +11,7 @@ use taintgate_core::rules::policy::MAX_ENTRIES;
 
 use crate::{
     check::Cluster,
-    plan::standing::{self, Standing},
+    plan::coverage::{self, Coverage},
     workload::{Kind, Profile, Role, Workloads},
 };
 
@@ -56,7 +56,7 @@ impl Group<'_> {
         let probe = |(at, agents): (usize, &[&Profile])| {
             let mut spec = NodeTaintPolicySpec { dry_run: true, ..NodeTaintPolicySpec::default() };
             (spec.taint.key, spec.taint.effect) = ("taintgate.dev/probe".to_owned(), Effect::PreferNoSchedule);
-            spec.daemon_sets = agents.iter().map(|it| entry(&it.id.key, true)).collect();
+            spec.daemon_sets = agents.iter().map(|agent| entry(&agent.id.key, true)).collect();
             spec.csi_drivers.extend(self.driver.map(Text::to_string));
             (self.probe(at).to_string(), spec)
         };
@@ -68,17 +68,17 @@ impl Group<'_> {
         format!("probe {at} of {}", self.name).into()
     }
 
-    pub fn standing<'c>(&self, agent: &Profile, cluster: &'c Cluster<'_>) -> Standing<'c> {
-        let at = self.agents.iter().position(|it| it.id == agent.id).unwrap_or_default() / MAX_ENTRIES;
-        standing::of(cluster, &self.probe(at), &agent.id.to_string().into())
+    pub fn coverage<'c>(&self, agent: &Profile, cluster: &'c Cluster<'_>) -> Coverage<'c> {
+        let at = self.agents.iter().position(|other| other.id == agent.id).unwrap_or_default() / MAX_ENTRIES;
+        coverage::of(cluster, &self.probe(at), &agent.id.to_string().into())
     }
 
     /// Its driver, if the CSINodes bear out the name: on some node, and on each where an agent is ready.
     pub fn proven_driver(&self, cluster: &Cluster<'_>) -> Option<&Text> {
         let driver = self.driver?;
-        let registered = standing::of(cluster, &self.probe(0), &format!("CSI driver {driver}").into());
+        let registered = coverage::of(cluster, &self.probe(0), &format!("CSI driver {driver}").into());
         let lacking: BTreeSet<&Text> = registered.failing.iter().map(|(node, _)| *node).collect();
-        let mut ready = self.agents.iter().flat_map(|agent| self.standing(agent, cluster).met);
+        let mut ready = self.agents.iter().flat_map(|agent| self.coverage(agent, cluster).met);
         (!registered.met.is_empty() && !ready.any(|node| lacking.contains(node))).then_some(driver)
     }
 }

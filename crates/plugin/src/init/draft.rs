@@ -14,7 +14,7 @@ use super::{
     segments::{Segment, refuges, test},
 };
 use crate::{
-    check::{Cluster, mend::Step, tolerations::reverts},
+    check::{Cluster, fix::Step, tolerations::reverts},
     kept_out::joined,
     output::{count, some_of},
     policy_file::Comment::{self, Command, Prose},
@@ -40,10 +40,10 @@ impl<'a> Draft<'a> {
     pub fn of(group: &Group<'_>, segment: &Segment, cluster: &'a Cluster<'a>, trial: &'a Trial<'a>) -> Self {
         let stored = |name: &Text| cluster.engine.index().policy(name);
         let extensible = |name: &Text| {
-            let spec = stored(name).filter(|it| !it.mirrored)?.spec.clone().ok()?;
+            let spec = stored(name).filter(|policy| !policy.mirrored)?.spec.clone().ok()?;
             spec.daemon_sets
                 .iter()
-                .any(|it| group.agents.iter().any(|agent| *it == entry(&agent.id.key, it.optional)))
+                .any(|listed| group.agents.iter().any(|agent| *listed == entry(&agent.id.key, listed.optional)))
                 .then_some(spec)
         };
         let names = ["", "-agents"].map(|end| Text::from(format!("{}{}{end}", group.name, segment.suffix)));
@@ -84,9 +84,11 @@ impl<'a> Draft<'a> {
         let is_left = |(test, _): &(Expression, _)| tests.contains(test) && segment.selector.as_ref() != Some(test);
         let Some((test, nodes)) = refuges().into_iter().find(is_left) else { return };
         let mut wider = self.spec.clone();
-        wider.node_selector.match_expressions.retain(|it| *it != test);
-        let (lacks, is_broken) =
-            (self.lacks(&wider), group.agents.iter().any(|it| group.standing(it, self.cluster).example.is_some()));
+        wider.node_selector.match_expressions.retain(|other| *other != test);
+        let (lacks, is_broken) = (
+            self.lacks(&wider),
+            group.agents.iter().any(|agent| group.coverage(agent, self.cluster).example.is_some()),
+        );
         if !lacks.is_empty() {
             self.leave(nodes, &lacks);
         } else if !is_broken {
@@ -99,16 +101,18 @@ impl<'a> Draft<'a> {
         let awaits = |gate: &&Gate| !gate.policy.dry_run && gate.daemon_sets().any(|need| need.key == agent.id.key);
         let others: Vec<&Text> =
             self.cluster.engine.rules().gates.iter().filter(awaits).map(|gate| &gate.name).collect();
-        let standing = group.standing(agent, self.cluster);
-        let why = match standing.example {
-            _ if self.spec.daemon_sets.iter().any(|it| *it == entry(&agent.id.key, it.optional)) => return false,
+        let coverage = group.coverage(agent, self.cluster);
+        let why = match coverage.example {
+            _ if self.spec.daemon_sets.iter().any(|listed| *listed == entry(&agent.id.key, listed.optional)) => {
+                return false;
+            }
             _ if others.iter().any(|name| **name == &*group.name) => return false,
             _ if !others.is_empty() => vec![Prose(format!("{} is awaited already, by {}.", agent.id, some_of(others)))],
             Some((node, lack)) => vec![
                 Prose(format!(
                     "{} is ready on no node of {}. On {node}: {lack}. Mend that first:",
                     agent.id,
-                    some_of(standing.barren)
+                    some_of(coverage.failing_pools)
                 )),
                 Command(format!("kubectl -n {} describe daemonset {}", agent.id.key.namespace, agent.id.key.name)),
             ],
@@ -133,8 +137,12 @@ impl<'a> Draft<'a> {
                 self.name,
                 some_of(&names)
             );
-            self.left_out
-                .push([Prose(why)].into_iter().chain(misled.iter().map(|it| Command(it.listing(&[&taint])))).collect());
+            self.left_out.push(
+                [Prose(why)]
+                    .into_iter()
+                    .chain(misled.iter().map(|autoscaler| Command(autoscaler.listing(&[&taint]))))
+                    .collect(),
+            );
             self.spec.node_selector.match_expressions.push(test(KARPENTER, Operator::NotIn, &names));
         }
     }
@@ -147,7 +155,10 @@ impl<'a> Draft<'a> {
             spec
         };
         let gained = |spec: &NodeTaintPolicySpec| {
-            agents.iter().filter(|it| self.runs_under(spec, it) && self.lacks(&with(spec, &[it])).is_empty()).count()
+            agents
+                .iter()
+                .filter(|agent| self.runs_under(spec, agent) && self.lacks(&with(spec, &[agent])).is_empty())
+                .count()
         };
         let mut best = (gained(&self.spec), None);
         for (test, nodes) in refuges() {
@@ -156,7 +167,7 @@ impl<'a> Draft<'a> {
         }
         let Some((spec, nodes)) = best.1 else { return };
         let possible: Vec<&Profile> =
-            agents.iter().copied().filter(|it| self.lacks(&with(&spec, &[it])).is_empty()).collect();
+            agents.iter().copied().filter(|agent| self.lacks(&with(&spec, &[agent])).is_empty()).collect();
         let lacks = self.lacks(&with(&self.spec, &possible));
         self.leave(nodes, &lacks);
         self.spec = spec;
@@ -175,7 +186,7 @@ impl<'a> Draft<'a> {
     fn add(&mut self, agent: &Profile, group: &Group<'_>) -> bool {
         let mut spec = self.spec.clone();
         spec.daemon_sets
-            .push(entry(&agent.id.key, !self.cluster.pools.iter().any(|it| agent.placement.targets(&it.next))));
+            .push(entry(&agent.id.key, !self.cluster.pools.iter().any(|pool| agent.placement.targets(&pool.next))));
         let (lacks, stage) = (self.lacks(&spec), self.trial.clone().with_policy(&self.name, spec.clone()).stage());
         let will_revert = stage.rules.gate(&self.name).is_some_and(|gate| reverts(agent, gate));
         let opening = format!("{} {}, but", agent.id, agent.sign);
@@ -198,12 +209,12 @@ impl<'a> Draft<'a> {
                 vec![Prose(format!("{opening} the add-on manager will take its toleration off. To allow it, {step}."))]
             }
             None => {
-                let failing = group.standing(agent, self.cluster).failing;
+                let failing = group.coverage(agent, self.cluster).failing;
                 let held = (!failing.is_empty()).then(|| {
                     format!(
                         " It is not ready on {}, which will be held: {}.",
                         count(failing.len(), "node"),
-                        some_of(failing.iter().map(|it| it.0))
+                        some_of(failing.iter().map(|failure| failure.0))
                     )
                 });
                 let kept = will_revert
@@ -224,7 +235,7 @@ impl<'a> Draft<'a> {
     }
 
     fn finish(&mut self, group: &Group<'_>, agents: &[&Profile]) {
-        let Some(patience) = agents.iter().map(|it| it.patience()).max().map(duration::format) else { return };
+        let Some(patience) = agents.iter().map(|agent| agent.patience()).max().map(duration::format) else { return };
         if let Some(driver) = group.proven_driver(self.cluster) {
             self.spec.csi_drivers.push(driver.to_string());
             self.reasons.push(Prose(
@@ -255,7 +266,7 @@ impl<'a> Draft<'a> {
 
     /// The reason, and the commands that add the tolerations.
     fn allowing(&self, why: String, lacks: &Lacks) -> Vec<Comment> {
-        let is_reset = |id: &&Id| self.cluster.around.workloads.get(id).is_some_and(|it| it.is_reset);
+        let is_reset = |id: &&Id| self.cluster.around.workloads.get(id).is_some_and(|workload| workload.is_reset);
         if let Some((id, _)) = lacks.iter().find(|(id, lack)| is_reset(id) && lack.needed_by.is_some()) {
             return vec![Prose(format!(
                 "{why} The add-on manager would take a toleration off {id}, so it needs a pool that is not gated."
@@ -270,7 +281,8 @@ impl<'a> Draft<'a> {
             Some(kind) => format!("{why} A {kind} may undo a patch, so set the toleration there too."),
             None => why,
         };
-        let commands = self.cluster.tolerating(lacks).into_iter().map(|(Step::Run(it) | Step::Write(it))| Command(it));
+        let commands =
+            self.cluster.tolerating(lacks).into_iter().map(|(Step::Run(text) | Step::Write(text))| Command(text));
         [Prose(format!("{why} To allow it{}{first}:", if first.is_empty() { "" } else { "," }))]
             .into_iter()
             .chain(commands)
@@ -284,7 +296,7 @@ fn blank(group: &Group<'_>, segment: &Segment) -> NodeTaintPolicySpec {
     spec.retaint.key = segment
         .again
         .filter(|_| group.mode == Mode::Continuous)
-        .map(|it| format!("{it}{}", group.name))
+        .map(|prefix| format!("{prefix}{}", group.name))
         .unwrap_or_default();
     spec.node_selector.match_expressions.extend(segment.selector.clone());
     spec
@@ -292,11 +304,11 @@ fn blank(group: &Group<'_>, segment: &Segment) -> NodeTaintPolicySpec {
 
 fn with(spec: &NodeTaintPolicySpec, agents: &[&Profile]) -> NodeTaintPolicySpec {
     NodeTaintPolicySpec {
-        daemon_sets: agents.iter().take(MAX_ENTRIES).map(|it| entry(&it.id.key, true)).collect(),
+        daemon_sets: agents.iter().take(MAX_ENTRIES).map(|agent| entry(&agent.id.key, true)).collect(),
         ..spec.clone()
     }
 }
 
 fn selects(spec: &NodeTaintPolicySpec, labels: &taintgate_base::selector::Labels) -> bool {
-    taintgate_base::selector::Selector::try_from(&spec.node_selector).is_ok_and(|it| it.matches(labels))
+    taintgate_base::selector::Selector::try_from(&spec.node_selector).is_ok_and(|selector| selector.matches(labels))
 }

@@ -50,7 +50,8 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
     let (file, left_out) = write(&Cluster::new(&engine, &around), &groups, &unread);
     file.print(format)?;
     unread.iter().for_each(|why| output::warning(&format!("not checked: {why}")));
-    let holds_a_node = file.policies.iter().flat_map(|(_, it)| &it.spec.daemon_sets).any(|it| !it.optional);
+    let holds_a_node =
+        file.policies.iter().flat_map(|(_, policy)| &policy.spec.daemon_sets).any(|entry| !entry.optional);
     match file.policies.len() {
         0 if groups.is_empty() => output::warning("no DaemonSet looks like an agent that workloads need"),
         _ if !holds_a_node => {
@@ -71,7 +72,7 @@ fn write(cluster: &Cluster<'_>, groups: &[Group<'_>], unread: &[String]) -> (Pol
     let segments = segments::of(cluster);
     for (group, segment) in groups.iter().flat_map(|group| segments.iter().map(move |segment| (group, segment))) {
         let Draft { name, spec, reasons, left_out: more, .. } = Draft::of(group, segment, cluster, &trial);
-        left_out.extend(more.into_iter().filter(|it| !left_out.contains(it)).collect::<Vec<_>>());
+        left_out.extend(more.into_iter().filter(|paragraph| !left_out.contains(paragraph)).collect::<Vec<_>>());
         if !spec.daemon_sets.is_empty() {
             file.policies.push((reasons, NodeTaintPolicy::new(&name, spec.clone())));
             trial = trial.with_policy(&name, spec);
@@ -93,8 +94,8 @@ fn write(cluster: &Cluster<'_>, groups: &[Group<'_>], unread: &[String]) -> (Pol
         left_out.into_iter().for_each(|paragraph| append(&mut file.foot, paragraph));
     }
     let is_agent = |id: &Id| groups.iter().flat_map(|group| &group.agents).any(|agent| agent.id == *id);
-    let others = cluster.around.workloads.of_kind(Kind::DaemonSet).filter(|it| !is_agent(&it.id));
-    let others: Vec<String> = others.map(|it| it.id.key.to_string()).collect();
+    let others = cluster.around.workloads.of_kind(Kind::DaemonSet).filter(|workload| !is_agent(&workload.id));
+    let others: Vec<String> = others.map(|workload| workload.id.key.to_string()).collect();
     if !others.is_empty() {
         let names = others.join(", ");
         file.foot.extend([
@@ -108,7 +109,7 @@ fn write(cluster: &Cluster<'_>, groups: &[Group<'_>], unread: &[String]) -> (Pol
 /// A patch that is pasted twice adds its toleration twice, so no command is printed again.
 fn append(foot: &mut Vec<Comment>, mut paragraph: Vec<Comment>) {
     let length = paragraph.len();
-    paragraph.retain(|it| !matches!(it, Command(_)) || !foot.contains(it));
+    paragraph.retain(|line| !matches!(line, Command(_)) || !foot.contains(line));
     paragraph.extend((paragraph.len() < length).then(|| Prose("(Commands from above are not repeated.)".to_owned())));
     foot.extend([Blank].into_iter().chain(paragraph));
 }

@@ -25,7 +25,7 @@ pub struct Segment {
 }
 
 pub fn test(key: &str, operator: Operator, values: &[&str]) -> Expression {
-    Expression { key: key.to_owned(), operator, values: values.iter().map(|it| (*it).to_owned()).collect() }
+    Expression { key: key.to_owned(), operator, values: values.iter().map(|value| (*value).to_owned()).collect() }
 }
 
 pub fn of(cluster: &Cluster<'_>) -> Vec<Segment> {

@@ -45,7 +45,7 @@ impl Document {
     fn of(mut object: Value, items: Option<Self>) -> Self {
         strict::drop_nulls(&mut object);
         let kind = object["kind"].as_str().unwrap_or_default().to_owned();
-        let is_karpenters = object["apiVersion"].as_str().is_some_and(|it| it.starts_with("karpenter.sh/"));
+        let is_karpenters = object["apiVersion"].as_str().is_some_and(|version| version.starts_with("karpenter.sh/"));
         match (kind.as_str(), items) {
             ("", _) => Self::Bare(object),
             (_, Some(Self::Items(items))) if let Some(implied) = kind.strip_suffix("List") => {
@@ -67,12 +67,13 @@ impl Document {
                 strict::policy(object).map_or_else(Self::InvalidPolicy, |(name, spec)| Self::Policy(name, spec.into()))
             }
             ("DaemonSet", _) => {
-                let profile = lenient::<workload::DaemonSet>(&object, |it| Self::Workload(it.into()));
-                strict::shrink::<slim::DaemonSet>(object)
-                    .map_or_else(Self::Refused, |it| Self::Many(vec![Self::DaemonSet(it.into()), profile]))
+                let profile = lenient::<workload::DaemonSet>(&object, |workload| Self::Workload(workload.into()));
+                strict::shrink::<slim::DaemonSet>(object).map_or_else(Self::Refused, |daemon_set| {
+                    Self::Many(vec![Self::DaemonSet(daemon_set.into()), profile])
+                })
             }
             ("Namespace", _) => strict::shrink::<slim::Namespace>(object).map_or_else(Self::Refused, Self::Namespace),
-            ("Deployment", _) => lenient::<workload::Deployment>(&object, |it| Self::Workload(it.into())),
+            ("Deployment", _) => lenient::<workload::Deployment>(&object, |workload| Self::Workload(workload.into())),
             ("NodePool", _) if is_karpenters => lenient::<node_pool::Wire>(&object, Self::NodePool),
             (other, _) => nearest(other, &KINDS)
                 .map_or(Self::Other, |meant| Self::Refused(anyhow!("the kind {other:?} is unknown; write {meant}"))),
@@ -82,8 +83,10 @@ impl Document {
 
 fn lenient<W: Slim>(object: &Value, keep: fn(W::Fact) -> Document) -> Document {
     let decoded = serde_path_to_error::deserialize::<_, W>(object);
-    decoded
-        .map_or_else(|error| Document::Skipped(format!("{}: {error}", strict::title(object))), |it| keep(it.shrink()))
+    decoded.map_or_else(
+        |error| Document::Skipped(format!("{}: {error}", strict::title(object))),
+        |wire| keep(wire.shrink()),
+    )
 }
 
 impl<'de> Deserialize<'de> for Document {

@@ -83,7 +83,7 @@ fn files(path: &Path) -> Result<Vec<PathBuf>> {
     let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut files: Vec<PathBuf> = entries.with_context(|| format!("cannot read {}", path.display()))?;
     files.retain(|file| {
-        !file.is_dir() && file.extension().is_some_and(|it| EXTENSIONS.iter().any(|known| it == *known))
+        !file.is_dir() && file.extension().is_some_and(|extension| EXTENSIONS.iter().any(|known| extension == *known))
     });
     ensure!(!files.is_empty(), "{} holds no .json, .yaml or .yml file; name one, or its folder", path.display());
     files.sort();
@@ -105,7 +105,7 @@ impl Manifest {
                 self.workloads.push(*profile);
             }
             Document::NodePool(pool) => self.node_pools.push(pool),
-            Document::Many(documents) => documents.into_iter().try_for_each(|it| self.take(it))?,
+            Document::Many(documents) => documents.into_iter().try_for_each(|document| self.take(document))?,
             Document::Items(_) | Document::Bare(_) => {
                 return Err(anyhow!("a document has no kind; each needs apiVersion, kind and metadata"));
             }
@@ -118,16 +118,19 @@ impl Manifest {
 
     /// Gives the objects that name no namespace this one.
     pub fn place_in(&mut self, namespace: &str) {
-        let keys =
-            self.daemon_sets.iter_mut().map(|it| &mut it.key).chain(self.workloads.iter_mut().map(|it| &mut it.id.key));
+        let keys = self
+            .daemon_sets
+            .iter_mut()
+            .map(|daemon_set| &mut daemon_set.key)
+            .chain(self.workloads.iter_mut().map(|workload| &mut workload.id.key));
         keys.filter(|key| key.namespace.is_empty()).for_each(|key| key.namespace = namespace.into());
     }
 
     /// The namespaces of the DaemonSets that its policies wait for.
     pub fn namespaces_named(&self) -> impl Iterator<Item = Text> {
         let specs = || self.policies.iter().map(|(_, spec)| spec);
-        let listed = specs().flat_map(|spec| &spec.daemon_sets).map(|it| &it.namespace);
-        let selected = specs().flat_map(|spec| &spec.daemon_set_selectors).map(|it| &it.namespace);
+        let listed = specs().flat_map(|spec| &spec.daemon_sets).map(|entry| &entry.namespace);
+        let selected = specs().flat_map(|spec| &spec.daemon_set_selectors).map(|entry| &entry.namespace);
         listed.chain(selected).map(|namespace| namespace.as_str().into())
     }
 

@@ -61,13 +61,16 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
     let target = overrides::target();
     let events = overrides::list(client).await.map_err(|error| list_failure(&target, &error))?;
     let stored: Vec<Override> = events.into_iter().filter_map(Event::into_object).collect();
-    let active: Vec<&Override> = stored.iter().filter(|it| it.is_active(now()) || it.is_reported_active()).collect();
+    let active: Vec<&Override> =
+        stored.iter().filter(|stored| stored.is_active(now()) || stored.is_reported_active()).collect();
     let chosen = match &flags.name {
         None => active,
-        Some(name) => match stored.iter().find(|it| it.name == name.as_str()) {
+        Some(name) => match stored.iter().find(|stored| stored.name == name.as_str()) {
             Some(found) => vec![found],
             None if active.is_empty() => bail!("there is no override {name:?}, and no active one"),
-            None => bail!("there is no override {name:?}; active: {}", some_of(active.iter().map(|it| &it.name))),
+            None => {
+                bail!("there is no override {name:?}; active: {}", some_of(active.iter().map(|stored| &stored.name)))
+            }
         },
     };
     let mut closed = Vec::new();
@@ -78,7 +81,8 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
     }
     let is_unattended = !closed.is_empty() && matches!(lease::read(client, &flags.lease).await, Ok(Lease::Lapsed(_)));
     let engine = snapshot::take(client, Settings::default(), Extent::Rules).await;
-    let frozen = engine.iter().flat_map(|engine| chosen.iter().flat_map(|it| super::frozen(engine.rules(), it)));
+    let frozen =
+        engine.iter().flat_map(|engine| chosen.iter().flat_map(|chosen| super::frozen(engine.rules(), chosen)));
     let frozen = Vec::from_iter(BTreeSet::from_iter(frozen));
     output::report(format, &Closed { closed, is_unattended, frozen }).map(|()| Outcome::Clear)
 }
@@ -91,8 +95,8 @@ impl Report for Closed {
         }
         for Ended { name, nodes } in &self.closed {
             let spared = nodes
-                .filter(|it| *it > 0)
-                .map(|it| format!("The gates close on the {} that it spared.", count(it as usize, "node")));
+                .filter(|count| *count > 0)
+                .map(|nodes| format!("The gates close on the {} that it spared.", count(nodes as usize, "node")));
             page.line(0, GOOD, &format!("Deleted the override {name}."), &spared.unwrap_or_default());
         }
         super::warn_of_frozen(page, &self.frozen);

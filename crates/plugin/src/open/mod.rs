@@ -140,7 +140,7 @@ async fn ended(client: &Client, name: &str, ahead: i64) -> String {
     let mut failures = 0;
     loop {
         tokio::time::sleep(LOOK_EVERY).await;
-        match overrides::target().find::<overrides::Wire>(client, name).await.map(|it| it.map(Slim::shrink)) {
+        match overrides::target().find::<overrides::Wire>(client, name).await.map(|found| found.map(Slim::shrink)) {
             Ok(Some(stored)) if stored.is_active(Time(now().0 + ahead)) => failures = 0,
             Ok(Some(_)) => return "has expired before its gates were open".to_owned(),
             Ok(None) => return "has been deleted".to_owned(),
@@ -158,7 +158,10 @@ async fn create(client: &Client, spec: &NodeTaintOverrideSpec, query: &str) -> R
     let object = json!({
         "apiVersion": "taintgate.dev/v1alpha1", "kind": "NodeTaintOverride", "metadata": {"generateName": "open-"}, "spec": spec,
     });
-    client.create(&format!("{}{query}", overrides::target().path()), &object).await.map(|it: Created| it.metadata)
+    client
+        .create(&format!("{}{query}", overrides::target().path()), &object)
+        .await
+        .map(|created: Created| created.metadata)
 }
 
 fn refusal(error: &Error) -> anyhow::Error {

@@ -67,22 +67,31 @@ impl Release {
 
     fn going(&self, node: &Node) -> Vec<TaintChange> {
         let was_dedicated = |policy: &Text| {
-            node.record.valid().and_then(|record| record.entry(policy)).is_some_and(|it| it.phase == Phase::Dedicated)
+            node.record
+                .valid()
+                .and_then(|record| record.entry(policy))
+                .is_some_and(|entry| entry.phase == Phase::Dedicated)
         };
         let is_covered = |policy: &Text| {
             let dedicates = self.engine.rules().gate(policy).is_some_and(|gate| gate.dedicates());
             self.subject.names(policy) && !dedicates && !was_dedicated(policy)
         };
-        let changes =
-            self.engine.decision(&node.name, now()).and_then(|it| it.patch).into_iter().flat_map(|it| it.changes);
+        let changes = self
+            .engine
+            .decision(&node.name, now())
+            .and_then(|decision| decision.patch)
+            .into_iter()
+            .flat_map(|patch| patch.changes);
         changes.filter(|change| !change.added && is_covered(&change.policy)).collect()
     }
 
     /// For each taint, its nodes, and what its policy's status says that they wait for.
     pub fn by_taint(&self) -> BTreeMap<String, (Vec<Text>, String)> {
         let mut taints: BTreeMap<String, (Vec<Text>, String)> = BTreeMap::new();
-        for (node, change) in self.due.iter().flat_map(|(node, changes)| changes.iter().map(move |it| (node, it))) {
-            let awaited = || self.engine.index().policy(&change.policy).map(|it| it.status.waiting_for.clone());
+        for (node, change) in
+            self.due.iter().flat_map(|(node, changes)| changes.iter().map(move |change| (node, change)))
+        {
+            let awaited = || self.engine.index().policy(&change.policy).map(|policy| policy.status.waiting_for.clone());
             let entry = taints.entry(change.taint.id().to_string());
             entry.or_insert_with(|| (Vec::new(), awaited().unwrap_or_default())).0.push(node.clone());
         }
@@ -94,10 +103,12 @@ impl Release {
         let mut others: BTreeMap<Text, Vec<Text>> = BTreeMap::new();
         for (node, decision) in snapshot::decisions(&self.engine).iter().filter(|(node, _)| self.subject.reaches(node))
         {
-            let gates = decision.verdicts.iter().filter(|it| !it.gate.dedicates());
-            let closed = gates.filter(|it| it.gate.taints().any(|taint| node.carries(&taint.id())));
-            let (opened, rest): (Vec<_>, Vec<_>) = closed.partition(|it| self.subject.names(&it.gate.name));
-            for verdict in rest.iter().filter(|it| !opened.is_empty() && it.tainted && !it.gate.policy.dry_run) {
+            let gates = decision.verdicts.iter().filter(|verdict| !verdict.gate.dedicates());
+            let closed = gates.filter(|verdict| verdict.gate.taints().any(|taint| node.carries(&taint.id())));
+            let (opened, rest): (Vec<_>, Vec<_>) = closed.partition(|verdict| self.subject.names(&verdict.gate.name));
+            for verdict in
+                rest.iter().filter(|verdict| !opened.is_empty() && verdict.tainted && !verdict.gate.policy.dry_run)
+            {
                 others.entry(verdict.gate.name.clone()).or_default().push(node.name.clone());
             }
         }
@@ -116,8 +127,10 @@ impl Release {
         {
             let is_ownerless = !decision.orphans(rules, node).is_empty()
                 || node.taints.iter().any(|taint| is_unknown_gate(taint, node, rules));
-            let is_stray =
-                decision.verdicts.iter().any(|it| !it.strays.is_empty() && self.subject.names(&it.gate.name));
+            let is_stray = decision
+                .verdicts
+                .iter()
+                .any(|verdict| !verdict.strays.is_empty() && self.subject.names(&verdict.gate.name));
             stranded
                 .extend((is_stray || (is_ownerless && self.subject.policies.is_empty())).then(|| node.name.clone()));
         }

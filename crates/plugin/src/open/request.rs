@@ -58,7 +58,7 @@ fn node(text: &str) -> Result<String> {
 fn selector(text: &str) -> Result<Selector, String> {
     let selector: Selector = text.parse()?;
     LabelSelector::try_from(&selector)?;
-    Some(selector).filter(|it| !it.0.is_empty()).ok_or("it is empty; for every node, pass --all".to_owned())
+    Some(selector).filter(|selector| !selector.0.is_empty()).ok_or("it is empty; for every node, pass --all".to_owned())
 }
 
 fn future(text: &str) -> Result<Duration, String> {
@@ -84,7 +84,7 @@ impl Flags {
         for name in &self.policy {
             let Some(gate) = engine.rules().gate(&name.as_str().into()) else {
                 let known: Vec<&str> = engine.rules().gates.iter().map(|gate| &*gate.name).collect();
-                let guess = nearest(name, &known).map(|it| format!("did you mean {it}? "));
+                let guess = nearest(name, &known).map(|guess| format!("did you mean {guess}? "));
                 bail!("there is no policy {name:?}; {}see `kubectl get ntp`", guess.unwrap_or_default());
             };
             ensure!(

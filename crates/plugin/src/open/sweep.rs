@@ -57,11 +57,9 @@ pub async fn run(client: &Client, release: &mut Release, version: String) -> Res
             && let Some(name) = untried.pop_first()
         {
             let due = release.node(&name).zip(release.due.get(&name));
-            writes.extend(
-                due.map(|(node, changes)| {
-                    strip(client, node.clone(), changes.iter().map(|it| it.taint.id()).collect())
-                }),
-            );
+            writes.extend(due.map(|(node, changes)| {
+                strip(client, node.clone(), changes.iter().map(|change| change.taint.id()).collect())
+            }));
         }
         let limit = match (release.due.is_empty(), swept.removed_directly) {
             (true, 0) => Duration::ZERO,

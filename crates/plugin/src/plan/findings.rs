@@ -9,9 +9,9 @@ use taintgate_core::{
     rules::{Gate, Requirement},
 };
 
-use super::standing;
+use super::coverage;
 use crate::{
-    check::{Cluster, Finding, mend::listed, tolerations},
+    check::{Cluster, Finding, fix::listed, tolerations},
     output::{count, some_of},
 };
 
@@ -25,7 +25,7 @@ pub fn of_rules(cluster: &Cluster<'_>, gates: &[&Gate]) -> Vec<Finding> {
 
 /// A gate that takes the replacement of an agent's pod for a failure.
 pub fn rollouts(cluster: &Cluster<'_>, gate: &Gate) -> Option<Finding> {
-    let (retainted, step) = cluster.hasty(gate)?;
+    let (retainted, step) = cluster.retainted_by_rollout(gate)?;
     Some(Finding {
         reason: "RolloutTaints",
         object: format!("NodeTaintPolicy {}", gate.name),
@@ -41,10 +41,16 @@ pub fn rollouts(cluster: &Cluster<'_>, gate: &Gate) -> Option<Finding> {
 /// The entries of `daemonSetSelectors` that gate nothing. A misspelt label shows in no other way.
 pub fn idle_selectors(cluster: &Cluster<'_>, gate: &Gate) -> Vec<Finding> {
     let index = cluster.engine.index();
-    let entries = index.policy(&gate.name).into_iter().flat_map(|it| &it.spec).flat_map(|it| &it.daemon_set_selectors);
+    let entries = index
+        .policy(&gate.name)
+        .into_iter()
+        .flat_map(|policy| &policy.spec)
+        .flat_map(|spec| &spec.daemon_set_selectors);
     let finding = |entry: &DaemonSetSelector| {
         let selector = Selector::try_from(&entry.selector).ok()?;
-        let selects = |it: &DaemonSet| *it.key.namespace == entry.namespace && selector.matches(&it.labels);
+        let selects = |daemon_set: &DaemonSet| {
+            *daemon_set.key.namespace == entry.namespace && selector.matches(&daemon_set.labels)
+        };
         let labelled = if selector.0.is_empty() { String::new() } else { format!(" with {selector}") };
         (!index.daemon_sets().any(selects)).then(|| Finding {
             reason: "NothingSelected",
@@ -62,28 +68,33 @@ pub fn idle_selectors(cluster: &Cluster<'_>, gate: &Gate) -> Vec<Finding> {
 /// Requirements that no node of a pool meets, and that its next one will therefore wait for in vain.
 pub(super) fn of_nodes(cluster: &Cluster<'_>, gates: &[&Gate]) -> Vec<Finding> {
     let finding = |(gate, requirement): (&Gate, &Requirement)| {
-        let standing = standing::of(cluster, &gate.name, &requirement.label);
-        let (node, lack) = standing.example?;
+        let coverage = coverage::of(cluster, &gate.name, &requirement.label);
+        let (node, lack) = coverage.example?;
         Some(Finding {
             reason: "RequirementNeverMet",
             object: format!("NodeTaintPolicy {}", gate.name),
             message: format!(
                 "it waits for {}, which holds on no node of {}, so the next one would stay held too; on {node}, {lack}",
                 requirement.label,
-                some_of(standing.barren)
+                some_of(coverage.failing_pools)
             ),
             fix: "mend that first, correct the requirement, or leave those nodes out of the nodeSelector".to_owned(),
         })
     };
     let sound = gates.iter().filter(|gate| gate.fault.is_none());
-    sound.flat_map(|gate| gate.requirements.iter().map(move |it| (*gate, it))).filter_map(finding).collect()
+    sound
+        .flat_map(|gate| gate.requirements.iter().map(move |requirement| (*gate, requirement)))
+        .filter_map(finding)
+        .collect()
 }
 
 /// A change after which no node takes workloads.
 pub(super) fn everywhere(cluster: &Cluster<'_>, tainted: &BTreeSet<&Text>) -> Option<Finding> {
-    let stops = |gate: &Gate| !gate.policy.dry_run && gate.taints().any(|it| it.effect != Effect::PreferNoSchedule);
+    let stops =
+        |gate: &Gate| !gate.policy.dry_run && gate.taints().any(|taint| taint.effect != Effect::PreferNoSchedule);
     let mut nodes = cluster.decisions.iter().filter(|(node, _)| node.runs_daemon_sets());
-    let is_closed = nodes.all(|(_, decision)| decision.verdicts.iter().any(|it| it.tainted && stops(it.gate)));
+    let is_closed =
+        nodes.all(|(_, decision)| decision.verdicts.iter().any(|verdict| verdict.tainted && stops(verdict.gate)));
     (is_closed && !tainted.is_empty()).then(|| Finding {
         reason: "EveryNodeTainted",
         object: "the cluster".to_owned(),

@@ -1,10 +1,10 @@
 //! `kubectl ntp plan -f FILE`: the operator's engine, rehearsed with the file's objects put in. With
 //! `--config-file` instead, it is rehearsed as it would start in Nidhogg's place.
 
+pub mod coverage;
 pub mod findings;
 mod next;
 mod report;
-pub mod standing;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -101,7 +101,8 @@ pub async fn run(client: &Client, input: Input, format: Option<Format>) -> Resul
         before.gates.iter().chain(&rules.gates).map(|gate| &gate.name).filter(differs).collect();
     let gates: Vec<&Gate> = concerned.iter().filter_map(|name| rules.gate(name)).collect();
     // The second pass lets the delays run out, to show where the change ends.
-    let delay = gates.iter().map(|it| it.policy.release_delay.max(it.policy.retaint_after)).max().unwrap_or_default();
+    let delay =
+        gates.iter().map(|gate| gate.policy.release_delay.max(gate.policy.retaint_after)).max().unwrap_or_default();
     let end = now() + delay;
     engine.assume_heartbeats(now(), end);
     let writes = [engine.rehearse(now()), engine.rehearse(end)].concat();
@@ -118,7 +119,7 @@ pub async fn run(client: &Client, input: Input, format: Option<Format>) -> Resul
     let early_pods = early_pods.inspect_err(|error| check.unread(format!("early pods: {error}"))).ok();
     check.findings.extend(findings::of_rules(&cluster, &gates));
     let is_for_want_of_one = |reason| ["DaemonSetNotFound", "NothingSelected"].contains(&reason);
-    check.findings.retain(|it| !is_for_want_of_one(it.reason) || !gaps.has(&Feed::DaemonSets));
+    check.findings.retain(|finding| !is_for_want_of_one(finding.reason) || !gaps.has(&Feed::DaemonSets));
     check.findings.extend(findings::of_nodes(&cluster, &gates));
     let tainted = newly_tainted(&taint, &release);
     check.findings.extend(findings::everywhere(&cluster, &tainted));
@@ -151,7 +152,7 @@ const NOT_CHECKED: &str = "NotChecked";
 fn is_unknown(gate: &Gate, gaps: &Gaps) -> bool {
     let is_missing = matches!(gate.fault, Some(Fault::DaemonSetNotFound(_)));
     (is_missing && gaps.has(&Feed::DaemonSets))
-        || gate.requirements.iter().filter_map(|it| it.need.feed()).any(|it| gaps.has(it))
+        || gate.requirements.iter().filter_map(|requirement| requirement.need.feed()).any(|feed| gaps.has(feed))
 }
 
 fn summary(gate: &Gate, engine: &Engine, is_unknown: bool, end: Time) -> Policy {
@@ -175,7 +176,7 @@ fn summary(gate: &Gate, engine: &Engine, is_unknown: bool, end: Time) -> Policy 
 
 /// How taintgate is installed is no finding, since a plan may come before the install.
 fn notes(around: &Surroundings, fails_for_a_gap: bool) -> Vec<String> {
-    let no_webhook = around.webhooks.as_ref().is_ok_and(|it| !it.gate_nodes()).then_some(
+    let no_webhook = around.webhooks.as_ref().is_ok_and(|webhooks| !webhooks.gate_nodes()).then_some(
         "no webhook of taintgate is configured; once it is installed, `kubectl ntp check` shows whether a new node gets its taints in time",
     );
     let gap = fails_for_a_gap.then_some("--strict fails, because part of the cluster could not be read");
@@ -190,19 +191,25 @@ async fn missing_rights(client: &Client, settings: &Settings) -> Vec<String> {
     });
     lacks
         .iter()
-        .map(|it| format!("the ServiceAccount {} lacks a right; add this RBAC rule: {}", it.account, it.rule))
+        .map(|rule| format!("the ServiceAccount {} lacks a right; add this RBAC rule: {}", rule.account, rule.rule))
         .collect()
 }
 
 /// A node on which a policy only swaps its key is no more tainted than it was.
 fn newly_tainted<'a>(taint: &'a [NodeChange], release: &[NodeChange]) -> BTreeSet<&'a Text> {
-    let released: BTreeSet<(&Text, &Text)> = release.iter().map(|it| (&it.node, &it.policy)).collect();
-    taint.iter().filter(|it| !released.contains(&(&it.node, &it.policy))).map(|it| &it.node).collect()
+    let released: BTreeSet<(&Text, &Text)> = release.iter().map(|change| (&change.node, &change.policy)).collect();
+    taint
+        .iter()
+        .filter(|change| !released.contains(&(&change.node, &change.policy)))
+        .map(|change| &change.node)
+        .collect()
 }
 
 /// What a gate asks for, whatever the other gates are.
 fn essence(gate: Option<&Gate>) -> Option<impl PartialEq> {
-    gate.map(|gate| (&gate.policy, &gate.fault, gate.requirements.iter().map(|it| &it.need).collect::<Vec<_>>()))
+    gate.map(|gate| {
+        (&gate.policy, &gate.fault, gate.requirements.iter().map(|requirement| &requirement.need).collect::<Vec<_>>())
+    })
 }
 
 /// For each gate, the nodes and the requirements that it really awaits there. Another gate changes these by closing
@@ -223,12 +230,14 @@ fn changes(writes: &[Write], shown: impl Fn(&Text) -> bool, added: bool) -> Vec<
     let mut found = Vec::new();
     for write in writes {
         let Change::Node(patch) = &write.change else { continue };
-        found.extend(patch.changes.iter().filter(|it| it.added == added && shown(&it.policy)).map(|it| NodeChange {
-            node: write.node.clone(),
-            taint: it.taint.to_string(),
-            policy: it.policy.clone(),
-            why: it.cause.to_string(),
-        }));
+        found.extend(patch.changes.iter().filter(|change| change.added == added && shown(&change.policy)).map(
+            |change| NodeChange {
+                node: write.node.clone(),
+                taint: change.taint.to_string(),
+                policy: change.policy.clone(),
+                why: change.cause.to_string(),
+            },
+        ));
     }
     found.sort();
     found

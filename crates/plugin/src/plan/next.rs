@@ -28,8 +28,9 @@ pub fn nodes(cluster: &Cluster<'_>, is_meant: &dyn Fn(&Text) -> bool) -> Vec<Nex
     let stage = cluster.trial().enforcing(is_meant).stage();
     let next = |pool: &Pool| {
         let decision = stage.decide(pool);
-        let held = || decision.verdicts.iter().filter(|it| it.holds_node());
-        let surplus = held().filter_map(|it| it.gate.taints().next()).any(|taint| cluster.misleads(pool, taint));
+        let held = || decision.verdicts.iter().filter(|verdict| verdict.holds_node());
+        let surplus =
+            held().filter_map(|verdict| verdict.gate.taints().next()).any(|taint| cluster.misleads(pool, taint));
         NextNode { pool: pool.name.clone(), held_by: held().map(hold).collect(), surplus }
     };
     cluster.pools.iter().map(next).collect()

@@ -77,26 +77,28 @@ impl Report for Plan {
                 0,
                 &format!("Would {verb} {}{}", count(nodes.len(), "node"), if nodes.is_empty() { "." } else { ":" }),
             );
-            changes.iter().for_each(|it| page.line(2, style, &it.node, &format!(" {}  {}", it.taint, it.why)));
+            changes
+                .iter()
+                .for_each(|change| page.line(2, style, &change.node, &format!(" {}  {}", change.taint, change.why)));
         }
         for (verb, is_evicted, pods) in
             self.early_pods.iter().flat_map(|pods| [("evict", true, pods), ("report", false, pods)])
         {
-            let pods: Vec<&EarlyPod> = pods.iter().filter(|it| it.spared.is_none() == is_evicted).collect();
-            let distinct = pods.iter().map(|it| &it.pod).collect::<BTreeSet<_>>().len();
+            let pods: Vec<&EarlyPod> = pods.iter().filter(|early| early.spared.is_none() == is_evicted).collect();
+            let distinct = pods.iter().map(|early| &early.pod).collect::<BTreeSet<_>>().len();
             page.blank();
             page.text(
                 0,
                 &format!("Would {verb} {}{}", count(distinct, "early pod"), if pods.is_empty() { "." } else { ":" }),
             );
-            for it in pods {
-                let why = it.spared.map(|why| format!("; not evicted: {why}")).unwrap_or_default();
-                page.line(2, WARN, &it.pod, &format!(" on {}  {}{why}", it.node, it.lead()));
+            for early in pods {
+                let why = early.spared.map(|why| format!("; not evicted: {why}")).unwrap_or_default();
+                page.line(2, WARN, &early.pod, &format!(" on {}  {}{why}", early.node, early.lead()));
             }
         }
         // Those that no gate awaits are among the findings.
-        let is_found = |it: &&KeptOut| self.check.findings.iter().any(|found| found.fix == it.fix);
-        kept_out::render(self.kept_out.iter().filter(|it| !is_found(it)), page);
+        let is_found = |kept_out: &&KeptOut| self.check.findings.iter().any(|found| found.fix == kept_out.fix);
+        kept_out::render(self.kept_out.iter().filter(|kept_out| !is_found(kept_out)), page);
         page.blank();
         page.text(0, "The next node of each pool:");
         self.next_nodes.iter().for_each(|next| next.render(page));
@@ -109,7 +111,9 @@ impl Report for Plan {
 impl NextNode {
     fn render(&self, page: &mut Page) {
         page.line(2, BOLD, &format!("{}:", self.pool), if self.held_by.is_empty() { "not held" } else { "held" });
-        self.held_by.iter().for_each(|it| page.text(4, &format!("by {}, for {}", it.policy, some_of(&it.waits_for))));
+        self.held_by
+            .iter()
+            .for_each(|hold| page.text(4, &format!("by {}, for {}", hold.policy, some_of(&hold.waits_for))));
         if self.surplus {
             page.line(4, BAD, "Its autoscaler would add surplus nodes meanwhile.", "");
         }

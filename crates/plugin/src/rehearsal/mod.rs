@@ -68,8 +68,9 @@ impl<'a> Trial<'a> {
 
     /// The same with `dryRun` off for these policies.
     pub fn enforcing(self, is_meant: impl Fn(&Text) -> bool) -> Self {
-        let stored = self.engine.index().policies().filter(|it| is_meant(&it.name));
-        let dry = stored.filter_map(|it| Some((&it.name, it.spec.as_ref().ok().filter(|spec| spec.dry_run)?)));
+        let stored = self.engine.index().policies().filter(|policy| is_meant(&policy.name));
+        let dry =
+            stored.filter_map(|policy| Some((&policy.name, policy.spec.as_ref().ok().filter(|spec| spec.dry_run)?)));
         dry.fold(self, |trial, (name, spec)| {
             trial.with_policy(name, NodeTaintPolicySpec { dry_run: false, ..spec.clone() })
         })
@@ -86,11 +87,11 @@ impl<'a> Trial<'a> {
         index.follow(settings.feeds());
         let mut put = |feed, key, object| drop(index.apply(&feed, Event::Put(key, object), now()));
         for mut daemon_set in real.daemon_sets().cloned() {
-            if let Some(it) = real.namespace(&daemon_set.key.namespace) {
-                put(Feed::Namespaces, Key::new("", &it.name), Object::Namespace(it.clone()));
+            if let Some(namespace) = real.namespace(&daemon_set.key.namespace) {
+                put(Feed::Namespaces, Key::new("", &namespace.name), Object::Namespace(namespace.clone()));
             }
-            if let Some(it) = daemon_set.runtime_class.as_ref().and_then(|name| real.runtime_class(name)) {
-                put(Feed::RuntimeClasses, Key::new("", &it.name), Object::RuntimeClass(it.clone()));
+            if let Some(class) = daemon_set.runtime_class.as_ref().and_then(|name| real.runtime_class(name)) {
+                put(Feed::RuntimeClasses, Key::new("", &class.name), Object::RuntimeClass(class.clone()));
             }
             daemon_set.placement = self.placed(&Id::daemon_set(&daemon_set.key), &daemon_set.placement);
             put(Feed::DaemonSets, daemon_set.key.clone(), Object::DaemonSet(daemon_set.into()));
@@ -119,7 +120,7 @@ impl<'a> Trial<'a> {
     /// Both, with all that shows only once the first are added.
     pub fn lacks(&self, is_meant: &dyn Fn(&Text) -> bool) -> Lacks {
         self.until_none(|trial| {
-            Some(trial.deadlocks(is_meant)).filter(|it| !it.is_empty()).unwrap_or_else(|| trial.needs(is_meant))
+            Some(trial.deadlocks(is_meant)).filter(|lacks| !lacks.is_empty()).unwrap_or_else(|| trial.needs(is_meant))
         })
     }
 
@@ -139,7 +140,7 @@ impl<'a> Trial<'a> {
         let mut placement = placement.clone();
         placement
             .tolerations
-            .extend(self.tolerated.get(id).into_iter().flat_map(|it| &it.taints).map(Toleration::from));
+            .extend(self.tolerated.get(id).into_iter().flat_map(|lack| &lack.taints).map(Toleration::from));
         placement
     }
 }
@@ -159,7 +160,11 @@ pub fn deadlocks<'d, 'r: 'd>(
     is_meant: &dyn Fn(&Text) -> bool,
 ) -> Lacks {
     let direct = rules.gates.iter().enumerate().flat_map(|(at, gate)| {
-        gate.requirements.iter().flat_map(|it| &it.blockers).filter(move |it| it.gate == at).map(move |it| (gate, it))
+        gate.requirements
+            .iter()
+            .flat_map(|requirement| &requirement.blockers)
+            .filter(move |blocker| blocker.gate == at)
+            .map(move |blocker| (gate, blocker))
     });
     let on_nodes = decisions.into_iter().flat_map(|decision| &decision.verdicts).flat_map(|verdict| {
         verdict.checks.iter().flat_map(|check| check.missing_tolerations()).map(|blocker| (verdict.gate, blocker))

@@ -86,7 +86,9 @@ pub fn of_nodes(engine: &Engine) -> Vec<Pool> {
         let named = POOL_LABELS.iter().find_map(|label| Some(Mark::Named(node.labels.get(label)?, label)));
         let mark = named.unwrap_or_else(|| {
             let (gates, daemon_sets) = (engine.rules().gates.iter(), index.daemon_sets());
-            let fits = gates.map(|it| it.selects(node)).chain(daemon_sets.map(|it| it.placement.targets(node)));
+            let fits = gates
+                .map(|gate| gate.selects(node))
+                .chain(daemon_sets.map(|daemon_set| daemon_set.placement.targets(node)));
             let control_plane = node.labels.get(CONTROL_PLANE).is_some();
             Mark::Unnamed { control_plane, fits: fits.chain([node.runs_daemon_sets()]).collect() }
         });
@@ -100,8 +102,9 @@ pub fn of_nodes(engine: &Engine) -> Vec<Pool> {
 /// The labels of a Linux node that the selectors match. Where two differ, the later counts.
 pub fn labels_for<'a>(selectors: impl IntoIterator<Item = &'a Selector>) -> BTreeMap<Text, Text> {
     let tests = selectors.into_iter().flat_map(|selector| &selector.0);
-    let present = tests.filter(|it| matches!(it.operator, Operator::In | Operator::Exists) && it.key != keys::BYPASS);
-    let labels = present.map(|it| (it.key.clone(), it.values.first().cloned().unwrap_or_default()));
+    let present =
+        tests.filter(|test| matches!(test.operator, Operator::In | Operator::Exists) && test.key != keys::BYPASS);
+    let labels = present.map(|test| (test.key.clone(), test.values.first().cloned().unwrap_or_default()));
     [("kubernetes.io/os".into(), "linux".into())].into_iter().chain(labels).collect()
 }
 

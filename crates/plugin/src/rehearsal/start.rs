@@ -32,15 +32,17 @@ impl Needed<'_> {
     /// The gates in its way, on the pool where they are fewest.
     fn barriers<'s>(&self, closed: &[Closed<'s>]) -> Vec<&'s Gate> {
         let bars = |gate: &&Gate| gate.taints().next().is_some_and(|taint| self.placement.is_kept_out_by(taint));
-        let on = |pool: &usize| closed.iter().filter(|it| it.pool == *pool).map(|it| it.gate).filter(bars).collect();
+        let on = |pool: &usize| {
+            closed.iter().filter(|closed| closed.pool == *pool).map(|closed| closed.gate).filter(bars).collect()
+        };
         self.pools.iter().map(on).min_by_key(Vec::len).unwrap_or_default()
     }
 
     fn lack(&self, policy: &Gate, barriers: &[&Gate]) -> Lacks {
         let taints =
-            barriers.iter().flat_map(|gate| gate.taints_in_use()).filter(|it| self.placement.is_kept_out_by(it));
+            barriers.iter().flat_map(|gate| gate.taints_in_use()).filter(|taint| self.placement.is_kept_out_by(taint));
         let (policies, needed_by) = ([policy.name.clone()].into(), Some(self.by.clone()));
-        [(self.id.clone(), Lack { taints: taints.map(|it| it.id()).collect(), policies, needed_by })].into()
+        [(self.id.clone(), Lack { taints: taints.map(|taint| taint.id()).collect(), policies, needed_by })].into()
     }
 }
 
@@ -53,17 +55,20 @@ pub(super) fn kept_out(trial: &Trial<'_>, is_meant: &dyn Fn(&Text) -> bool) -> L
     let mut closed = closed(trial, &stage, &decisions);
     loop {
         let stays: Vec<bool> =
-            closed.iter().map(|it| it.needed.iter().any(|it| !it.barriers(&closed).is_empty())).collect();
+            closed.iter().map(|gate| gate.needed.iter().any(|needed| !needed.barriers(&closed).is_empty())).collect();
         if !stays.contains(&false) {
             break;
         }
-        closed = closed.into_iter().zip(stays).filter_map(|(it, stays)| stays.then_some(it)).collect();
+        closed = closed.into_iter().zip(stays).filter_map(|(closed, stays)| stays.then_some(closed)).collect();
     }
-    let meant = closed.iter().filter(|it| is_meant(&it.gate.name));
-    let stuck =
-        || meant.clone().flat_map(|it| it.needed.iter().map(|needed| (it.gate, needed, needed.barriers(&closed))));
+    let meant = closed.iter().filter(|closed| is_meant(&closed.gate.name));
+    let stuck = || {
+        meant.clone().flat_map(|stuck| stuck.needed.iter().map(|needed| (stuck.gate, needed, needed.barriers(&closed))))
+    };
     let mut found = Lacks::new();
-    for (gate, needed, _) in stuck().filter(|(gate, _, barriers)| barriers.iter().any(|it| it.name == gate.name)) {
+    for (gate, needed, _) in
+        stuck().filter(|(gate, _, barriers)| barriers.iter().any(|barrier| barrier.name == gate.name))
+    {
         merge(&mut found, needed.lack(gate, &[gate]));
     }
     let in_a_cycle = stuck().find(|(_, _, barriers)| !barriers.is_empty()).filter(|_| found.is_empty());
@@ -73,22 +78,25 @@ pub(super) fn kept_out(trial: &Trial<'_>, is_meant: &dyn Fn(&Text) -> bool) -> L
 fn closed<'s>(trial: &Trial<'_>, stage: &'s Stage, decisions: &[Decision<'s>]) -> Vec<Closed<'s>> {
     let obstacles: Vec<Obstacles<'_>> =
         trial.pools.iter().map(|pool| Obstacles::of(&stage.rules, &pool.next)).collect();
-    let fits =
-        |it: &Placement, pool: usize| it.targets(&trial.pools[pool].next) && obstacles[pool].against(it).is_none();
+    let fits = |placement: &Placement, pool: usize| {
+        placement.targets(&trial.pools[pool].next) && obstacles[pool].against(placement).is_none()
+    };
     let placement = |id: &Id| match id.kind {
-        Kind::DaemonSet => stage.index.daemon_set(&id.key).map(|it| stage.index.effective_placement(it)),
-        Kind::Deployment => trial.workloads.get(id).map(|it| trial.placed(id, &it.placement)),
+        Kind::DaemonSet => {
+            stage.index.daemon_set(&id.key).map(|daemon_set| stage.index.effective_placement(daemon_set))
+        }
+        Kind::Deployment => trial.workloads.get(id).map(|workload| trial.placed(id, &workload.placement)),
     };
     // A virtual node takes only the pods that ask for it.
-    let hosts = |it: &Placement| {
-        (0..decisions.len()).filter(|at| trial.pools[*at].next.runs_daemon_sets() && fits(it, *at)).collect()
+    let hosts = |placement: &Placement| {
+        (0..decisions.len()).filter(|at| trial.pools[*at].next.runs_daemon_sets() && fits(placement, *at)).collect()
     };
     let mut closed = Vec::new();
     for (pool, decision) in decisions.iter().enumerate() {
-        let runs = |key: &Key| placement(&Id::daemon_set(key)).is_some_and(|it| fits(&it, pool));
-        for verdict in decision.verdicts.iter().filter(|it| it.holds_node()) {
+        let runs = |key: &Key| placement(&Id::daemon_set(key)).is_some_and(|placement| fits(&placement, pool));
+        for verdict in decision.verdicts.iter().filter(|verdict| verdict.holds_node()) {
             let (mut needed, mut seen) = (Vec::new(), BTreeSet::new());
-            for requirement in verdict.awaited().map(|it| it.requirement) {
+            for requirement in verdict.awaited().map(|check| check.requirement) {
                 for id in trial.workloads.behind(&requirement.need, &stage.index, runs) {
                     let Some(placement) = placement(&id).filter(|_| seen.insert(id.clone())) else { continue };
                     let pools = if id.kind == Kind::DaemonSet { vec![pool] } else { hosts(&placement) };

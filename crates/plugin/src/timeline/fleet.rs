@@ -56,8 +56,8 @@ impl Row {
     }
 
     fn render(&self, page: &mut Page, last: &str) {
-        let [p50, p95] = [self.p50_seconds, self.p95_seconds].map(|it| it.map_or("?".to_owned(), written));
-        let [timed, waiting, unknown] = [self.timed, self.waiting, self.unknown].map(|it| it.to_string());
+        let [p50, p95] = [self.p50_seconds, self.p95_seconds].map(|seconds| seconds.map_or("?".to_owned(), written));
+        let [timed, waiting, unknown] = [self.timed, self.waiting, self.unknown].map(|count| count.to_string());
         let is_long = self.name.chars().count() > NAME;
         if is_long {
             page.text(0, &one_line(&self.name, 150));
@@ -83,7 +83,8 @@ impl Fleet {
         }
         let mut requirements: Vec<Row> = ends.iter().map(|(name, ends)| Row::of((*name).clone(), ends)).collect();
         requirements.sort_by_key(|row| Reverse((row.last, row.p95_seconds)));
-        let all_gates = Row::of("all gates open".into(), &joins().map(|it| (it.end(), false)).collect::<Vec<_>>());
+        let all_gates =
+            Row::of("all gates open".into(), &joins().map(|journey| (journey.end(), false)).collect::<Vec<_>>());
         Self { nodes: gated().count(), rebooted: gated().count() - joins().count(), requirements, all_gates }
     }
 }

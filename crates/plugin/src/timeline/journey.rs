@@ -98,7 +98,7 @@ impl Journey {
         let rebooted = record.and_then(|record| record.booted.or(record.rebooted));
         let start = Start { at: rebooted.unwrap_or(node.created).second(), rebooted: rebooted.is_some() };
         let verdicts: Vec<&Verdict<'_>> =
-            decision.verdicts.iter().filter(|it| it.matched() && !it.gate.dedicates()).collect();
+            decision.verdicts.iter().filter(|verdict| verdict.matched() && !verdict.gate.dedicates()).collect();
         let openings: Vec<(Mark, Option<Time>)> =
             verdicts.iter().map(|verdict| opening(verdict, node, start)).collect();
         let usual = start.at + LONGEST_START;
@@ -106,8 +106,13 @@ impl Journey {
         for check in verdicts.iter().flat_map(|verdict| verdict.awaited()) {
             let label = &check.requirement.label;
             if legs.iter().all(|leg| leg.requirement != *label) {
-                let awaits = |verdict: &Verdict<'_>| verdict.checks.iter().any(|it| it.requirement.label == *label);
-                let bounds = verdicts.iter().zip(&openings).filter(|(it, _)| awaits(it)).filter_map(|(_, it)| it.1);
+                let awaits =
+                    |verdict: &Verdict<'_>| verdict.checks.iter().any(|check| check.requirement.label == *label);
+                let bounds = verdicts
+                    .iter()
+                    .zip(&openings)
+                    .filter(|(verdict, _)| awaits(verdict))
+                    .filter_map(|(_, opening)| opening.1);
                 let steps = steps(check, node, pods, start, bounds.max().unwrap_or(usual));
                 legs.push(Leg { requirement: label.clone(), steps, last: false });
             }
@@ -116,17 +121,18 @@ impl Journey {
             Some(mark.seconds()?.saturating_sub(verdict.gate.policy.release_delay.as_secs()))
         });
         mark_the_last(&mut legs, met.max());
-        let ready = node.condition("Ready").filter(|it| it.status == ConditionStatus::True).map(|it| it.since);
+        let ready =
+            node.condition("Ready").filter(|ready| ready.status == ConditionStatus::True).map(|ready| ready.since);
         Self {
             node: node.name.clone(),
             start: start.at,
             rebooted: start.rebooted,
-            ready: start.mark(ready, openings.iter().filter_map(|it| it.1).fold(usual, Time::max)),
+            ready: start.mark(ready, openings.iter().filter_map(|opening| opening.1).fold(usual, Time::max)),
             requirements: legs,
             gates: verdicts
                 .iter()
                 .zip(openings)
-                .map(|(it, (mark, _))| Step { name: it.gate.name.clone(), mark })
+                .map(|(verdict, (mark, _))| Step { name: verdict.gate.name.clone(), mark })
                 .collect(),
         }
     }
@@ -134,8 +140,8 @@ impl Journey {
     /// When the last gate opened.
     pub fn end(&self) -> Mark {
         let marks = || self.gates.iter().map(|gate| gate.mark);
-        let unsettled = marks().find(|it| *it == Mark::Waiting).or(marks().find(|it| it.seconds().is_none()));
-        unsettled.or(marks().max_by_key(|it| it.seconds())).unwrap_or(Mark::Unknown { why: "no gate applies" })
+        let unsettled = marks().find(|mark| *mark == Mark::Waiting).or(marks().find(|mark| mark.seconds().is_none()));
+        unsettled.or(marks().max_by_key(|mark| mark.seconds())).unwrap_or(Mark::Unknown { why: "no gate applies" })
     }
 }
 
@@ -178,7 +184,7 @@ fn steps(check: &Check<'_>, node: &Node, pods: &Pods, start: Start, bound: Time)
         .get(&(feed.clone(), node.name.clone()))
         .into_iter()
         .flatten()
-        .filter(|it| need.counts(it.metadata.daemon_set(), &it.metadata.labels));
+        .filter(|pod| need.counts(pod.metadata.daemon_set(), &pod.metadata.labels));
     let pod = own.min_by_key(|pod| (pod.ready().is_none(), pod.ready(), pod.metadata.deletion_timestamp));
     let is_replacement = pod.and_then(Pod::scheduled).is_some_and(|at| at > bound + SLACK);
     let mark = |at: fn(&Pod) -> Option<Time>| match is_replacement {
@@ -193,7 +199,7 @@ fn steps(check: &Check<'_>, node: &Node, pods: &Pods, start: Start, bound: Time)
 fn mark_the_last(legs: &mut [Leg], met: Option<u64>) {
     let untimed = legs.iter().filter(|leg| leg.end() == UNTIMED).count();
     let Some(times) =
-        legs.iter().map(Leg::end).filter(|it| *it != UNTIMED).map(Mark::seconds).collect::<Option<Vec<_>>>()
+        legs.iter().map(Leg::end).filter(|times| *times != UNTIMED).map(Mark::seconds).collect::<Option<Vec<_>>>()
     else {
         return;
     };

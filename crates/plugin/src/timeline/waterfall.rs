@@ -79,7 +79,7 @@ impl Report for Waterfall {
         let ends = steps
             .map(|step| step.mark)
             .chain([*ready])
-            .filter_map(|it| it.seconds().or((it == Mark::Waiting).then_some(age)));
+            .filter_map(|mark| mark.seconds().or((mark == Mark::Waiting).then_some(age)));
         let span = ends.max().unwrap_or(0).max(1);
         page.cells(&[(PLAIN, &format!("{:NAME$} 0s{:>rest$}", "", written(span), rest = BAR - 2))]);
         let mut chart = Chart { page, span };

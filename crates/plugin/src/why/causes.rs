@@ -70,8 +70,9 @@ pub fn groups<'a>(rules: &Rules, decisions: &'a [(&'a Node, Decision<'a>)]) -> V
             group.policies.extend(policy);
             if group.nodes.last() != Some(&&node.name) {
                 group.nodes.push(&node.name);
-                let lacks_it =
-                    |it: &Verdict<'_>| Some(&it.gate.name) == policy && it.held_since().is_some() && !it.tainted;
+                let lacks_it = |verdict: &Verdict<'_>| {
+                    Some(&verdict.gate.name) == policy && verdict.held_since().is_some() && !verdict.tainted
+                };
                 group.untainted += usize::from(gates(decision).any(lacks_it));
                 group.taints.extend(closed_gates(node, decision).iter().map(|taint| taint.id()));
             }
@@ -83,7 +84,7 @@ pub fn groups<'a>(rules: &Rules, decisions: &'a [(&'a Node, Decision<'a>)]) -> V
 }
 
 fn gates<'a>(decision: &'a Decision<'a>) -> impl Iterator<Item = &'a Verdict<'a>> {
-    decision.verdicts.iter().filter(|it| !it.gate.policy.dry_run && !it.gate.dedicates())
+    decision.verdicts.iter().filter(|verdict| !verdict.gate.policy.dry_run && !verdict.gate.dedicates())
 }
 
 fn holds<'a>(verdict: &'a Verdict<'a>) -> Vec<Hold<'a>> {
@@ -114,7 +115,8 @@ fn roots<'a>(holds: Vec<Hold<'a>>, node: &Node, decision: &Decision<'_>) -> Vec<
         matches!(&hold.cause, Cause::Unmet(_, _, Some(gist)) if matches!(&**gist, "Pending" | "ContainerCreating"))
             && node.condition("Ready").is_some_and(|ready| ready.status != taintgate_api::policy::ConditionStatus::True)
     };
-    let with_pods: BTreeSet<Option<&Text>> = holds.iter().filter(|it| is_of_pods(it)).map(|it| it.policy).collect();
+    let with_pods: BTreeSet<Option<&Text>> =
+        holds.iter().filter(|hold| is_of_pods(hold)).map(|hold| hold.policy).collect();
     let rank = |hold: &Hold<'_>| match hold.cause {
         Cause::Unreachable => 0,
         _ if waits_its_turn(hold) => 3,
@@ -132,7 +134,8 @@ fn roots<'a>(holds: Vec<Hold<'a>>, node: &Node, decision: &Decision<'_>) -> Vec<
 fn leftovers<'a>(rules: &Rules, node: &Node, decision: &'a Decision<'a>) -> Vec<Hold<'a>> {
     let orphans = decision.orphans(rules, node);
     let hold = |taint| {
-        let stranding = decision.verdicts.iter().find(|verdict| verdict.strays.contains(taint)).map(|it| it.gate);
+        let stranding =
+            decision.verdicts.iter().find(|verdict| verdict.strays.contains(taint)).map(|verdict| verdict.gate);
         let cause = match stranding {
             _ if is_unknown_gate(taint, node, rules) => Cause::UnknownGate(taint.id()),
             Some(gate) => Cause::Stranded(taint.id(), Stranding::of(gate, taint).explain(gate)),

@@ -71,8 +71,8 @@ pub async fn run(client: &Client, flags: &lease::Flags, settings: Settings, form
         groups.iter().zip(evidence).map(|(group, evidence)| scene.describe(group, evidence)).collect();
     let names = suspects.iter().map(Suspect::name);
     let is_named = |name: &String| described.iter().any(|group| group.suspect.as_ref() == Some(name));
-    let is_gate = |it: &causes::Group<'_>| {
-        !matches!(it.cause, Cause::Stranded(..) | Cause::Orphan(_) | Cause::UnknownGate(_) | Cause::Fencing)
+    let is_gate = |group: &causes::Group<'_>| {
+        !matches!(group.cause, Cause::Stranded(..) | Cause::Orphan(_) | Cause::UnknownGate(_) | Cause::Fencing)
     };
     let why = Why {
         nodes: decisions.len(),
@@ -106,10 +106,13 @@ async fn kept_out(
         let is_it = |check: &Check<'_>| check.requirement.need.daemon_set().is_some_and(|need| need.key == *key);
         is_listed && awaited.filter(|check| check.is_awaited()).any(is_it)
     };
-    let daemon_sets = kept_out::find(engine, decisions).into_iter().filter(|it| !is_waiting_for(&it.key)).map(|it| {
-        let fix = kept_out::daemon_set_patch(engine, &it.key, &it.taints);
-        Suspect::of_daemon_set(it, fix)
-    });
+    let daemon_sets = kept_out::find(engine, decisions)
+        .into_iter()
+        .filter(|kept_out| !is_waiting_for(&kept_out.key))
+        .map(|kept_out| {
+            let fix = kept_out::daemon_set_patch(engine, &kept_out.key, &kept_out.taints);
+            Suspect::of_daemon_set(kept_out, fix)
+        });
     pods.into_iter().map(Suspect::from).chain(daemon_sets).collect()
 }
 

@@ -34,7 +34,8 @@ pub async fn gather(client: &Client, reason: &Reason) -> Option<Evidence> {
             Some(Evidence { cause: format!("{trouble}: {}", warning.message), fix: None, is_conclusive: false })
         }
         Reason::DaemonSetPodMissing { daemon_set: key, .. } => {
-            let warning = last_warning(client, "DaemonSet", key).await.filter(|it| it.reason == "FailedCreate")?;
+            let warning =
+                last_warning(client, "DaemonSet", key).await.filter(|event| event.reason == "FailedCreate")?;
             let refusal = warning.message.trim_start_matches("Error creating: ");
             Some(Evidence { cause: format!("its pods are refused: {refusal}"), fix: None, is_conclusive: true })
         }
@@ -45,12 +46,13 @@ pub async fn gather(client: &Client, reason: &Reason) -> Option<Evidence> {
 fn of_container(key: &Key, pod: &Pod, container: &Container) -> Option<Evidence> {
     let Container { name, image, state, last_state } = container;
     let Key { namespace, name: pod_name } = key;
-    let is_later_release = pod.metadata.labels.get("pod-template-generation").is_some_and(|it| *it != "1");
+    let is_later_release =
+        pod.metadata.labels.get("pod-template-generation").is_some_and(|generation| *generation != "1");
     let undo = pod.metadata.daemon_set().filter(|_| is_later_release).map(|owner| {
         format!("if its last release is at fault, roll it back:\nkubectl -n {namespace} rollout undo daemonset/{owner}")
     });
     let said = |message: &Text| {
-        message.lines().rfind(|it| !it.trim().is_empty()).map(|it| format!(": {it}")).unwrap_or_default()
+        message.lines().rfind(|line| !line.trim().is_empty()).map(|line| format!(": {line}")).unwrap_or_default()
     };
     let (failure, stuck) = (state.failure(), state.obstacle()?);
     match &*stuck.reason {
@@ -62,12 +64,12 @@ fn of_container(key: &Key, pod: &Pod, container: &Container) -> Option<Evidence>
         }
         _ if failure.is_some() || stuck.reason == "CrashLoopBackOff" => {
             let end = failure.or(last_state.terminated.as_deref());
-            let how = end.map(|it| format!(" with code {} ({}){}", it.exit_code, it.reason, said(&it.message)));
+            let how = end.map(|end| format!(" with code {} ({}){}", end.exit_code, end.reason, said(&end.message)));
             let logs = format!("read its log:\nkubectl -n {namespace} logs {pod_name} -c {name} --previous");
             Some(Evidence {
                 cause: format!("CrashLoopBackOff: the container {name} keeps exiting{}", how.unwrap_or_default()),
                 fix: undo.or(Some(logs)),
-                is_conclusive: end.is_some_and(|it| it.reason == "OOMKilled"),
+                is_conclusive: end.is_some_and(|end| end.reason == "OOMKilled"),
             })
         }
         _ if stuck.message.is_empty() => None,
@@ -87,5 +89,5 @@ async fn last_warning(client: &Client, kind: &str, key: &Key) -> Option<Event> {
     let field_selector = format!("type=Warning,involvedObject.kind={kind},involvedObject.name={}", key.name);
     let target = Target { field_selector, ..Target::all("", "v1", "events").within(&key.namespace) };
     let events = target.items::<Event>(client).await.ok()?;
-    events.into_iter().filter(|it| it.reason != "FailedScheduling").max_by_key(|it| it.last_timestamp)
+    events.into_iter().filter(|event| event.reason != "FailedScheduling").max_by_key(|event| event.last_timestamp)
 }

@@ -5,7 +5,7 @@ use taintgate_api::{duration, keys, policy::TimeoutAction};
 use taintgate_base::{Key, Text, Time};
 use taintgate_cluster::now;
 use taintgate_core::{
-    decide::{Check, Hold, Opening, Past, State, Stranding, Verdict, Waiting},
+    decide::{Check, Hold, HoldTimes, Opening, Past, State, Stranding, Verdict},
     engine::Engine,
     facts::{Node, record::Phase},
     rules::need::Reason,
@@ -52,7 +52,7 @@ pub fn explain(engine: &Engine, node: &Node, verdict: &Verdict<'_>) -> Gate {
         .record
         .valid()
         .and_then(|record| record.entry(&gate.name))
-        .filter(|it| Some(it.phase) == verdict.state.phase());
+        .filter(|entry| Some(entry.phase) == verdict.state.phase());
     let held = verdict.entry.iter().flat_map(|entry| &entry.taints).next();
     Gate {
         policy: gate.name.clone(),
@@ -89,9 +89,9 @@ fn name(verdict: &Verdict<'_>) -> &'static str {
 fn note(verdict: &Verdict<'_>, node: &Text) -> Option<String> {
     let policy = &verdict.gate.policy;
     let [timeout, delay, after] = [policy.timeout, policy.release_delay, policy.retaint_after].map(duration::format);
-    Some(match (verdict.state, verdict.state.waiting()) {
-        (_, Some(Waiting { stalled: true, .. })) => format!("stalled: held for longer than the timeout of {timeout}"),
-        (_, Some(Waiting { release_at: Some(_), .. })) => {
+    Some(match (verdict.state, verdict.state.hold_times()) {
+        (_, Some(HoldTimes { stalled: true, .. })) => format!("stalled: held for longer than the timeout of {timeout}"),
+        (_, Some(HoldTimes { release_at: Some(_), .. })) => {
             format!("every requirement holds; the releaseDelay of {delay} is running")
         }
         (_, Some(_)) if policy.timeout_action == TimeoutAction::Release => {
@@ -127,7 +127,7 @@ fn note(verdict: &Verdict<'_>, node: &Text) -> Option<String> {
 fn requirement(engine: &Engine, node: &Node, check: &Check<'_>) -> Requirement {
     let reason = check.outcome.reason();
     let deadlock = check.deadlock.map(|blocker| {
-        let taints = check.missing_tolerations().map(|it| it.taint.id()).collect();
+        let taints = check.missing_tolerations().map(|missing| missing.taint.id()).collect();
         let patch = kept_out::daemon_set_patch(engine, &blocker.daemon_set, &taints);
         format!(
             "it is not awaited, because it does not tolerate {}; add the toleration:\n{patch}",

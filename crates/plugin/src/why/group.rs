@@ -119,7 +119,7 @@ impl Scene<'_> {
         reason: &Reason,
         evidence: Option<Evidence>,
     ) -> (Explanation, Option<Explanation>, Option<&Suspect>) {
-        let may_need_another = !evidence.as_ref().is_some_and(|it| it.is_conclusive)
+        let may_need_another = !evidence.as_ref().is_some_and(|evidence| evidence.is_conclusive)
             && !matches!(
                 reason,
                 Reason::DaemonSetPodMissing { .. } | Reason::TaintNotTolerated { .. } | Reason::PodStale { .. }

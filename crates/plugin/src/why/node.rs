@@ -70,24 +70,27 @@ pub async fn run(client: &Client, name: &str, settings: Settings, format: Option
 /// Whether the node would take a new place under some `retaint.max`. Only the other nodes can tell if there is one.
 fn turns_on_the_cap(engine: &Engine, name: &Text) -> bool {
     let record = engine.index().node(name).and_then(|seen| seen.node.record.valid());
-    let placed = |policy| record.and_then(|record| record.entry(policy)).is_some_and(|it| it.phase.uses_budget());
+    let placed = |policy| record.and_then(|record| record.entry(policy)).is_some_and(|entry| entry.phase.uses_budget());
     let verdicts = engine.decision(name, now()).into_iter().flat_map(|decision| decision.verdicts);
-    verdicts.into_iter().any(|it| {
-        it.state.is_capped() || (it.state.phase().is_some_and(|phase| phase.uses_budget()) && !placed(&it.gate.name))
+    verdicts.into_iter().any(|verdict| {
+        verdict.state.is_capped()
+            || (verdict.state.phase().is_some_and(|phase| phase.uses_budget()) && !placed(&verdict.gate.name))
     })
 }
 
 fn explain(engine: &Engine, decisions: &[(&Node, Decision<'_>); 1], fencing: Option<Fencing>, owners: &Owners) -> Why {
     let [(node, decision)] = decisions;
     let name = &node.name;
-    let live_gates = || decision.verdicts.iter().filter(|it| !it.gate.policy.dry_run && !it.gate.dedicates());
-    let ours = |id| decision.verdicts.iter().flat_map(|it| it.gate.taints()).any(|taint| taint.is(&id));
+    let live_gates =
+        || decision.verdicts.iter().filter(|verdict| !verdict.gate.policy.dry_run && !verdict.gate.dedicates());
+    let ours = |id| decision.verdicts.iter().flat_map(|verdict| verdict.gate.taints()).any(|taint| taint.is(&id));
     let changes = decision.patch.iter().flat_map(|patch| &patch.changes);
     let unknown = |taint: &&Taint| is_unknown_gate(taint, node, engine.rules());
     let unknown_gates: Vec<String> = node.taints.iter().filter(unknown).map(ToString::to_string).collect();
     let orphans = decision.orphans(engine.rules(), node);
-    let is_stray =
-        |taint: &Taint| orphans.contains(&taint) || decision.verdicts.iter().any(|it| it.strays.contains(taint));
+    let is_stray = |taint: &Taint| {
+        orphans.contains(&taint) || decision.verdicts.iter().any(|verdict| verdict.strays.contains(taint))
+    };
     let explained = |taint: &&Taint| {
         ours(taint.id()) || is_stray(taint) || unknown(taint) || (fencing.is_some() && owners.is_fencing(taint))
     };
@@ -102,7 +105,7 @@ fn explain(engine: &Engine, decisions: &[(&Node, Decision<'_>); 1], fencing: Opt
         node: node.name.clone(),
         held: fenced
             || !unknown_gates.is_empty()
-            || live_gates().any(|it| it.held_since().is_some() || it.tainted)
+            || live_gates().any(|verdict| verdict.held_since().is_some() || verdict.tainted)
             || node.taints.iter().any(is_stray),
         fencing,
         bypasses: Bypasses::of_node(engine, node),
@@ -110,7 +113,9 @@ fn explain(engine: &Engine, decisions: &[(&Node, Decision<'_>); 1], fencing: Opt
         gates,
         kept_out: kept_out::find(engine, decisions),
         early_pods: Vec::new(),
-        pending: changes.map(|it| format!("{} {}", if it.added { "add" } else { "remove" }, it.taint)).collect(),
+        pending: changes
+            .map(|change| format!("{} {}", if change.added { "add" } else { "remove" }, change.taint))
+            .collect(),
         unknown_gates,
         orphans: orphans.iter().filter(|taint| !unknown(taint)).map(|taint| taint.id()).collect(),
         other_taints,

@@ -47,5 +47,7 @@ pub fn is_unknown_gate(taint: &Taint, node: &Node, rules: &Rules) -> bool {
         prefix == NIDHOGG_PREFIX || *node.record_at(&format!("{prefix}{}", keys::NIDHOGG_STATE)) != Stored::Absent
     });
     let mut entries = node.record.valid().into_iter().flat_map(|record| &record.gates);
-    configured || entries.any(|it| it.phase.is_held() && it.taints.contains(&id) && rules.gate(&it.policy).is_none())
+    configured
+        || entries
+            .any(|entry| entry.phase.is_held() && entry.taints.contains(&id) && rules.gate(&entry.policy).is_none())
 }

@@ -57,6 +57,6 @@ pub fn of<'s>(
     taints: &BTreeSet<TaintId>,
     all: &'s [Suspect],
 ) -> Option<(&'s Suspect, Sign)> {
-    let kept_out = all.iter().filter(|it| !it.taints.is_disjoint(taints));
-    kept_out.filter_map(|it| Some((it, it.sign(requirement)?))).rev().max_by_key(|(_, sign)| *sign)
+    let kept_out = all.iter().filter(|suspect| !suspect.taints.is_disjoint(taints));
+    kept_out.filter_map(|suspect| Some((suspect, suspect.sign(requirement)?))).rev().max_by_key(|(_, sign)| *sign)
 }

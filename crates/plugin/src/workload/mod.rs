@@ -111,16 +111,21 @@ impl PodSpec {
 
     /// What its containers are told: their commands, arguments and variables.
     fn settings(&self) -> impl Iterator<Item = &String> {
-        self.all_containers().flat_map(|it| it.command.iter().chain(&it.args).chain(it.env.iter().map(|it| &it.value)))
+        self.all_containers().flat_map(|container| {
+            container.command.iter().chain(&container.args).chain(container.env.iter().map(|variable| &variable.value))
+        })
     }
 
     /// The host's paths that it does not merely read, with `/` for `\` and none at the end.
     fn written_paths(&self) -> Vec<String> {
         let is_only_read = |volume: &Volume| {
-            let mounts = self.all_containers().flat_map(|it| &it.volume_mounts).filter(|it| it.name == volume.name);
+            let mounts = self
+                .all_containers()
+                .flat_map(|container| &container.volume_mounts)
+                .filter(|mount| mount.name == volume.name);
             mounts.map(|mount| mount.read_only).min().unwrap_or(false)
         };
-        let written = self.volumes.iter().filter(|it| !it.host_path.path.is_empty() && !is_only_read(it));
-        written.map(|it| it.host_path.path.replace('\\', "/").trim_end_matches('/').to_owned()).collect()
+        let written = self.volumes.iter().filter(|volume| !volume.host_path.path.is_empty() && !is_only_read(volume));
+        written.map(|volume| volume.host_path.path.replace('\\', "/").trim_end_matches('/').to_owned()).collect()
     }
 }

@@ -57,10 +57,12 @@ pub struct Workloads {
 impl Workloads {
     /// Of two with one name, the later counts.
     pub fn new(profiles: impl IntoIterator<Item = Profile>) -> Self {
-        let profiles: BTreeMap<Id, Profile> = profiles.into_iter().map(|it| (it.id.clone(), it)).collect();
-        let needs_of =
-            |agent: &Profile| profiles.values().filter(|it| needs(agent, it)).map(|it| it.id.clone()).collect();
-        let agents = profiles.values().filter(|it| it.id.kind == Kind::DaemonSet);
+        let profiles: BTreeMap<Id, Profile> =
+            profiles.into_iter().map(|profile| (profile.id.clone(), profile)).collect();
+        let needs_of = |agent: &Profile| {
+            profiles.values().filter(|other| needs(agent, other)).map(|other| other.id.clone()).collect()
+        };
+        let agents = profiles.values().filter(|profile| profile.id.kind == Kind::DaemonSet);
         Self { needs: agents.map(|agent| (agent.id.clone(), needs_of(agent))).collect(), profiles }
     }
 
@@ -71,15 +73,17 @@ impl Workloads {
     pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Profile> {
         self.profiles
             .range(Id { kind, key: Key::default() }..)
-            .map(|(_, it)| it)
-            .take_while(move |it| it.id.kind == kind)
+            .map(|(_, profile)| profile)
+            .take_while(move |profile| profile.id.kind == kind)
     }
 
     /// All that it takes to meet the need on a node, of the DaemonSets that run there.
     pub fn behind(&self, need: &Need, index: &Index, runs: impl Fn(&Key) -> bool) -> BTreeSet<Id> {
-        let known = need.providers(index).into_iter().map(|it| Id::daemon_set(&it.key));
-        let guessed =
-            self.of_kind(Kind::DaemonSet).filter(|it| !it.is_unneeded && brings(it, need)).map(|it| it.id.clone());
+        let known = need.providers(index).into_iter().map(|provider| Id::daemon_set(&provider.key));
+        let guessed = self
+            .of_kind(Kind::DaemonSet)
+            .filter(|agent| !agent.is_unneeded && brings(agent, need))
+            .map(|agent| agent.id.clone());
         let (mut found, mut next) = (BTreeSet::new(), known.chain(guessed).collect::<Vec<_>>());
         while let Some(id) = next.pop() {
             if (id.kind == Kind::Deployment || runs(&id.key)) && found.insert(id.clone()) {
@@ -97,7 +101,7 @@ fn brings(agent: &Profile, need: &Need) -> bool {
         "Ready" | "NetworkUnavailable" => agent.role == Some(Role::Network),
         "MemoryPressure" | "DiskPressure" | "PIDPressure" => false,
         kind => {
-            agent.settings.iter().any(|it| it.split([' ', '=', ',']).any(|word| word == kind))
+            agent.settings.iter().any(|setting| setting.split([' ', '=', ',']).any(|word| word == kind))
                 || (agent.role == Some(Role::ProblemDetector) && !kind.contains('/'))
         }
     };
@@ -121,7 +125,9 @@ fn needs(agent: &Profile, other: &Profile) -> bool {
     let selects_features = || {
         let terms = agent.placement.affinity.iter().flatten().map(|term| &term.match_expressions);
         let mut tests = terms.chain([&agent.placement.selector]).flat_map(|selector| &selector.0);
-        tests.any(|it| ["feature.node.kubernetes.io/", "nvidia.com/"].iter().any(|prefix| it.key.starts_with(prefix)))
+        tests.any(|test| {
+            ["feature.node.kubernetes.io/", "nvidia.com/"].iter().any(|prefix| test.key.starts_with(prefix))
+        })
     };
     match (&other.role, other.id.kind) {
         _ if other.id == agent.id || other.is_unneeded => false,

@@ -87,11 +87,10 @@ impl Profile {
         let Workload { metadata, spec } = workload;
         let (pods, strategy) = (spec.template.spec, spec.update_strategy);
         let settings: Vec<Text> =
-            pods.settings().filter(|_| kind == Kind::DaemonSet).map(|it| it.as_str().into()).collect();
-        let delays = pods
-            .containers
-            .iter()
-            .map(|it| it.startup_probe.initial_delay_seconds.max(it.readiness_probe.initial_delay_seconds));
+            pods.settings().filter(|_| kind == Kind::DaemonSet).map(|setting| setting.as_str().into()).collect();
+        let delays = pods.containers.iter().map(|container| {
+            container.startup_probe.initial_delay_seconds.max(container.readiness_probe.initial_delay_seconds)
+        });
         let surge = &strategy["rollingUpdate"]["maxSurge"];
         Self {
             id: Id { kind, key: metadata.identity().0 },
@@ -99,10 +98,10 @@ impl Profile {
             sign: sign.unwrap_or_default(),
             scaler,
             is_reset: metadata.labels.has("addonmanager.kubernetes.io/mode", "Reconcile"),
-            controller: metadata.owner_references.iter().find(|it| it.controller).map(|it| it.kind.clone()),
+            controller: metadata.owner_references.iter().find(|owner| owner.controller).map(|owner| owner.kind.clone()),
             is_unneeded: metadata.labels.has(keys::NEEDED, "false"),
             is_in_file: false,
-            services: settings.iter().flat_map(|it| services(it)).collect(),
+            services: settings.iter().flat_map(|setting| services(setting)).collect(),
             settings,
             rolls_with_a_gap: surge.is_null() || [json!(0), json!("0%")].contains(surge),
             stopping: Duration::from_secs(pods.termination_grace_period_seconds.unwrap_or(30).into()),

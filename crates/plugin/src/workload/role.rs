@@ -50,7 +50,7 @@ const METADATA: [&str; 2] = ["169.254.169.254", "169.254.170.23"];
 pub(super) fn of(kind: Kind, workload: &Workload) -> Option<(Role, String)> {
     let (metadata, pods) = (&workload.metadata, workload.pods());
     let is_daemon_set = kind == Kind::DaemonSet;
-    let names = || pods.containers.iter().map(|it| program(&it.image)).chain([&*metadata.name]);
+    let names = || pods.containers.iter().map(|container| program(&container.image)).chain([&*metadata.name]);
     let runs = |word: &str| names().any(|name| name.contains(word) && !only_observes(name));
     let known = KNOWN.into_iter().find(|(word, _, on_nodes)| (is_daemon_set || !on_nodes) && runs(word));
     let known = known.map(|(word, role, _)| (role, format!("runs {}", word.trim_end_matches('-'))));
@@ -65,10 +65,10 @@ pub(super) fn of(kind: Kind, workload: &Workload) -> Option<(Role, String)> {
     };
     let driver = pods.containers.iter().find_map(registered_driver);
     let serves_metadata = || {
-        let address = METADATA.iter().find(|address| pods.settings().any(|it| it.contains(*address)))?;
+        let address = METADATA.iter().find(|address| pods.settings().any(|setting| setting.contains(*address)))?;
         mounts(Role::Credentials, &["/xtables.lock"]).map(|(role, _)| (role, format!("redirects {address}")))
     };
-    (driver.map(|it| (Role::Storage(Some(it.clone())), format!("registers the CSI driver {it}"))))
+    (driver.map(|driver| (Role::Storage(Some(driver.clone())), format!("registers the CSI driver {driver}"))))
         .or_else(|| mounts(Role::Mesh, &["/ztunnel", "/istio-cni"]))
         .or(known)
         .or_else(|| mounts(Role::Network, &["/cni/net.d", "/cni/bin", "/azurecni", "/azurecni/netconf"]))
@@ -90,9 +90,10 @@ pub(super) fn only_observes(name: &str) -> bool {
 
 /// By convention the socket that the registrar announces is in a folder that is named after the driver.
 fn registered_driver(container: &Container) -> Option<Text> {
-    let words = container.command.iter().chain(&container.args).flat_map(|it| it.split([' ', '=']));
+    let words = container.command.iter().chain(&container.args).flat_map(|word| word.split([' ', '=']));
     let given = words.skip_while(|word| word.trim_start_matches('-') != "kubelet-registration-path").nth(1)?;
-    let expand = |path: String, it: &super::Variable| path.replace(&format!("$({})", it.name), &it.value);
+    let expand =
+        |path: String, variable: &super::Variable| path.replace(&format!("$({})", variable.name), &variable.value);
     let path = container.env.iter().rev().fold(given.to_owned(), expand);
     let folder = path.rsplit(['/', '\\']).filter(|part| !part.is_empty()).nth(1)?;
     (folder.len() <= 53 && is_subdomain(folder)).then(|| folder.into())

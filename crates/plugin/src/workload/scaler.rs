@@ -31,7 +31,7 @@ pub enum Scaler {
 impl Container {
     fn cluster_autoscaler(&self) -> Option<Scaler> {
         let words: Vec<String> =
-            self.command.iter().chain(&self.args).flat_map(|it| it.split_whitespace()).map(str::to_owned).collect();
+            self.command.iter().chain(&self.args).flat_map(|arg| arg.split_whitespace()).map(str::to_owned).collect();
         let is_it = |path: &str| path.rsplit('/').next().is_some_and(|name| name.starts_with("cluster-autoscaler"));
         (is_it(&self.image) || words.first().is_some_and(|program| is_it(program)))
             .then_some(Scaler::ClusterAutoscaler(words))

@@ -48,7 +48,8 @@ fn make(sources: &Sources, folder: &Path) -> Result<()> {
     fs::create_dir_all(&bin)?;
     fs::rename(folder.join("busybox"), bin.join("busybox"))?;
     fs::copy(repository(SCRIPTS).join("sandbox.sh"), bin.join("idle"))?;
-    for applet in output(Command::new(bin.join("busybox")).arg("--list"))?.lines().filter(|it| *it != "busybox") {
+    for applet in output(Command::new(bin.join("busybox")).arg("--list"))?.lines().filter(|applet| *applet != "busybox")
+    {
         symlink("busybox", bin.join(applet))?;
     }
     let config = image::Config { entrypoint: "/bin/idle", path: "/bin", user: "0", labels: &[] };

@@ -42,7 +42,8 @@ impl Apt {
     pub fn extract(&self, package: &str, into: &Path) -> Result<()> {
         run(self.command(APT).args(["download", package]))?;
         let mut files = fs::read_dir(self.0.path())?.flatten().map(|entry| entry.path());
-        let file: PathBuf = files.find(|path| path.extension().is_some_and(|it| it == "deb")).context("no download")?;
+        let file: PathBuf =
+            files.find(|path| path.extension().is_some_and(|extension| extension == "deb")).context("no download")?;
         run(Command::new("dpkg-deb").arg("--extract").arg(&file).arg(into))?;
         Ok(fs::remove_file(file)?)
     }
@@ -53,8 +54,11 @@ pub fn unpack(packages: &[&str], programs: &[&str], prefix: &Path) -> Result<()>
     fs::create_dir_all(prefix.join("bin"))?;
     let apt = Apt::update(prefix)?;
     let files = apt.0.path().join("files");
-    let failures: Vec<String> =
-        packages.iter().map_while(|package| apt.extract(package, &files).err()).map(|it| it.to_string()).collect();
+    let failures: Vec<String> = packages
+        .iter()
+        .map_while(|package| apt.extract(package, &files).err())
+        .map(|error| error.to_string())
+        .collect();
     anyhow::ensure!(failures.len() < packages.len(), "{}", failures.join("; "));
     programs.iter().try_for_each(|program| {
         fs::rename(files.join("usr/bin").join(program), prefix.join("bin").join(program))

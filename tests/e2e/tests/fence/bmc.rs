@@ -105,7 +105,14 @@ impl Bmc {
 
     pub fn actions(&self, node: &str) -> Vec<String> {
         let ending = format!(" {TEMPLATE}-{node}");
-        self.log.lock().unwrap().actions.iter().filter_map(|it| it.strip_suffix(&ending)).map(str::to_owned).collect()
+        self.log
+            .lock()
+            .unwrap()
+            .actions
+            .iter()
+            .filter_map(|action| action.strip_suffix(&ending))
+            .map(str::to_owned)
+            .collect()
     }
 
     /// The logs of all pods.
@@ -132,7 +139,7 @@ async fn run_pods(admin: Api, agent: PathBuf, folder: PathBuf, log: Arc<Mutex<Lo
     let (mut started, mut running) = (BTreeSet::new(), Vec::new());
     loop {
         let pods = admin.try_get("/api/v1/namespaces/taintgate/pods?labelSelector=taintgate.dev/power-job").await;
-        for pod in items(&pods.unwrap_or_default()["items"]).iter().filter(|it| it["spec"]["nodeName"].is_string()) {
+        for pod in items(&pods.unwrap_or_default()["items"]).iter().filter(|pod| pod["spec"]["nodeName"].is_string()) {
             let action = text(&pod["spec"]["containers"][0]["env"][0]["value"]);
             if log.lock().unwrap().held != action && started.insert(api::name(pod).to_owned()) {
                 running.push(Task::spawn(run_pod(

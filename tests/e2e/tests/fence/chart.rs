@@ -9,7 +9,7 @@ use crate::lab::*;
 async fn fencing_is_off_by_default_and_half_a_setup_is_refused() {
     assert_eq!(rendered(&[]).await, Vec::<Value>::new());
     let with_rules = rendered(&["fence.enabled=true", "metrics.prometheusRule.enabled=true"]).await;
-    let rules = with_rules.iter().find(|it| it["kind"] == "PrometheusRule").expect("fencing's alerts");
+    let rules = with_rules.iter().find(|object| object["kind"] == "PrometheusRule").expect("fencing's alerts");
     assert_eq!(rules["spec"]["groups"][0]["rules"][0]["alert"], "TaintgateFenceBlocked");
     let cases: [(&[&str], &str); 3] = [
         (&WITH_AGENTS[1..], "set fence.enabled=true"),

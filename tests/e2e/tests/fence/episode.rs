@@ -48,7 +48,7 @@ async fn a_controller_that_is_killed_in_each_phase_resumes() {
     lab.expect_released("n0").await;
 
     let history: Vec<String> =
-        lab.taint_history("n0").await.iter().map(|it| it.replacen("example.com/other", "", 1)).collect();
+        lab.taint_history("n0").await.iter().map(|taints| taints.replacen("example.com/other", "", 1)).collect();
     let (suspect, quarantined) = (format!(",{SUSPECT}"), format!(",{SUSPECT},{QUARANTINE}"));
     assert_eq!(history, ["", &suspect, &quarantined, &format!(",{OUT_OF_SERVICE}{quarantined}"), &quarantined, ""]);
     assert_eq!(lab.taints("n0").await, ["example.com/other"]);
@@ -87,7 +87,7 @@ async fn an_episode_ends_safely_when_its_fence_its_node_or_its_policy_is_deleted
     lab.expect_fence("deleted", "Admitted", "NoProof").await;
     lab.api.delete(&format!("{FENCE_POLICIES}/all")).await;
     lab.expect_released("deleted").await;
-    assert_eq!(lab.standing("forced").await, ["OutOfService", "VolumesRemain"]);
+    assert_eq!(lab.phase_and_reason("forced").await, ["OutOfService", "VolumesRemain"]);
 
     // A person needs no policy, and a name that is no node's leaves nothing behind but the reason.
     for name in ["deleted", "misspelt"] {

@@ -28,7 +28,8 @@ pub async fn helm(values: &[&str]) -> Output {
 
 /// The chart's objects for fencing.
 pub async fn rendered(values: &[&str]) -> Vec<Value> {
-    let is_fencing = |it: &Value| text(&it["metadata"]["labels"]["app.kubernetes.io/component"]).starts_with("fence-");
+    let is_fencing =
+        |object: &Value| text(&object["metadata"]["labels"]["app.kubernetes.io/component"]).starts_with("fence-");
     api::documents(&helm(values).await.ok()).into_iter().filter(is_fencing).collect()
 }
 
@@ -43,7 +44,7 @@ pub fn fence_policy() -> Value {
 
 /// A node's taints of fencing, sorted.
 pub fn fencing_taints(node: &Value) -> Vec<String> {
-    taints(node).into_iter().filter(|it| it.contains("/fencing") || it.contains("/out-of-service")).collect()
+    taints(node).into_iter().filter(|taint| taint.contains("/fencing") || taint.contains("/out-of-service")).collect()
 }
 
 pub struct Lab {
@@ -83,8 +84,9 @@ impl Lab {
     pub async fn with(options: Options, policy: Value) -> Self {
         let values = [&WITH_AGENTS[..], &["fence.power.enabled=true", "fence.remediation.enabled=true"]].concat();
         let (world, objects) = tokio::join!(World::idle(options), rendered(&values));
-        let is_needed =
-            |it: &Value| ["ServiceAccount", "Role", "Template"].iter().any(|kind| text(&it["kind"]).contains(kind));
+        let is_needed = |object: &Value| {
+            ["ServiceAccount", "Role", "Template"].iter().any(|kind| text(&object["kind"]).contains(kind))
+        };
         found("kube-node-lease", async || world.api.try_get("/api/v1/namespaces/kube-node-lease").await.ok()).await;
         world.apply(objects.into_iter().filter(is_needed).chain([policy])).await;
         // The authorizer learns of roles by a watch.
@@ -97,8 +99,10 @@ impl Lab {
             let user = world
                 .api
                 .with_header("impersonate-user", &format!("system:serviceaccount:taintgate:taintgate-{account}"));
-            eventually("the roles to apply", false, async || user.try_get(&path).await.is_err_and(|it| it.code == 403))
-                .await;
+            eventually("the roles to apply", false, async || {
+                user.try_get(&path).await.is_err_and(|error| error.code == 403)
+            })
+            .await;
         }
         let token = world.token("taintgate", "taintgate-fence").await;
         let kubeconfig = world.write_kubeconfig(&world.proxy.url, &token, "taintgate");
@@ -135,14 +139,14 @@ impl Lab {
     }
 
     /// The NodeFence's phase and what it waits for.
-    pub async fn standing(&self, node: &str) -> [String; 2] {
+    pub async fn phase_and_reason(&self, node: &str) -> [String; 2] {
         let status = self.fence(node).await["status"].take();
-        [&status["phase"], &status["blocker"]["reason"]].map(|it| text(it).to_owned())
+        [&status["phase"], &status["blocker"]["reason"]].map(|field| text(field).to_owned())
     }
 
     /// Waits for a phase and a blocker, and returns the blocker's message.
     pub async fn expect_fence(&self, node: &str, phase: &str, reason: &str) -> String {
-        eventually(&format!("the NodeFence {node}"), [phase, reason], async || self.standing(node).await).await;
+        eventually(&format!("the NodeFence {node}"), [phase, reason], async || self.phase_and_reason(node).await).await;
         text(&self.fence(node).await["status"]["blocker"]["message"]).to_owned()
     }
 
@@ -159,7 +163,9 @@ impl Lab {
 
     /// When the node was first seen out of service, if it ever was.
     pub async fn out_of_service_at(&self, node: &str) -> Option<Instant> {
-        let is_out = |it: &Value| api::name(it) == node && fencing_taints(it).contains(&OUT_OF_SERVICE.to_owned());
+        let is_out = |revision: &Value| {
+            api::name(revision) == node && fencing_taints(revision).contains(&OUT_OF_SERVICE.to_owned())
+        };
         self.nodes.all().await.iter().find(|revision| is_out(&revision.object)).map(|revision| revision.at)
     }
 
@@ -170,7 +176,8 @@ impl Lab {
         let (episode, node) = (episode.await, self.node(name).await);
         let lease =
             self.api.get(&format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{name}")).await;
-        let ready = items(&node["status"]["conditions"]).iter().find(|it| it["type"] == "Ready").expect("Ready");
+        let ready =
+            items(&node["status"]["conditions"]).iter().find(|condition| condition["type"] == "Ready").expect("Ready");
         let heartbeat = ready["lastHeartbeatTime"].as_str().unwrap_or(text(&ready["lastTransitionTime"]));
         json!({
             "nodeUID": node["metadata"]["uid"], "bootID": node["status"]["nodeInfo"]["bootID"], "episode": episode,

@@ -90,7 +90,7 @@ impl Site {
                     && let Ok(list) = admin.try_get(&path).await
                 {
                     let (live, ending): (Vec<_>, Vec<_>) =
-                        items(&list["items"]).iter().partition(|it| it["metadata"]["deletionTimestamp"].is_null());
+                        items(&list["items"]).iter().partition(|pod| pod["metadata"]["deletionTimestamp"].is_null());
                     site.run(&kubelet.name, live.iter().map(|pod| api::name(pod).to_owned()).collect());
                     renew_lease(&kubelet).await;
                     for pod in live.iter().filter(|pod| pod["status"]["phase"] != "Running") {

@@ -10,7 +10,7 @@ use crate::{
 };
 
 fn running(machines: &[Machine]) -> Vec<bool> {
-    machines.iter().map(|it| it.watchdog.is_running()).collect()
+    machines.iter().map(|machine| machine.watchdog.is_running()).collect()
 }
 
 #[tokio::test]
@@ -47,7 +47,7 @@ async fn a_pause_returns_once_the_watchdogs_have_stopped_and_a_resume_ends_no_ot
 async fn an_orderly_removal_resets_nothing_and_admission_refuses_any_other() {
     let lab = Lab::bare(fence_policy()).await;
     let machines = Machine::armed::<3>(&lab).await;
-    let is_the_guard = |it: &Value| api::name(it) == "taintgate-fence-agent-removal";
+    let is_the_guard = |object: &Value| api::name(object) == "taintgate-fence-agent-removal";
     lab.apply(rendered(&WITH_AGENTS).await.into_iter().filter(is_the_guard)).await;
     let guarded = [
         "/api/v1/namespaces/taintgate",
@@ -60,7 +60,7 @@ async fn an_orderly_removal_resets_nothing_and_admission_refuses_any_other() {
         let outcome = lab.api.request(http::Method::DELETE, path, "application/json", &options).await;
         outcome
             .map(|_| false)
-            .unwrap_or_else(|it| it.message.contains("first delete the NodeFencePolicies") || panic!("{it:?}"))
+            .unwrap_or_else(|error| error.message.contains("first delete the NodeFencePolicies") || panic!("{error:?}"))
     };
     for path in guarded {
         eventually(path, true, async || is_refused(path).await).await;
@@ -89,7 +89,8 @@ async fn a_key_that_reaches_the_agents_one_by_one_splits_none_off_and_a_stranger
     let lab = Lab::bare(fence_policy()).await;
     let machines = Machine::armed::<3>(&lab).await;
     let armings = async || {
-        futures::future::join_all(machines.iter().map(async |it| it.registration(&lab).await["armed"].take())).await
+        futures::future::join_all(machines.iter().map(async |machine| machine.registration(&lab).await["armed"].take()))
+            .await
     };
     let before = armings().await;
 

@@ -77,7 +77,8 @@ async fn a_majority_that_is_cut_off_stays_up_and_is_not_taken_out_of_service() {
     })
     .await;
     // As long as the whole timer would take.
-    let all = async || [lab.standing("n0").await, lab.standing("n1").await, lab.standing("n2").await];
+    let all =
+        async || [lab.phase_and_reason("n0").await, lab.phase_and_reason("n1").await, lab.phase_and_reason("n2").await];
     stays("the fences", [["Fencing", "WitnessesPending"]; 3], Duration::from_secs(15), all).await;
     assert_eq!(lab.site.resets(), NONE);
     assert!(lab.expect_fence("n0", "Fencing", "WitnessesPending").await.contains("n1, n2 did not"));

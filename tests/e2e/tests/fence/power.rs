@@ -50,7 +50,8 @@ async fn a_machine_is_off_before_the_taint_and_on_after_the_drain_though_the_con
     lab.restart_controller().await;
     eventually("the second Job", 2, async || lab.api.list(JOBS).await.len()).await;
     // The action "off" has succeeded, and that is no proof.
-    stays("the fence", ["Fencing", "PoweringOff"], Duration::from_secs(3), async || lab.standing("n0").await).await;
+    stays("the fence", ["Fencing", "PoweringOff"], Duration::from_secs(3), async || lab.phase_and_reason("n0").await)
+        .await;
     lab.restart_controller().await;
     bmc.hold("");
 

@@ -9,10 +9,11 @@ use crate::{
 
 async fn expect_refusal(lab: &Lab, node: &str, reason: &str) {
     let refusal = async || Some(text(&lab.fence(node).await["status"]["refusal"]).to_owned());
-    found(&format!("the refusal {reason:?}"), async || refusal().await.filter(|it| it.contains(reason))).await;
+    found(&format!("the refusal {reason:?}"), async || refusal().await.filter(|refusal| refusal.contains(reason)))
+        .await;
     lab.expect_event(node, "ConfirmationRefused", reason).await;
     assert!(
-        lab.standing(node).await[1] == "NoProof"
+        lab.phase_and_reason(node).await[1] == "NoProof"
             || lab.expect_fence(node, "Admitted", "NoProof").await.contains(reason)
     );
 }
@@ -103,7 +104,7 @@ async fn a_kubelet_that_outlives_the_watchdog_voids_the_timer_and_a_new_boot_cou
     lab.restart_controller().await;
     stays("the fence", ["Fencing", "NoProof"], QUIET, async || {
         assert!(lab.expect_fence("n0", "Fencing", "NoProof").await.contains("should have fired"));
-        lab.standing("n0").await
+        lab.phase_and_reason("n0").await
     })
     .await;
     assert_eq!(lab.fencing("n0").await, [SUSPECT, QUARANTINE]);

@@ -50,9 +50,9 @@ fn by_node_health_check(node: &str) -> Value {
 async fn expect_outcome(check: &Api, name: &str, expected: [&str; 3]) -> String {
     let path = format!("{REQUESTS}/{name}");
     let outcome = async || {
-        let it = check.get(&path).await;
-        let (processing, succeeded) = (condition_of(&it, "Processing"), condition_of(&it, "Succeeded"));
-        [&processing["status"], &succeeded["status"], &succeeded["reason"]].map(|it| text(it).to_owned())
+        let request = check.get(&path).await;
+        let (processing, succeeded) = (condition_of(&request, "Processing"), condition_of(&request, "Succeeded"));
+        [&processing["status"], &succeeded["status"], &succeeded["reason"]].map(|field| text(field).to_owned())
     };
     eventually(&format!("the request {name}"), expected, outcome).await;
     text(&condition_of(&check.get(&path).await, "Succeeded")["message"]).to_owned()
@@ -89,7 +89,7 @@ async fn a_node_health_checks_request_needs_proof_and_ends_its_fence_when_it_is_
     lab.confirm_off("proven").await;
     assert_says(&expect_outcome(&check, "proven", ["False", "True", "Fenced"]).await, &["Confirmation"]);
     check.delete(&format!("{REQUESTS}/proven")).await;
-    stays("the fence", ["Drained", "NodeUnhealthy"], QUIET, async || lab.standing("proven").await).await;
+    stays("the fence", ["Drained", "NodeUnhealthy"], QUIET, async || lab.phase_and_reason("proven").await).await;
     lab.edit_fence_policy(json!({"releaseAfter": "1h"})).await;
     lab.set_ready("proven", "True").await;
     lab.expect_fence("proven", "Recovering", "Holding").await;

@@ -59,8 +59,14 @@ async fn a_pod_and_its_volume_leave_a_dead_node_after_proof_and_never_before_and
         let (api, path) = (attacher.clone(), format!("{}/status", api::path_of(&attachment)));
         tokio::spawn(async move { api.try_patch(&path, &json!({"status": {"attached": true}})).await });
     });
-    let attached_to =
-        async || lab.api.list(ATTACHMENTS).await.iter().map(|it| it["spec"]["nodeName"].clone()).collect::<Vec<_>>();
+    let attached_to = async || {
+        lab.api
+            .list(ATTACHMENTS)
+            .await
+            .iter()
+            .map(|attachment| attachment["spec"]["nodeName"].clone())
+            .collect::<Vec<_>>()
+    };
     let mut kubelets = Vec::new();
     for name in ["n0", "n1"] {
         lab.join(node(name).annotated("volumes.kubernetes.io/controller-managed-attach-detach", "true")).await;
@@ -90,9 +96,19 @@ async fn a_pod_and_its_volume_leave_a_dead_node_after_proof_and_never_before_and
     let nodes = lab.nodes.of("n0").await;
     let is_out = |node: &&Value| fencing_taints(node).contains(&OUT_OF_SERVICE.to_owned());
     let added = nodes.iter().find(is_out).map(history::version).unwrap();
-    let removed = nodes.iter().skip_while(|it| !is_out(it)).find(|it| !is_out(it)).map(history::version).unwrap();
-    let detached =
-        attachments.all().await.iter().find(|it| it.kind == "DELETED").map(|it| history::version(&it.object)).unwrap();
+    let removed = nodes
+        .iter()
+        .skip_while(|revision| !is_out(revision))
+        .find(|revision| !is_out(revision))
+        .map(history::version)
+        .unwrap();
+    let detached = attachments
+        .all()
+        .await
+        .iter()
+        .find(|revision| revision.kind == "DELETED")
+        .map(|revision| history::version(&revision.object))
+        .unwrap();
     assert!([confirmed, added, detached, removed].is_sorted(), "{:?}", [confirmed, added, detached, removed]);
 
     lab.kubelet("n0").reboot().await;

@@ -34,7 +34,7 @@ async fn a_kubelet_cannot_forge_or_erase_the_operators_annotations_and_its_other
     world.enforce([policy("network", &[]).spec(json!({"conditions": [{"type": "Ready", "status": "True"}]}))]).await;
     let annotations = async || world.node("a").await["metadata"]["annotations"].take();
     let written = found("the annotations", async || {
-        Some(annotations().await).filter(|it| KEPT.iter().all(|key| it[key].is_string()))
+        Some(annotations().await).filter(|annotations| KEPT.iter().all(|key| annotations[key].is_string()))
     })
     .await;
     for path in &paths {

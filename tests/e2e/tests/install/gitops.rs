@@ -49,7 +49,7 @@ async fn the_operator_makes_and_renews_a_certificate_that_applying_again_leaves_
     };
     eventually("two renewals", true, renewals).await;
 
-    // It mends a bundle that someone has overwritten, and may change nothing else.
+    // It restores a bundle that someone has overwritten, and may change nothing else.
     let wipe = json!([{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}]);
     site.api.request(http::Method::PATCH, CONFIGURATION, "application/json-patch+json", &wipe).await.unwrap();
     eventually("the bundle", true, async || bundle().await.is_string()).await;
@@ -77,7 +77,7 @@ async fn the_chart_works_as_a_subchart_and_renders_nothing_when_it_is_off() {
         helm.args(["template", "platform", "--kube-version=1.30.0", "--values=-"]).arg(parent.path());
         let rendered =
             Output::of(helm, &json!({"global": {"region": "north"}, "taintgate": own}).to_string()).await.ok();
-        api::documents(&rendered).into_iter().map(|mut it| it["kind"].take()).collect::<Vec<_>>()
+        api::documents(&rendered).into_iter().map(|mut object| object["kind"].take()).collect::<Vec<_>>()
     };
     let on = kinds(true).await;
     assert!(on.contains(&json!("Deployment")) && on.contains(&json!("NodeTaintPolicy")), "{on:?}");

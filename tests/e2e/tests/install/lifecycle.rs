@@ -106,5 +106,8 @@ async fn on_the_hosts_network_the_operator_schedules_before_there_is_a_cni() {
         {"name": "KUBERNETES_SERVICE_HOST", "value": "127.0.0.1"}, {"name": "KUBERNETES_SERVICE_PORT", "value": "7445"},
     ]);
     assert_eq!(spec["containers"][0]["env"], address);
-    assert!(items(&spec["tolerations"]).iter().all(|it| it["key"] != "node.kubernetes.io/not-ready"), "{spec}");
+    assert!(
+        items(&spec["tolerations"]).iter().all(|toleration| toleration["key"] != "node.kubernetes.io/not-ready"),
+        "{spec}"
+    );
 }

@@ -95,14 +95,17 @@ async fn every_alert_links_to_a_section_of_the_runbook_that_names_it() {
     let url = "https://wiki.example.com/taintgate";
     let values = json!({"metrics": {"prometheusRule": {"enabled": true}, "runbookUrl": url}, "fence": {"enabled": true}, "monitor": {"enabled": true}});
     let objects = api::documents(&template(values, &[]).await.ok());
-    let groups = objects.iter().filter(|it| it["kind"] == "PrometheusRule").flat_map(|it| items(&it["spec"]["groups"]));
+    let groups = objects
+        .iter()
+        .filter(|object| object["kind"] == "PrometheusRule")
+        .flat_map(|object| items(&object["spec"]["groups"]));
     let (rules, runbook) = (Vec::from_iter(groups.flat_map(|group| items(&group["rules"]))), read("docs/runbook.md"));
     assert_eq!(rules.len(), alerts().len() + 4);
     for rule in rules {
         let link =
             |section: &str| format!("{url}#{}", section.lines().next().unwrap().to_lowercase().replace(' ', "-"));
         let section = runbook.split("\n## ").find(|section| rule["annotations"]["runbook_url"] == link(section));
-        assert!(section.is_some_and(|it| it.contains(text(&rule["alert"]))), "{rule}");
+        assert!(section.is_some_and(|section| section.contains(text(&rule["alert"]))), "{rule}");
     }
 }
 
@@ -119,8 +122,10 @@ async fn requirement_labels_are_bounded_stay_text_and_end_with_their_requirement
     };
     let (waiting, waits) = ("taintgate_policy_waiting_nodes{", "taintgate_requirement_wait_seconds_count{");
     eventually("the series", [17, 17], async || [series(waiting).await.len(), series(waits).await.len()]).await;
-    assert!(series(waiting).await.iter().any(|it| it.ends_with(r#"requirement="other",reason="ResourceMissing"} 15"#)));
-    assert!(series(waiting).await.iter().all(|it| it.len() < 350));
+    assert!(
+        series(waiting).await.iter().any(|line| line.ends_with(r#"requirement="other",reason="ResourceMissing"} 15"#))
+    );
+    assert!(series(waiting).await.iter().all(|line| line.len() < 350));
     promtool(&["check", "metrics"], &world.operator().http("/metrics").await.1).await.ok();
     world.edit_policy("network", json!({"resources": null})).await;
     eventually("the series", [1, 1], async || [series(waiting).await.len(), series(waits).await.len()]).await;
@@ -147,8 +152,9 @@ fn dashboard_queries() -> Vec<String> {
         }
     }
     for variable in items(&dashboard["templating"]["list"]).iter().filter(|variable| variable["type"] == "query") {
-        let arguments = text(&variable["query"]).strip_prefix("label_values(").and_then(|it| it.strip_suffix(')'));
-        let (metric, label) = arguments.and_then(|it| it.split_once(", ")).expect("label_values(METRIC, LABEL)");
+        let arguments = text(&variable["query"]).strip_prefix("label_values(").and_then(|rest| rest.strip_suffix(')'));
+        let (metric, label) =
+            arguments.and_then(|arguments| arguments.split_once(", ")).expect("label_values(METRIC, LABEL)");
         queries.push(format!("{metric}{{{label}!=\"\"}}"));
     }
     queries

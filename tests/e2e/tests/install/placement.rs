@@ -35,7 +35,7 @@ async fn a_replacement_goes_to_a_sound_node_and_to_any_node_when_there_is_none()
     }));
     let is_narrowed = async || {
         let admitted = site.api.dry_run(&probe).await.expect("a pod");
-        items(&admitted["spec"]["tolerations"]).iter().any(|it| it["key"] == GATE)
+        items(&admitted["spec"]["tolerations"]).iter().any(|toleration| toleration["key"] == GATE)
     };
     eventually("the webhook to answer for a replica", true, is_narrowed).await;
 

@@ -91,7 +91,8 @@ async fn arguments(world: &World, pod: &Value) -> Vec<String> {
     let container = &pod["spec"]["containers"][0];
     let mut args: Vec<String> = items(&container["args"]).iter().map(|arg| text(arg).to_owned()).collect();
     for mount in items(&container["volumeMounts"]) {
-        let volume = items(&pod["spec"]["volumes"]).iter().find(|it| it["name"] == mount["name"]).expect("a volume");
+        let volume =
+            items(&pod["spec"]["volumes"]).iter().find(|volume| volume["name"] == mount["name"]).expect("a volume");
         let (namespace, name) = (text(&pod["metadata"]["namespace"]), text(&volume["secret"]["secretName"]));
         let secret = world.api.get(&format!("/api/v1/namespaces/{namespace}/secrets/{name}")).await;
         let folder = world.scratch(name);

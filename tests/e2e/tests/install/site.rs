@@ -61,7 +61,7 @@ impl Site {
     /// Waits until admission gives a new node like this one exactly these taints.
     pub async fn expect_admitted<const N: usize>(&self, node: &Value, expected: [&str; N]) {
         let admitted =
-            async || self.api.dry_run(node).await.map(|node| taints(&node)).unwrap_or_else(|it| vec![it.message]);
+            async || self.api.dry_run(node).await.map(|node| taints(&node)).unwrap_or_else(|error| vec![error.message]);
         eventually("the taints of a new node", expected, admitted).await;
     }
 }
@@ -77,7 +77,7 @@ pub async fn template(values: Value, flags: &[&str]) -> Output {
 /// The only object of this kind and name.
 #[track_caller]
 pub fn the<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
-    let found: Vec<_> = objects.iter().filter(|it| it["kind"] == kind && api::name(it) == name).collect();
+    let found: Vec<_> = objects.iter().filter(|object| object["kind"] == kind && api::name(object) == name).collect();
     assert_eq!(found.len(), 1, "objects of kind {kind} named {name}");
     found[0]
 }

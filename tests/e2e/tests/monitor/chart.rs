@@ -32,7 +32,8 @@ async fn deploy(scene: &Scene, monitor: Value, node: &str, sources: Value) -> Op
     for object in &objects {
         scene.api.apply(object).await;
     }
-    let template = objects.iter().map(|object| &object["spec"]["template"]).find(|it| !it.is_null()).unwrap();
+    let template =
+        objects.iter().map(|object| &object["spec"]["template"]).find(|template| !template.is_null()).unwrap();
     let (pod, container) = (&template["spec"], &template["spec"]["containers"][0]);
     let admitted =
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p", "namespace": "watch"}, "spec": pod});
@@ -53,11 +54,12 @@ async fn deploy(scene: &Scene, monitor: Value, node: &str, sources: Value) -> Op
         }
         args.iter_mut().for_each(|arg| *arg = arg.replace(text(&mount["mountPath"]), &folder));
     }
-    let own_node =
-        items(&container["env"]).iter().find(|it| it["valueFrom"]["fieldRef"]["fieldPath"] == "spec.nodeName");
+    let own_node = items(&container["env"])
+        .iter()
+        .find(|variable| variable["valueFrom"]["fieldRef"]["fieldPath"] == "spec.nodeName");
     let (variable, program) = (format!("{}={node}", text(&own_node.unwrap()["name"])), binary("taintgate"));
     let command: Vec<&str> =
-        [&*variable, program.to_str().unwrap()].into_iter().chain(args.iter().map(|it| &**it)).collect();
+        [&*variable, program.to_str().unwrap()].into_iter().chain(args.iter().map(|arg| &**arg)).collect();
     let token = scene.token("watch", text(&pod["serviceAccountName"])).await;
     Operator::spawn_program(scene, "env".as_ref(), &scene.write_kubeconfig(&scene.url, &token, "watch"), &command)
         .ready()
@@ -121,7 +123,7 @@ async fn it_is_off_by_default_and_gets_no_right_that_its_sinks_do_not_need() {
         assert!(objects.iter().any(|object| object["kind"] == "ServiceMonitor"));
         objects
             .iter()
-            .flat_map(|it| items(&it["rules"]))
+            .flat_map(|object| items(&object["rules"]))
             .map(|rule| json!([rule["resources"][0], rule["verbs"]]))
             .collect()
     };

@@ -38,7 +38,7 @@ async fn an_outage_folds_into_one_payload_a_node_and_neither_delays_nor_repeats_
 async fn a_failed_delivery_is_retried_when_the_endpoint_allows_and_holds_up_no_other_node() {
     let (scene, receiver) = (Scene::with_nodes(&["n1", "n2"]).await, Receiver::start().await);
     let mut answers = [500, 302, 429].map(Answer::Refuse).into_iter();
-    receiver.decide(move |it| if it["node"] == "n1" { answers.next() } else { None }.unwrap_or(Answer::Accept));
+    receiver.decide(move |report| if report["node"] == "n1" { answers.next() } else { None }.unwrap_or(Answer::Accept));
     let monitor = scene.monitor(&["--endpoint", &receiver.address, "--endpoint-timeout=5m"]).await;
     scene.agrees(&monitor, &receiver).await;
     let tries: Vec<_> = receiver.posts().into_iter().filter(|post| post.payload["node"] == "n1").collect();
@@ -46,7 +46,8 @@ async fn a_failed_delivery_is_retried_when_the_endpoint_allows_and_holds_up_no_o
     assert!(tries.iter().all(|post| post.payload == tries[0].payload));
     assert!(tries[3].at - tries[2].at >= Duration::from_secs(2), "Retry-After was not honoured");
 
-    receiver.decide(|it| if text(&it["node"]).starts_with("bad") { Answer::Refuse(422) } else { Answer::Accept });
+    receiver
+        .decide(|report| if text(&report["node"]).starts_with("bad") { Answer::Refuse(422) } else { Answer::Accept });
     for n in 0..30 {
         scene.api.create(&node(&format!("bad{n}"))).await;
     }

@@ -179,11 +179,14 @@ async fn it_goes_through_https_proxy_with_a_client_certificate_that_rotates() {
 #[tokio::test]
 async fn it_reports_by_opt_in_when_all_of_a_nodes_gates_have_opened() {
     let world = World::start().await;
-    world.enforce(["cni", "csi"].into_iter().flat_map(|it| [daemon_set(it).tolerating_all(), policy(it, &[it])])).await;
+    world
+        .enforce(["cni", "csi"].into_iter().flat_map(|name| [daemon_set(name).tolerating_all(), policy(name, &[name])]))
+        .await;
     let start = |flag| Operator::spawn(&world, &world.kubeconfig, &["monitor", "--exclude-keys=*", flag]).ready();
     let (asked, plain) = (start("--report-ready").await, start("--report-ready=false").await);
-    let told =
-        |monitor| -> Vec<Value> { logged(monitor).iter().map(|it| json!([it["event"], it["gatesOpened"]])).collect() };
+    let told = |monitor| -> Vec<Value> {
+        logged(monitor).iter().map(|report| json!([report["event"], report["gatesOpened"]])).collect()
+    };
     let kubelet = world.join(node("n1")).await;
     kubelet.start("cni").await;
     world.expect_taints("n1", ["taintgate.dev/csi"]).await;

@@ -205,6 +205,7 @@ fn taint_id(taint: &Value) -> String {
 /// What the inventory should hold for a Node.
 pub fn entry(node: &Value) -> Value {
     let map = |part: &str| node["metadata"][part].as_object().cloned().unwrap_or_default();
-    let taints: BTreeMap<String, &Value> = items(&node["spec"]["taints"]).iter().map(|it| (taint_id(it), it)).collect();
+    let taints: BTreeMap<String, &Value> =
+        items(&node["spec"]["taints"]).iter().map(|taint| (taint_id(taint), taint)).collect();
     json!({"uid": node["metadata"]["uid"], "labels": map("labels"), "annotations": map("annotations"), "taints": taints})
 }

@@ -57,7 +57,7 @@ async fn a_nodes_life_is_reported_in_the_classic_fields_and_the_new_ones() {
     });
     assert_eq!(payload(&receiver, 1).await, expected("changed", change));
     found("the log to have it too", async || {
-        logged(&monitor).into_iter().find(|it| it["annotationsAdded"]["new"] == hostile)
+        logged(&monitor).into_iter().find(|report| report["annotationsAdded"]["new"] == hostile)
     })
     .await;
     assert!(!monitor.log().contains(['\u{1b}', '\u{9b}', '\u{2028}']));

@@ -56,7 +56,8 @@ impl Scene {
 
     /// Waits until the monitor has nothing left to say, and the receiver has exactly what the API server has.
     pub async fn agrees(&self, monitor: &Operator, receiver: &Receiver) {
-        let truth: Inventory = self.api.list(NODES).await.iter().map(|it| (api::name(it).into(), entry(it))).collect();
+        let truth: Inventory =
+            self.api.list(NODES).await.iter().map(|node| (api::name(node).into(), entry(node))).collect();
         let state = async || (receiver.inventory(), pending(monitor, "http").await, receiver.inventory());
         eventually("the receiver to know the truth", (truth.clone(), 0, truth), state).await;
     }

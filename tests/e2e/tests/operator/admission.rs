@@ -62,7 +62,7 @@ async fn a_later_leader_removes_what_the_webhook_added_to_a_node_that_turned_out
     assert_eq!(world.carrying(T).await, ["guessed", "moved"]);
 
     world.kill_operator();
-    world.api.edit_taints("guessed", |taints| taints.retain(|it| it["key"] == T)).await.unwrap();
+    world.api.edit_taints("guessed", |taints| taints.retain(|taint| taint["key"] == T)).await.unwrap();
     world.label("moved", "pool", Some("b")).await;
     world.proxy.heal();
     world.start_operator(&[]).await;
@@ -88,7 +88,7 @@ async fn the_webhook_serves_on_a_standby_reloads_its_certificate_and_bounds_its_
             .map(|answer| serde_json::from_slice::<Value>(&answer).unwrap()["response"].take())
     };
     eventually("the answer before the sync", Some(503), async || {
-        review("CREATE", node("n1")).await.err().map(|it| it.code)
+        review("CREATE", node("n1")).await.err().map(|error| error.code)
     })
     .await;
 

@@ -28,7 +28,7 @@ async fn passing_taints_do_not_exclude_a_node_and_lasting_ones_do() {
     assert!(
         items(&world.node("fresh").await["spec"]["taints"])
             .iter()
-            .any(|it| it["key"] == "node.kubernetes.io/not-ready")
+            .any(|taint| taint["key"] == "node.kubernetes.io/not-ready")
     );
     for name in ["control-plane", "fargate"] {
         assert!(world.node(name).await["metadata"]["annotations"][STATE].is_null(), "{name} carries a record");
@@ -196,9 +196,9 @@ async fn the_nodes_held_are_exactly_those_where_the_daemon_set_controller_puts_p
             ])
             .await;
     }
-    let placed = |it: &Value| {
-        it["status"]["observedGeneration"] == 1
-            && it["status"]["currentNumberScheduled"] == it["status"]["desiredNumberScheduled"]
+    let placed = |stored: &Value| {
+        stored["status"]["observedGeneration"] == 1
+            && stored["status"]["currentNumberScheduled"] == stored["status"]["desiredNumberScheduled"]
     };
     let settled = async || world.api.list("/apis/apps/v1/daemonsets").await.iter().all(placed);
     eventually("the DaemonSet controller", true, settled).await;

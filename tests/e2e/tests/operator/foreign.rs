@@ -8,7 +8,7 @@ const PARKED: &str = "example.com/parked";
 
 async fn set_taint(world: &World, node: &str, key: &str, present: bool) {
     let edit = |taints: &mut Vec<Value>| {
-        taints.retain(|it| it["key"] != key);
+        taints.retain(|taint| taint["key"] != key);
         taints.extend(present.then(|| taint(key)));
     };
     world.api.edit_taints(node, edit).await.unwrap();
@@ -72,7 +72,7 @@ async fn a_key_that_says_it_will_pass_does_and_check_names_one_that_does_not_say
     let (names, all) = findings(&world).await;
     assert_eq!(names, ["TaintMayPass Taint example.com/wait:NoSchedule", "PodKeptOut Pod kube-system/system"]);
     assert_says(text(&all[0]["fix"]), &["--transient-taint=example.com/wait"]);
-    mend(&world, &all[0]).await;
+    run_fix(&world, &all[0]).await;
     world.expect_taints("mute", ["example.com/wait", T]).await;
     assert_eq!(findings(&world).await.0, ["PodKeptOut Pod kube-system/system"]);
 }
@@ -89,7 +89,7 @@ async fn a_rival_that_puts_the_taint_back_is_named_and_waited_out_and_holds_up_n
     let rival = Task::spawn(async move {
         loop {
             let put_back =
-                |taints: &mut Vec<Value>| taints.extend(taints.iter().all(|it| it["key"] != T).then(|| taint(T)));
+                |taints: &mut Vec<Value>| taints.extend(taints.iter().all(|taint| taint["key"] != T).then(|| taint(T)));
             api.edit_taints("n1", put_back).await.unwrap();
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
@@ -138,7 +138,7 @@ async fn a_taint_that_nothing_will_remove_is_stranded_in_the_status_and_to_every
     let (names, all) = findings(&world).await;
     assert_eq!(names.len(), 3, "{names:?}");
     for finding in items(&all) {
-        mend(&world, finding).await;
+        run_fix(&world, finding).await;
     }
     ntp(&world, &["wait", "--timeout=0"]).await.ok();
 }

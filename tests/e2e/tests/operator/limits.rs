@@ -22,7 +22,7 @@ async fn peak(world: &World, taint: &str) -> usize {
     let mut carrying = std::collections::HashSet::new();
     let sizes = world.nodes.all().await.into_iter().map(|revision| {
         let name = api::name(&revision.object).to_owned();
-        _ = if taints(&revision.object).iter().any(|it| it == taint) {
+        _ = if taints(&revision.object).iter().any(|carried| carried == taint) {
             carrying.insert(name)
         } else {
             carrying.remove(&name)

@@ -69,11 +69,17 @@ async fn findings(cluster: &Cluster) -> (Vec<String>, Value) {
     let output = ntp(cluster, &["check", "--pre-tainted", "-o", "json"]).await;
     let all = serde_json::from_str::<Value>(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))["findings"].take();
     assert_eq!(output.code, Some(i32::from(!items(&all).is_empty())));
-    (items(&all).iter().map(|it| format!("{} {}", text(&it["reason"]), text(&it["object"]))).collect(), all)
+    (
+        items(&all)
+            .iter()
+            .map(|finding| format!("{} {}", text(&finding["reason"]), text(&finding["object"])))
+            .collect(),
+        all,
+    )
 }
 
 /// Runs the kubectl command with which a finding's fix ends.
-async fn mend(cluster: &Cluster, finding: &Value) {
+async fn run_fix(cluster: &Cluster, finding: &Value) {
     shell(cluster, text(&finding["fix"]).lines().last().unwrap()).await.ok();
 }
 

@@ -16,7 +16,7 @@ async fn rival_controllers_taints_are_never_lost_or_brought_back() {
         Task::spawn(async move {
             for count in 1.. {
                 let step = |taints: &mut Vec<Value>| {
-                    taints.retain(|it| it["key"] != format!("{rival}{}", count - 1));
+                    taints.retain(|taint| taint["key"] != format!("{rival}{}", count - 1));
                     taints.push(taint(&format!("{rival}{count}")));
                 };
                 api.edit_taints("n1", step).await.unwrap();
@@ -33,7 +33,8 @@ async fn rival_controllers_taints_are_never_lost_or_brought_back() {
     let revisions = world.nodes.of("n1").await;
     assert!(revisions.iter().all(|revision| items(&revision["spec"]["taints"]).contains(&lasting)));
     for rival in ["a", "b"] {
-        let counts = |revision| taints(revision).iter().filter_map(|it| it.strip_prefix(rival)?.parse().ok()).collect();
+        let counts =
+            |revision| taints(revision).iter().filter_map(|taint| taint.strip_prefix(rival)?.parse().ok()).collect();
         let mut seen: Vec<Vec<usize>> = revisions.iter().map(counts).skip_while(Vec::is_empty).collect();
         seen.dedup();
         assert!(seen.len() > 3);

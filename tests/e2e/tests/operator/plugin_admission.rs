@@ -9,10 +9,13 @@ async fn expect(world: &World, expected: Option<&str>) {
     let finding = async || {
         let (check, _) = ntp_json(world, &["check"]).await;
         assert_eq!(check["skipped"], json!([]));
-        let all =
-            items(&check["findings"]).iter().map(|it| format!("{}: {}", text(&it["reason"]), text(&it["message"])));
-        let said =
-            all.filter(|it| it.starts_with("NoAdmission") || it.starts_with("Webhook")).collect::<Vec<_>>().join("\n");
+        let all = items(&check["findings"])
+            .iter()
+            .map(|finding| format!("{}: {}", text(&finding["reason"]), text(&finding["message"])));
+        let said = all
+            .filter(|line| line.starts_with("NoAdmission") || line.starts_with("Webhook"))
+            .collect::<Vec<_>>()
+            .join("\n");
         (!said.is_empty()).then(|| said.chars().take(expected.map_or(usize::MAX, str::len)).collect::<String>())
     };
     eventually("the finding", expected.map(str::to_owned), finding).await;

@@ -3,7 +3,7 @@
 use crate::*;
 
 #[tokio::test]
-async fn it_finds_deadlocks_ignored_annotations_and_stranded_taints_and_its_commands_mend_them() {
+async fn it_finds_deadlocks_ignored_annotations_and_stranded_taints_and_its_commands_fix_them() {
     let world = World::start().await;
     world.enforce([daemon_set("agent").tolerating(&["other"]), policy("gate", &["agent"])]).await;
     world
@@ -22,8 +22,8 @@ async fn it_finds_deadlocks_ignored_annotations_and_stranded_taints_and_its_comm
         &ntp(&world, &["check", "--pre-tainted"]).await.stdout,
         &["kubectl -n kube-system patch daemonset agent", "3 findings."],
     );
-    mend(&world, &all[0]).await;
-    mend(&world, &all[2]).await;
+    run_fix(&world, &all[0]).await;
+    run_fix(&world, &all[2]).await;
     world.api.delete("/apis/apps/v1/namespaces/default/daemonsets/annotated").await;
     world.expect_taints("n1", [T]).await;
     assert_eq!(ntp(&world, &["check", "--pre-tainted"]).await.ok(), "No findings.\n");
@@ -39,7 +39,7 @@ async fn it_finds_deadlocks_ignored_annotations_and_stranded_taints_and_its_comm
     let (names, all) = findings(&world).await;
     assert_eq!(names, ["DaemonSetKeptOut DaemonSet kube-system/agent"]);
     assert_says(text(&all[0]["message"]), &["gpu first waits for resource nvidia.com/gpu"]);
-    mend(&world, &all[0]).await;
+    run_fix(&world, &all[0]).await;
     assert_eq!(findings(&world).await.0, NONE);
 }
 
@@ -52,7 +52,7 @@ async fn it_names_the_deployment_that_the_taint_keeps_pending() {
 
     eventually("the finding", ["PodKeptOut Deployment kube-system/cni-operator"], async || findings(&world).await.0)
         .await;
-    mend(&world, &findings(&world).await.1[0]).await;
+    run_fix(&world, &findings(&world).await.1[0]).await;
     kubelet.pod("cni-operator").await;
 }
 
@@ -118,7 +118,7 @@ async fn a_node_pool_must_list_the_taint_that_dedicates_its_nodes() {
 
     let (names, all) = findings(&world).await;
     assert_eq!(names, ["DedicationUnknown NodePool a"]);
-    mend(&world, &all[0]).await;
+    run_fix(&world, &all[0]).await;
     assert_eq!(findings(&world).await.0, NONE);
 }
 
@@ -137,8 +137,8 @@ async fn it_names_the_node_pool_and_the_autoscaler_that_do_not_know_the_key() {
 
     let (names, all) = findings(&world).await;
     assert_eq!(names, ["StartupTaintUnknown NodePool unaware", "TaintStranded NodePool wedged"]);
-    mend(&world, &all[0]).await;
-    mend(&world, &all[1]).await;
+    run_fix(&world, &all[0]).await;
+    run_fix(&world, &all[1]).await;
     assert_eq!(findings(&world).await.0, NONE);
 
     let autoscaler = |args: &[&str]| {
@@ -151,7 +151,7 @@ async fn it_names_the_node_pool_and_the_autoscaler_that_do_not_know_the_key() {
     world.apply([autoscaler(&["--startup-taint", T])]).await;
     let (names, all) = findings(&world).await;
     assert_eq!(names, ["StatusTaintUnknown Deployment kube-system/scaler"]);
-    mend(&world, &all[0]).await;
+    run_fix(&world, &all[0]).await;
     assert_eq!(findings(&world).await.0, NONE);
 
     // A held node is starting while it is new. No client can set its age, so the proxy does.

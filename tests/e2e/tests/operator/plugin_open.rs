@@ -42,7 +42,7 @@ async fn it_opens_what_it_is_asked_to_while_the_policies_are_applied_again_and_c
         names.len() == 2 && names[0].starts_with("OverrideActive") && names[1] == "BypassLabel Node b",
         "{names:?}"
     );
-    mend(&world, &all[1]).await;
+    run_fix(&world, &all[1]).await;
     shell(&world, said.split("To undo it: ").nth(1).unwrap()).await.ok();
     world.expect_taints("a", [T, OTHER, POOL]).await;
     world.expect_taints("b", [T, OTHER]).await;

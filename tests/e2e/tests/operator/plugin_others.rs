@@ -78,7 +78,10 @@ async fn plan_writes_nothing_and_foretells_what_applying_does() {
         serde_json::from_str(&ntp_with_input(&world, &["plan", "-f", "-", "-o", "json"], &stream(&objects)).await.ok())
             .unwrap();
     let changes = |list: &str| {
-        items(&plan[list]).iter().map(|it| format!("{} {}", text(&it["node"]), text(&it["taint"]))).collect::<Vec<_>>()
+        items(&plan[list])
+            .iter()
+            .map(|change| format!("{} {}", text(&change["node"]), text(&change["taint"])))
+            .collect::<Vec<_>>()
     };
     assert_eq!(changes("taint"), ["failing taintgate.dev/gate:NoSchedule", "healthy k:NoSchedule"]);
     assert_eq!(changes("release"), ["preset taintgate.dev/gate:NoSchedule"]);
@@ -117,8 +120,9 @@ async fn plan_shows_what_its_input_changes_and_why_points_at_a_nidhogg_config() 
     let plan = async |args: &[&str], input: &str| {
         let output = ntp_with_input(&world, &[&["plan", "-o", "json"], args].concat(), input).await;
         let plan: Value = serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
-        let line = |it: &Value| format!("{} {}", text(&it["node"]), text(&it["taint"]).replace(":NoSchedule", ""));
-        let names = items(&plan["policies"]).iter().map(|it| text(&it["name"]).to_owned()).collect::<Vec<_>>();
+        let line =
+            |change: &Value| format!("{} {}", text(&change["node"]), text(&change["taint"]).replace(":NoSchedule", ""));
+        let names = items(&plan["policies"]).iter().map(|policy| text(&policy["name"]).to_owned()).collect::<Vec<_>>();
         let [taint, release] = ["taint", "release"].map(|list| items(&plan[list]).iter().map(line).collect::<Vec<_>>());
         [names, taint, release].map(|list| list.join(", "))
     };
@@ -177,7 +181,7 @@ async fn cleanup_removes_all_that_the_operator_put_on_nodes_and_nothing_else() {
     world.join(node("held").tainted(&["other"]).annotated("example.com/ready-since", "theirs")).await;
     world.join(healthy(node("open"))).await;
     eventually("the conditions", 2, async || {
-        world.api.list(NODES).await.iter().filter(|it| !condition_of(it, T).is_null()).count()
+        world.api.list(NODES).await.iter().filter(|node| !condition_of(node, T).is_null()).count()
     })
     .await;
     assert_says(&ntp(&world, &["cleanup"]).await.err(), &["would put it all back"]);
@@ -241,7 +245,8 @@ async fn kubectl_completes_commands_flags_and_node_names_through_the_documented_
         cluster.join(node(name)).await;
     }
     let docs = include_str!("../../../../docs/reference/kubectl-ntp.md");
-    let script = docs.split("```").find_map(|block| block.strip_prefix("sh\n").filter(|it| it.starts_with("#!")));
+    let script =
+        docs.split("```").find_map(|block| block.strip_prefix("sh\n").filter(|script| script.starts_with("#!")));
     let path = cluster.scratch("bin").join("kubectl_complete-ntp");
     // Another process writes it: a file that this one has open for writing as a test forks cannot be run.
     let mut install = cluster.command("install");

@@ -62,7 +62,8 @@ async fn it_marks_what_came_last_and_what_it_cannot_know() {
         json!([slow["name"], slow["timed"], slow["last"], slow["waiting"], code]),
         json!(["DaemonSet kube-system/slow", 2, 2, 1, 0])
     );
-    let times = [&n1, &timeline("n2").await].map(|it| it["requirements"][1]["steps"][2]["seconds"].as_u64());
+    let times =
+        [&n1, &timeline("n2").await].map(|timeline| timeline["requirements"][1]["steps"][2]["seconds"].as_u64());
     assert_eq!(
         [&slow["p50Seconds"], &slow["p95Seconds"]].map(Value::as_u64),
         [times[0].min(times[1]), times[0].max(times[1])]

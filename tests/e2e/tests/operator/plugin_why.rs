@@ -12,7 +12,7 @@ fn agent_pod(agent: &str, node: &str) -> Value {
 }
 
 fn said(groups: &Value) -> Vec<String> {
-    items(groups).iter().map(|it| format!("{} {}", items(&it["nodes"]).len(), text(&it["reason"]))).collect()
+    items(groups).iter().map(|group| format!("{} {}", items(&group["nodes"]).len(), text(&group["reason"]))).collect()
 }
 
 #[tokio::test]
@@ -75,8 +75,8 @@ async fn it_looks_past_a_missing_pod_a_refused_one_and_a_gate_that_waits_its_tur
 
     let causes = async || {
         let groups = ntp_json(&world, &["why"]).await.0["groups"].take();
-        let short = |it: &Value| text(&it["cause"]).chars().take(45).collect::<String>();
-        items(&groups).iter().map(|it| format!("{}: {}", text(&it["nodes"][0]), short(it))).collect::<Vec<_>>()
+        let short = |group: &Value| text(&group["cause"]).chars().take(45).collect::<String>();
+        items(&groups).iter().map(|group| format!("{}: {}", text(&group["nodes"][0]), short(group))).collect::<Vec<_>>()
     };
     let expected = [
         "small: its pod is not scheduled: Insufficient cpu",
@@ -97,7 +97,7 @@ async fn it_names_the_daemon_set_that_would_bring_an_awaited_resource() {
     let (why, _) = ntp_json(&world, &["why"]).await;
     assert_says(text(&why["groups"][0]["cause"]), &["DaemonSet kube-system/nvidia-device-plugin does not tolerate"]);
     assert_eq!(why["keptOut"], json!(["DaemonSet kube-system/logs"]));
-    mend(&world, &why["groups"][0]).await;
+    run_fix(&world, &why["groups"][0]).await;
     kubelet.pod("nvidia-device-plugin").await;
 }
 

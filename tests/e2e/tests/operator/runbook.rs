@@ -8,16 +8,17 @@ const ALERTS: &str = include_str!("../../../../deploy/helm/taintgate/files/alert
 /// The commands of the section that the alert links to.
 fn commands(alert: &str) -> Vec<&'static str> {
     let rules = api::documents(ALERTS).remove(0)["groups"][0]["rules"].take();
-    let link = text(&items(&rules).iter().find(|it| it["alert"] == alert).unwrap()["annotations"]["runbook_url"]);
-    let is_linked =
-        |it: &&str| link.ends_with(&format!("#{}", it.lines().next().unwrap().to_lowercase().replace(' ', "-")));
+    let link = text(&items(&rules).iter().find(|rule| rule["alert"] == alert).unwrap()["annotations"]["runbook_url"]);
+    let is_linked = |section: &&str| {
+        link.ends_with(&format!("#{}", section.lines().next().unwrap().to_lowercase().replace(' ', "-")))
+    };
     let section = RUNBOOK.split("\n## ").find(is_linked).unwrap();
     section.split("```sh\n").skip(1).flat_map(|block| block.split("```").next().unwrap().lines()).collect()
 }
 
 /// Runs the first command until it names the cause, and gives what it printed.
 async fn diagnose(world: &World, alert: &str, cause: &str) -> String {
-    let says = |it: &String| it.split_whitespace().collect::<Vec<_>>().join(" ").contains(cause);
+    let says = |output: &String| output.split_whitespace().collect::<Vec<_>>().join(" ").contains(cause);
     let screen = found(cause, async || Some(shell(world, commands(alert)[0]).await.stdout).filter(says)).await;
     println!("{screen}");
     assert!(!is_running(world).await);
@@ -88,7 +89,7 @@ async fn a_missing_toleration() {
     world
         .apply(
             ["aaa-operator", "cilium-operator", "coredns"]
-                .map(|it| daemon_set(it).merged(json!({"kind": "Deployment"}))),
+                .map(|name| daemon_set(name).merged(json!({"kind": "Deployment"}))),
         )
         .await;
     for kubelet in &kubelets {

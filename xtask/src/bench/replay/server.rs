@@ -63,8 +63,9 @@ impl Server {
         let (head, body) = request.into_parts();
         let body: Value = serde_json::from_slice(&body.collect().await?.to_bytes()).unwrap_or_default();
         let query = head.uri.query().unwrap_or_default();
-        let number =
-            |name: &str| query.split('&').find_map(|it| it.strip_prefix(name)?.strip_prefix('=')?.parse::<u64>().ok());
+        let number = |name: &str| {
+            query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')?.parse::<u64>().ok())
+        };
         let kinds = [
             ("nodes", Kind::Nodes),
             ("pods", Kind::Pods),

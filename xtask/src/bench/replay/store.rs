@@ -75,7 +75,7 @@ impl Store {
             .as_array_mut()
             .into_iter()
             .flatten()
-            .for_each(|it| it["lastHeartbeatTime"] = json!("@h"));
+            .for_each(|condition| condition["lastHeartbeatTime"] = json!("@h"));
         let node = Template::of(node, |text| {
             text.replace(r#""@t""#, "@t").replace(r#","~":"@a""#, "@a").replace("\"00000000-", "\"@x-")
         });

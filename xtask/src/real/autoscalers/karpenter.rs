@@ -61,7 +61,10 @@ pub const SETUPS: &[Setup] = &[
 pub fn crds(folder: &Path) -> Result<Vec<Value>> {
     let files = fs::read_dir(folder).with_context(|| format!("--karpenter-crds: cannot read {}", folder.display()))?;
     let mut crds = Vec::new();
-    for file in files.flatten().map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|it| it == "yaml"))
+    for file in files
+        .flatten()
+        .map(|entry| entry.path())
+        .filter(|path| path.extension().is_some_and(|extension| extension == "yaml"))
     {
         let objects = fs::read_to_string(&file).map_err(anyhow::Error::from).and_then(|yaml| api::try_documents(&yaml));
         let objects = objects.with_context(|| format!("--karpenter-crds: cannot read {}", file.display()))?;

@@ -9,8 +9,8 @@ use taintgate_api::policy::{Mode, TimeoutAction};
 use taintgate_base::Time;
 
 use super::{
-    awaited::Awaited,
-    state::{Hold, Opening, Past, State, Waiting},
+    readiness::Readiness,
+    state::{Hold, HoldTimes, Opening, Past, State},
 };
 use crate::{
     facts::{clock::Clock, record::Phase},
@@ -46,7 +46,7 @@ pub(super) struct Situation<'a> {
 pub(super) enum Demand {
     Unselected,
     Dedicate,
-    Await(Awaited),
+    Await(Readiness),
     Freeze(Freeze),
 }
 
@@ -85,10 +85,14 @@ enum Next {
     Rest(State),
 }
 
-pub(super) fn step(it: &Situation<'_>, clock: &mut Clock) -> State {
-    let mut stage = if it.reboot.is_some() { Stage::LastBoot(it.recorded) } else { Stage::ThisBoot(it.recorded) };
+pub(super) fn step(situation: &Situation<'_>, clock: &mut Clock) -> State {
+    let mut stage = if situation.reboot.is_some() {
+        Stage::LastBoot(situation.recorded)
+    } else {
+        Stage::ThisBoot(situation.recorded)
+    };
     loop {
-        match row(stage, it, clock) {
+        match row(stage, situation, clock) {
             Next::Via(phase) => stage = Stage::ThisBoot(phase),
             Next::Rest(state) => return state,
         }
@@ -97,20 +101,20 @@ pub(super) fn step(it: &Situation<'_>, clock: &mut Clock) -> State {
 
 /// The first row that fits decides.
 #[rustfmt::skip]
-fn row(stage: Stage, it: &Situation<'_>, clock: &mut Clock) -> Next {
-    use {Awaited::*, Demand::*, Next::*, Opening as By, Phase::*, Stage::*};
+fn row(stage: Stage, situation: &Situation<'_>, clock: &mut Clock) -> Next {
+    use {Readiness::*, Demand::*, Next::*, Opening as By, Phase::*, Stage::*};
 
-    let Situation { policy, since, carried, would_evict, joined, bypassed, has_room, placed, .. } = *it;
+    let Situation { policy, since, carried, would_evict, joined, bypassed, has_room, placed, .. } = *situation;
     let open = |past, why| Rest(State::Open(past, why));
-    let held = |hold, clock: &mut Clock| Rest(State::Held(hold, waiting(it, clock)));
+    let held = |hold, clock: &mut Clock| Rest(State::Held(hold, hold_times(situation, clock)));
     let frozen_hold = |phase: Option<Phase>| phase != Some(Dedicated) && (carried || phase.is_some_and(Phase::is_held));
     let times_out = |clock: &mut Clock| policy.timeout_action == TimeoutAction::Release && clock.reached(since + policy.timeout);
     let lasted = |failing: Time, clock: &mut Clock| clock.reached(failing + policy.retaint_after);
     // A place under `retaint.max` that was given for a milder effect is no leave to evict: the node must ask anew.
-    let must_ask_anew = would_evict && placed != Placed::Evicting && it.recorded.is_some_and(Phase::uses_budget);
+    let must_ask_anew = would_evict && placed != Placed::Evicting && situation.recorded.is_some_and(Phase::uses_budget);
 
     plant!(RebootKeepsReleased, if let LastBoot(Some(Released)) = stage { return Via(Some(Released)) });
-    match (stage, it.demand) {
+    match (stage, situation.demand) {
         // A reboot forgets every release.
         (LastBoot(phase @ (None | Some(Dedicated))), _) => Via(phase),
         (LastBoot(Some(Evicting | Retainted)), _) if placed == Placed::Evicting => Via(Some(Evicting)),
@@ -125,14 +129,14 @@ fn row(stage: Stage, it: &Situation<'_>, clock: &mut Clock) -> Next {
         (ThisBoot(phase), Freeze(_)) if frozen_hold(phase) && bypassed => open(lifted(phase), By::Bypassed),
         (ThisBoot(phase), Freeze(_)) if frozen_hold(phase) && (phase == Some(TimedOut) || times_out(clock)) => open(Past::TimedOut, By::TimedOut),
         (ThisBoot(phase), Freeze(self::Freeze::Emptied)) if placed != Placed::Nothing => open(lifted(phase), By::NothingAwaited),
-        (ThisBoot(phase), Freeze(_)) => Rest(State::Frozen(phase, frozen_hold(phase).then(|| waiting(it, clock)))),
+        (ThisBoot(phase), Freeze(_)) => Rest(State::Frozen(phase, frozen_hold(phase).then(|| hold_times(situation, clock)))),
 
         // A taint that is there already is adopted.
         (ThisBoot(None | Some(Pending | Dedicated)), _) if carried => Via(Some(Held)),
         (ThisBoot(Some(Dedicated)), _) => Via(None),
         (ThisBoot(Some(Evicting | Retainted)), _) if must_ask_anew => Via(Some(Held)),
         // What holds may be left over from the boot before, so `releaseDelay` must pass first.
-        (ThisBoot(Some(Pending)), Await(MetSince(_))) if it.reboot == Some(Reboot::Seen) && !would_evict => Via(Some(Held)),
+        (ThisBoot(Some(Pending)), Await(MetSince(_))) if situation.reboot == Some(Reboot::Seen) && !would_evict => Via(Some(Held)),
 
         // Whatever the phase.
         (ThisBoot(phase), Await(Nothing)) => open(lifted(phase), By::NothingAwaited),
@@ -153,8 +157,8 @@ fn row(stage: Stage, it: &Situation<'_>, clock: &mut Clock) -> Next {
         (ThisBoot(None | Some(Pending)), Await(UnmetSince(failing))) if would_evict && !lasted(failing, clock) => open(Past::Pending, By::Brief),
         (ThisBoot(None | Some(Pending)), Await(UnmetSince(_))) if would_evict && !has_room => open(Past::Pending, By::Capped),
         (ThisBoot(None | Some(Pending)), Await(UnmetSince(_))) if would_evict => held(Hold::Evicting, clock),
-        (ThisBoot(None), Await(awaited)) if would_evict || (!joined && matches!(awaited, Unknown | Unsure)) => open(Past::Unrecorded, By::Doubt),
-        (ThisBoot(Some(Pending)), Await(awaited)) if would_evict || awaited == Unsure => open(Past::Pending, By::Doubt),
+        (ThisBoot(None), Await(readiness)) if would_evict || (!joined && matches!(readiness, Unknown | Unsure)) => open(Past::Unrecorded, By::Doubt),
+        (ThisBoot(Some(Pending)), Await(readiness)) if would_evict || readiness == Unsure => open(Past::Pending, By::Doubt),
         (ThisBoot(None | Some(Pending)), _) => Via(Some(Held)),
 
         // It is closed.
@@ -180,12 +184,12 @@ fn lifted(phase: Option<Phase>) -> Past {
     }
 }
 
-fn waiting(it: &Situation<'_>, clock: &mut Clock) -> Waiting {
-    let Policy { timeout, release_delay, .. } = *it.policy;
+fn hold_times(situation: &Situation<'_>, clock: &mut Clock) -> HoldTimes {
+    let Policy { timeout, release_delay, .. } = *situation.policy;
     let release_at =
-        if let Demand::Await(Awaited::MetSince(met)) = it.demand { Some(met + release_delay) } else { None };
+        if let Demand::Await(Readiness::MetSince(met)) = situation.demand { Some(met + release_delay) } else { None };
     // A requirement that keeps flapping never outlasts the delay.
-    let stalled = clock.reached(it.since + timeout)
-        && (release_at.is_none() || clock.reached(it.since + timeout + release_delay));
-    Waiting { since: it.since, release_at, stalled }
+    let stalled = clock.reached(situation.since + timeout)
+        && (release_at.is_none() || clock.reached(situation.since + timeout + release_delay));
+    HoldTimes { since: situation.since, release_at, stalled }
 }

@@ -66,8 +66,8 @@ fn ago(seconds: i64) -> Time {
     Time(NOW.0 - seconds * 1000)
 }
 
-fn after_reboot(it: &Situation<'_>) -> Option<Phase> {
-    Some(match (it.recorded?, it.reboot, it.placed) {
+fn after_reboot(situation: &Situation<'_>) -> Option<Phase> {
+    Some(match (situation.recorded?, situation.reboot, situation.placed) {
         (phase, None, _) | (phase @ Phase::Dedicated, ..) => phase,
         (Phase::Evicting | Phase::Retainted, _, Placed::Evicting) => Phase::Evicting,
         (phase, ..) if phase.is_held() => Phase::Held,
@@ -75,34 +75,38 @@ fn after_reboot(it: &Situation<'_>) -> Option<Phase> {
     })
 }
 
-fn holds(word: &str, it: &Situation<'_>, was: Option<Phase>) -> bool {
-    let awaited = if let Demand::Await(awaited) = it.demand { Some(awaited) } else { None };
+fn holds(word: &str, situation: &Situation<'_>, was: Option<Phase>) -> bool {
+    let readiness = if let Demand::Await(readiness) = situation.demand { Some(readiness) } else { None };
     match word {
-        "unselected" => it.demand == Demand::Unselected,
-        "dedicate" => it.demand == Demand::Dedicate,
-        "solid" => it.demand == Demand::Freeze(Freeze::Solid),
-        "faulty" => it.demand == Demand::Freeze(Freeze::Faulty),
-        "emptied" => it.demand == Demand::Freeze(Freeze::Emptied),
-        "nothing" => awaited == Some(Awaited::Nothing),
-        "met" => matches!(awaited, Some(Awaited::MetSince(_))),
-        "failing" => matches!(awaited, Some(Awaited::UnmetSince(_))),
-        "unknown" => awaited == Some(Awaited::Unknown),
-        "unsure" => awaited == Some(Awaited::Unsure),
-        "lasted" => matches!(awaited, Some(Awaited::MetSince(at) | Awaited::UnmetSince(at)) if at + DELAY <= NOW),
-        "overdue" => it.since + TIMEOUT <= NOW,
-        "releases" => it.policy.timeout_action == TimeoutAction::Release,
-        "startup" => it.policy.mode == Mode::Startup,
-        "reboot-seen" => it.reboot == Some(Reboot::Seen),
-        "placed" => it.placed != Placed::Nothing,
-        "carried" => it.carried,
-        "would-evict" => it.would_evict,
-        "joined" => it.joined,
-        "bypassed" => it.bypassed,
-        "room" => it.has_room,
-        "must-ask" => it.would_evict && it.placed != Placed::Evicting && it.recorded.is_some_and(Phase::uses_budget),
+        "unselected" => situation.demand == Demand::Unselected,
+        "dedicate" => situation.demand == Demand::Dedicate,
+        "solid" => situation.demand == Demand::Freeze(Freeze::Solid),
+        "faulty" => situation.demand == Demand::Freeze(Freeze::Faulty),
+        "emptied" => situation.demand == Demand::Freeze(Freeze::Emptied),
+        "nothing" => readiness == Some(Readiness::Nothing),
+        "met" => matches!(readiness, Some(Readiness::MetSince(_))),
+        "failing" => matches!(readiness, Some(Readiness::UnmetSince(_))),
+        "unknown" => readiness == Some(Readiness::Unknown),
+        "unsure" => readiness == Some(Readiness::Unsure),
+        "lasted" => matches!(readiness, Some(Readiness::MetSince(at) | Readiness::UnmetSince(at)) if at + DELAY <= NOW),
+        "overdue" => situation.since + TIMEOUT <= NOW,
+        "releases" => situation.policy.timeout_action == TimeoutAction::Release,
+        "startup" => situation.policy.mode == Mode::Startup,
+        "reboot-seen" => situation.reboot == Some(Reboot::Seen),
+        "placed" => situation.placed != Placed::Nothing,
+        "carried" => situation.carried,
+        "would-evict" => situation.would_evict,
+        "joined" => situation.joined,
+        "bypassed" => situation.bypassed,
+        "room" => situation.has_room,
+        "must-ask" => {
+            situation.would_evict
+                && situation.placed != Placed::Evicting
+                && situation.recorded.is_some_and(Phase::uses_budget)
+        }
         "unclosed" => {
-            let closed_by_reboot = was == Some(Phase::Pending) && holds("met", it, was);
-            !was.is_some_and(Phase::is_held) && !it.carried && !closed_by_reboot
+            let closed_by_reboot = was == Some(Phase::Pending) && holds("met", situation, was);
+            !was.is_some_and(Phase::is_held) && !situation.carried && !closed_by_reboot
         }
         "was:none" => was.is_none(),
         "was:Pending" => was == Some(Phase::Pending),
@@ -126,21 +130,21 @@ fn describe(state: State, was: Option<Phase>, expected: &str) -> String {
         State::Held(hold, _) => format!("{hold:?}"),
         State::Open(past, why) if past == lifted && expected.starts_with("lifted") => format!("lifted by {why:?}"),
         State::Open(past, why) => format!("{past:?} by {why:?}"),
-        State::Frozen(phase, waiting) if phase == was => format!("Frozen, {}", waiting.map_or("open", |_| "closed")),
+        State::Frozen(phase, times) if phase == was => format!("Frozen, {}", times.map_or("open", |_| "closed")),
         other => format!("{other:?}"),
     }
 }
 
 /// Each delay is tried a second before its end, and at its end.
 fn situations(policy: &Policy) -> Vec<Situation<'_>> {
-    use {Awaited::*, Phase::*};
+    use {Phase::*, Readiness::*};
 
-    let awaited = [Nothing, Unknown, Unsure, StaleSince(ago(10))].into_iter();
-    let awaited = awaited.chain([9, 10].into_iter().flat_map(|it| [MetSince(ago(it)), UnmetSince(ago(it))]));
+    let readiness = [Nothing, Unknown, Unsure, StaleSince(ago(10))].into_iter();
+    let readiness = readiness.chain([9, 10].into_iter().flat_map(|age| [MetSince(ago(age)), UnmetSince(ago(age))]));
     let frozen = [Freeze::Faulty, Freeze::Emptied, Freeze::Solid].map(Demand::Freeze);
     let phases = [Pending, Held, Evicting, Released, Retainted, TimedOut, Dedicated];
     let mut all = Vec::new();
-    for demand in awaited.map(Demand::Await).chain(frozen).chain([Demand::Unselected, Demand::Dedicate]) {
+    for demand in readiness.map(Demand::Await).chain(frozen).chain([Demand::Unselected, Demand::Dedicate]) {
         for recorded in phases.map(Some).into_iter().chain([None]) {
             for placed in [Placed::Nothing, Placed::Mild, Placed::Evicting] {
                 for reboot in [None, Some(Reboot::Seen), Some(Reboot::Missed)] {
@@ -182,15 +186,21 @@ fn every_input_ends_where_the_table_says_and_every_line_of_it_is_needed() {
     let mut used = vec![false; table.len()];
     for mode in [Mode::Continuous, Mode::Startup] {
         for action in [TimeoutAction::Hold, TimeoutAction::Release] {
-            for it in situations(&policy(mode, action)) {
-                let was = after_reboot(&it);
+            for situation in situations(&policy(mode, action)) {
+                let was = after_reboot(&situation);
                 let fits = |word: &&str| {
-                    word.strip_prefix('!').map_or_else(|| holds(word, &it, was), |not| !holds(not, &it, was))
+                    word.strip_prefix('!')
+                        .map_or_else(|| holds(word, &situation, was), |not| !holds(not, &situation, was))
                 };
                 let line = table.iter().position(|(all, _)| all.iter().all(|any| any.iter().any(fits))).unwrap();
                 used[line] = true;
-                let state = step(&it, &mut Clock::at(NOW));
-                assert_eq!(describe(state, was, table[line].1), table[line].1, "{:?} for {it:#?}", table[line].0);
+                let state = step(&situation, &mut Clock::at(NOW));
+                assert_eq!(
+                    describe(state, was, table[line].1),
+                    table[line].1,
+                    "{:?} for {situation:#?}",
+                    table[line].0
+                );
             }
         }
     }
@@ -199,10 +209,10 @@ fn every_input_ends_where_the_table_says_and_every_line_of_it_is_needed() {
 
 #[test]
 fn no_state_changes_before_its_deadline() {
-    for it in situations(&policy(Mode::Continuous, TimeoutAction::Release)) {
+    for situation in situations(&policy(Mode::Continuous, TimeoutAction::Release)) {
         let mut clock = Clock::at(NOW);
-        let state = step(&it, &mut clock);
+        let state = step(&situation, &mut clock);
         let last = clock.deadline.map_or(NOW + TIMEOUT * 9, |deadline| Time(deadline.0 - 1));
-        assert_eq!(step(&it, &mut Clock::at(last)), state, "{it:#?}");
+        assert_eq!(step(&situation, &mut Clock::at(last)), state, "{situation:#?}");
     }
 }

@@ -8,7 +8,7 @@ use ahash::HashMap;
 use taintgate_api::policy::EarlyPodAction;
 use taintgate_base::{Text, Time};
 
-use super::{Evictor, Known, Progress, Standing, Watched, hash};
+use super::{EvictionState, Evictor, Known, Progress, Watched, hash};
 use crate::{
     engine::{Eviction, Fate, Output},
     rules::Gate,
@@ -17,13 +17,13 @@ use crate::{
 /// How long a read is good for.
 const FRESH: Duration = Duration::from_secs(5);
 /// Between two requests of which the first evicted nothing, and two searches that found nothing.
-const BREATH: Duration = Duration::from_millis(200);
+const REQUEST_SPACING: Duration = Duration::from_millis(200);
 const FIRST_RETRY: Duration = Duration::from_secs(2);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 const ASK_AGAIN: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Right {
+enum Permission {
     #[default]
     Unknown,
     Granted,
@@ -39,7 +39,7 @@ struct Round {
 
 #[derive(Default)]
 pub(super) struct Evictions {
-    right: Right,
+    permission: Permission,
     is_busy: bool,
     /// When the last eviction ended, or this process first could have made one.
     last: Option<Time>,
@@ -58,14 +58,14 @@ impl Evictions {
     }
 
     pub fn are_denied(&self) -> bool {
-        self.right == Right::Missing
+        self.permission == Permission::Missing
     }
 }
 
 impl Watched {
     /// The policies that have a pod to try.
     fn evicting(&self, now: Time) -> impl Iterator<Item = &Text> {
-        let is_wanted = |it: &Known| matches!(it.standing, Standing::Due | Standing::Blocked);
+        let is_wanted = |pod: &Known| matches!(pod.state, EvictionState::Due | EvictionState::Blocked);
         let due = self
             .cases
             .iter()
@@ -73,32 +73,34 @@ impl Watched {
         due.map(|case| &case.policy)
     }
 
-    fn standing(&self, eviction: &Eviction) -> Option<Standing> {
-        let case =
-            self.cases.iter().find(|it| it.policy == eviction.policy && it.span == eviction.span && it.may_evict)?;
-        case.pods.iter().find(|it| it.id == hash(&*eviction.uid)).map(|it| it.standing)
+    fn state(&self, eviction: &Eviction) -> Option<EvictionState> {
+        let case = self
+            .cases
+            .iter()
+            .find(|case| case.policy == eviction.policy && case.span == eviction.span && case.may_evict)?;
+        case.pods.iter().find(|pod| pod.id == hash(&*eviction.uid)).map(|pod| pod.state)
     }
 }
 
 impl Evictor {
     /// Takes the pods of a node that has just been read, each with whether it has been refused, unless a round is on.
     pub(super) fn offer(&mut self, node: &Text, mut pods: Vec<(bool, Eviction)>, now: Time) {
-        let is_due = self.nodes.get(node).is_some_and(|it| it.evicting(now).next().is_some());
+        let is_due = self.nodes.get(node).is_some_and(|watched| watched.evicting(now).next().is_some());
         if is_due && self.evictions.round.as_ref().is_none_or(|round| round.node == *node) && !self.evictions.is_busy {
             pods.sort_by_key(|(is_blocked, _)| !is_blocked);
             self.evictions.round =
-                Some(Round { node: node.clone(), read: now, pods: pods.into_iter().map(|(_, it)| it).collect() });
-            self.evictions.next = self.evictions.next.filter(|_| self.evictions.right != Right::Granted);
+                Some(Round { node: node.clone(), read: now, pods: pods.into_iter().map(|(_, pod)| pod).collect() });
+            self.evictions.next = self.evictions.next.filter(|_| self.evictions.permission != Permission::Granted);
         }
     }
 
     pub(super) fn next_eviction(&mut self, now: Time) -> Option<Output> {
-        let is_asked = self.policies.values().any(|it| it.settings.action == EarlyPodAction::Evict);
+        let is_asked = self.policies.values().any(|progress| progress.settings.action == EarlyPodAction::Evict);
         if !is_asked || self.evictions.is_busy || self.evictions.next.is_some_and(|next| now < next) {
             return None;
         }
         let last = *self.evictions.last.get_or_insert(now);
-        if self.evictions.right != Right::Granted {
+        if self.evictions.permission != Permission::Granted {
             self.evictions.is_busy = true;
             return Some(Output::CheckEvictionPermission);
         }
@@ -106,10 +108,13 @@ impl Evictor {
             |policies: &HashMap<Text, Progress>, policy: &Text| Some(last + policies.get(policy)?.settings.spacing);
         if let Some(mut round) = self.evictions.round.take().filter(|round| now <= round.read + FRESH) {
             let watched = self.nodes.get(&round.node);
-            round.pods.retain(|it| {
-                matches!(watched.and_then(|node| node.standing(it)), Some(Standing::Due | Standing::Blocked))
+            round.pods.retain(|eviction| {
+                matches!(
+                    watched.and_then(|node| node.state(eviction)),
+                    Some(EvictionState::Due | EvictionState::Blocked)
+                )
             });
-            match round.pods.last().and_then(|it| turn(&self.policies, &it.policy)) {
+            match round.pods.last().and_then(|eviction| turn(&self.policies, &eviction.policy)) {
                 // A slow policy must not keep the nodes of a faster one waiting.
                 Some(at) if at > now + FRESH => {}
                 Some(at) => {
@@ -122,12 +127,12 @@ impl Evictor {
             }
         }
         // The node that has waited longest is read once its turn is near.
-        let turns = self.nodes.iter().filter_map(|(name, it)| {
-            let at = it.evicting(now).filter_map(|policy| turn(&self.policies, policy)).min()?;
-            Some((at.max(now), it.next_round, name))
+        let turns = self.nodes.iter().filter_map(|(name, watched)| {
+            let at = watched.evicting(now).filter_map(|policy| turn(&self.policies, policy)).min()?;
+            Some((at.max(now), watched.next_round, name))
         });
-        let first = turns.min().filter(|(at, ..)| *at <= now + BREATH).map(|(.., name)| name.clone());
-        self.evictions.next = (!self.nodes.is_empty()).then_some(now + BREATH);
+        let first = turns.min().filter(|(at, ..)| *at <= now + REQUEST_SPACING).map(|(.., name)| name.clone());
+        self.evictions.next = (!self.nodes.is_empty()).then_some(now + REQUEST_SPACING);
         first.filter(|name| !self.reading.contains(name)).inspect(|name| self.read_at(name, now));
         None
     }
@@ -143,21 +148,23 @@ impl Evictor {
     /// Takes the answer to [`Output::Evict`].
     pub fn evicted(&mut self, eviction: &Eviction, fate: Fate, now: Time) {
         let evictions = &mut self.evictions;
-        (evictions.is_busy, evictions.next) = (false, Some(now + BREATH / 10));
-        let standing = match fate {
-            Fate::Evicted | Fate::Gone => Standing::Gone,
-            Fate::Blocked => Standing::Blocked,
-            Fate::Refused | Fate::Unknown => Standing::Due,
+        (evictions.is_busy, evictions.next) = (false, Some(now + REQUEST_SPACING / 10));
+        let state = match fate {
+            Fate::Evicted | Fate::Gone => EvictionState::Gone,
+            Fate::Blocked => EvictionState::Blocked,
+            Fate::Refused | Fate::Unknown => EvictionState::Due,
             Fate::Forbidden => return self.may_evict(Some(false), now),
         };
         if matches!(fate, Fate::Evicted | Fate::Unknown) {
             (evictions.last, evictions.next) = (Some(now), None);
         }
         // It may be early for more than one gate.
-        let (id, cases) =
-            (hash(&*eviction.uid), self.nodes.get_mut(&eviction.node).into_iter().flat_map(|it| &mut it.cases));
-        for case in cases.filter(|case| standing == Standing::Gone || case.policy == eviction.policy) {
-            case.pods.iter_mut().filter(|it| it.id == id).for_each(|it| it.standing = standing);
+        let (id, cases) = (
+            hash(&*eviction.uid),
+            self.nodes.get_mut(&eviction.node).into_iter().flat_map(|watched| &mut watched.cases),
+        );
+        for case in cases.filter(|case| state == EvictionState::Gone || case.policy == eviction.policy) {
+            case.pods.iter_mut().filter(|pod| pod.id == id).for_each(|pod| pod.state = state);
             self.changed.insert(case.policy.clone());
         }
     }
@@ -165,14 +172,16 @@ impl Evictor {
     /// Takes the answer to [`Output::CheckEvictionPermission`], or the word that there was none.
     pub fn may_evict(&mut self, is_allowed: Option<bool>, now: Time) {
         let evictions = &mut self.evictions;
-        evictions.right = is_allowed.map_or(evictions.right, |it| if it { Right::Granted } else { Right::Missing });
-        (evictions.is_busy, evictions.next) = (false, (evictions.right != Right::Granted).then_some(now + ASK_AGAIN));
+        evictions.permission = is_allowed
+            .map_or(evictions.permission, |allowed| if allowed { Permission::Granted } else { Permission::Missing });
+        (evictions.is_busy, evictions.next) =
+            (false, (evictions.permission != Permission::Granted).then_some(now + ASK_AGAIN));
         self.changed.extend(self.policies.keys().cloned());
     }
 
     /// Whether the gate is to evict, and the operator may not.
     pub fn cannot_evict(&self, gate: &Gate) -> bool {
-        let evicts = gate.policy.early_pods.as_ref().is_some_and(|it| it.action == EarlyPodAction::Evict);
+        let evicts = gate.policy.early_pods.as_ref().is_some_and(|settings| settings.action == EarlyPodAction::Evict);
         evicts && !gate.policy.dry_run && self.evictions.are_denied()
     }
 }

@@ -23,7 +23,7 @@ use crate::{
         Decision,
         early::{self, Exemption},
     },
-    facts::{index::Feed, pod::Resident, record::Span},
+    facts::{index::Feed, pod::WorkloadPod, record::Span},
     rules::policy::EarlyPodSettings,
 };
 
@@ -43,7 +43,7 @@ const PARALLEL: usize = 2;
 const OVERLAP: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq)]
-enum Standing {
+enum EvictionState {
     Exempt,
     Due,
     Blocked,
@@ -56,7 +56,7 @@ enum Standing {
 struct Known {
     /// A hash of its UID.
     id: u32,
-    standing: Standing,
+    state: EvictionState,
     is_told: bool,
 }
 
@@ -115,15 +115,18 @@ impl Evictor {
         let (rules, index) = (model.rules(), model.index());
         let (mut before, mut changed) = (std::mem::take(&mut self.policies), false);
         for (gate, settings) in rules.gates.iter().filter_map(|gate| Some((gate, gate.policy.early_pods.as_ref()?))) {
-            let progress = before.remove(&gate.name).filter(|it| it.settings == *settings).unwrap_or_else(|| {
-                let stored = index.policy(&gate.name).filter(|it| it.status.observed_generation == Some(it.generation));
-                let settled = stored
-                    .and_then(|it| it.status.early_pods_settled.as_ref())
-                    .map(|at| Time::from(at.0))
-                    .unwrap_or_default();
-                changed = true;
-                Progress { settings: settings.clone(), inherited: settled, latest: settled }
-            });
+            let progress =
+                before.remove(&gate.name).filter(|progress| progress.settings == *settings).unwrap_or_else(|| {
+                    let stored = index
+                        .policy(&gate.name)
+                        .filter(|stored| stored.status.observed_generation == Some(stored.generation));
+                    let settled = stored
+                        .and_then(|stored| stored.status.early_pods_settled.as_ref())
+                        .map(|at| Time::from(at.0))
+                        .unwrap_or_default();
+                    changed = true;
+                    Progress { settings: settings.clone(), inherited: settled, latest: settled }
+                });
             self.policies.insert(gate.name.clone(), progress);
         }
         if changed {
@@ -138,7 +141,7 @@ impl Evictor {
             return;
         }
         let mut cases = Vec::new();
-        for verdict in decision.iter().flat_map(|it| &it.verdicts) {
+        for verdict in decision.iter().flat_map(|decision| &decision.verdicts) {
             let (Some(span), Some(progress)) = (verdict.window, self.policies.get_mut(&verdict.gate.name)) else {
                 continue;
             };
@@ -163,7 +166,8 @@ impl Evictor {
         let before = std::mem::replace(&mut watched.cases, cases);
         self.changed.extend(before.iter().chain(&watched.cases).filter(|_| is_news).map(|case| case.policy.clone()));
         for old in before {
-            if let Some(case) = watched.cases.iter_mut().find(|it| it.policy == old.policy && it.span == old.span) {
+            if let Some(case) = watched.cases.iter_mut().find(|case| case.policy == old.policy && case.span == old.span)
+            {
                 case.pods = old.pods;
             }
         }
@@ -225,7 +229,7 @@ impl Evictor {
     }
 
     /// Takes all the pods of a node, or the word that they could not be read. Returns what to tell of them now.
-    pub fn pods_read(&mut self, name: &Text, pods: Option<&[Resident]>, model: &Model, now: Time) -> Vec<Notice> {
+    pub fn pods_read(&mut self, name: &Text, pods: Option<&[WorkloadPod]>, model: &Model, now: Time) -> Vec<Notice> {
         let no_permission = self.evictions.are_denied().then_some(Exemption::NoPermission);
         let pause = REREAD.max(PER_NODE * self.nodes.len() as u32);
         let (true, Some(watched)) = (self.reading.remove(name), self.nodes.get_mut(name)) else { return Vec::new() };
@@ -241,13 +245,13 @@ impl Evictor {
             let (judged, before) = (early::judge(verdict, node, pods, model.index()), std::mem::take(&mut case.pods));
             is_open |= judged.is_open || (judged.may_lag && watched.looks < LOOKS_FOR_LAG);
             case.pods.reserve_exact(judged.early.len());
-            for it in judged.early {
+            for found in judged.early {
                 let (id, policy, pod, uid) =
-                    (hash(&*it.pod.uid), case.policy.clone(), it.pod.key.clone(), it.pod.uid.clone());
+                    (hash(&*found.pod.uid), case.policy.clone(), found.pod.key.clone(), found.pod.uid.clone());
                 let known = before.iter().find(|known| known.id == id);
-                let is_told = known.is_some_and(|it| it.is_told);
+                let is_told = known.is_some_and(|known| known.is_told);
                 if !is_told {
-                    let exemption = it.exempt.or(early::restraint(verdict)).or(no_permission);
+                    let exemption = found.exempt.or(early::restraint(verdict)).or(no_permission);
                     untold.push(EarlyPod {
                         pod: pod.clone(),
                         uid: uid.clone(),
@@ -257,16 +261,16 @@ impl Evictor {
                     });
                 }
                 // A pod can lose its controller, and gain one.
-                let standing = match known.map(|it| it.standing) {
-                    Some(Standing::Gone) => Standing::Gone,
-                    _ if it.exempt.is_some() => Standing::Exempt,
-                    Some(Standing::Blocked) => Standing::Blocked,
-                    _ => Standing::Due,
+                let state = match known.map(|known| known.state) {
+                    Some(EvictionState::Gone) => EvictionState::Gone,
+                    _ if found.exempt.is_some() => EvictionState::Exempt,
+                    Some(EvictionState::Blocked) => EvictionState::Blocked,
+                    _ => EvictionState::Due,
                 };
-                case.pods.push(Known { id, standing, is_told });
-                if matches!(standing, Standing::Due | Standing::Blocked) {
+                case.pods.push(Known { id, state, is_told });
+                if matches!(state, EvictionState::Due | EvictionState::Blocked) {
                     candidates.push((
-                        standing == Standing::Blocked,
+                        state == EvictionState::Blocked,
                         Eviction { pod, uid, node: name.clone(), policy, span: case.span },
                     ));
                 }
@@ -291,9 +295,12 @@ impl Evictor {
     }
 
     pub fn counts(&self, policy: &Text) -> EarlyPodCounts {
-        let count = |counts: fn(Standing) -> bool| {
-            self.cases(policy).flat_map(|case| &case.pods).filter(|pod| counts(pod.standing)).count() as u32
+        let count = |counts: fn(EvictionState) -> bool| {
+            self.cases(policy).flat_map(|case| &case.pods).filter(|pod| counts(pod.state)).count() as u32
         };
-        EarlyPodCounts { pods: count(|pod| pod != Standing::Gone), blocked: count(|pod| pod == Standing::Blocked) }
+        EarlyPodCounts {
+            pods: count(|pod| pod != EvictionState::Gone),
+            blocked: count(|pod| pod == EvictionState::Blocked),
+        }
     }
 }

@@ -14,7 +14,7 @@ use ahash::HashMap;
 use taintgate_base::{Text, Time, taint::TaintId};
 
 pub(super) use self::tally::{Mark, Tally};
-pub use self::waits::Awaiting;
+pub use self::waits::HoldReason;
 use self::{
     overriding::Overriding,
     tally::{Contributions, Tallies},

@@ -73,7 +73,7 @@ impl Model {
 
     pub(in crate::engine) fn apply_override(&mut self, event: Event<Override>, now: Time) {
         let shown =
-            |listed: &mut Option<BTreeSet<Text>>, name: &Text| listed.as_mut().map(|it| it.insert(name.clone()));
+            |listed: &mut Option<BTreeSet<Text>>, name: &Text| listed.as_mut().map(|names| names.insert(name.clone()));
         match event {
             Event::Listing => self.overriding.listed = Some(BTreeSet::new()),
             Event::Put(key, new) => {
@@ -84,8 +84,11 @@ impl Model {
             Event::Delete(key) => self.replace_override(&key.name, None, now),
             Event::Listed => {
                 let listed = self.overriding.listed.take().unwrap_or_default();
-                let known: Vec<Text> = self.overrides().all().map(|it| it.name.clone()).collect();
-                known.iter().filter(|it| !listed.contains(it)).for_each(|it| self.replace_override(it, None, now));
+                let known: Vec<Text> = self.overrides().all().map(|stored| stored.name.clone()).collect();
+                known
+                    .iter()
+                    .filter(|name| !listed.contains(name))
+                    .for_each(|name| self.replace_override(name, None, now));
                 self.overriding.awaited_until = None;
             }
             Event::Interrupted | Event::Resumed => {}
@@ -97,7 +100,7 @@ impl Model {
         if old == new.as_ref() {
             return;
         }
-        let [was, is] = [old, new.as_ref()].map(|it| it.filter(|it| it.is_active(now)));
+        let [was, is] = [old, new.as_ref()].map(|version| version.filter(|version| version.is_active(now)));
         let changed = was.zip(is).map_or(was.or(is).is_some(), |(was, is)| !was.is_like(is));
         let all = &mut Arc::make_mut(&mut self.index.overrides).0;
         match new {
@@ -118,14 +121,14 @@ impl Model {
     }
 
     fn review_overrides(&mut self, now: Time) {
-        self.overriding.next_expiry = self.overrides().active(now).map(|it| it.until).min();
+        self.overriding.next_expiry = self.overrides().active(now).map(|active| active.until).min();
         self.outdate_all();
         self.outdate_statuses();
     }
 
     /// Whether an override opens the gate on a node that it selects, or would on any that joined.
     pub(in crate::engine) fn is_overridden(&self, gate: &Gate, now: Time) -> bool {
-        let is_general = |it: &Override| it.names(&gate.name) && it.reaches_every_node();
+        let is_general = |active: &Override| active.names(&gate.name) && active.reaches_every_node();
         !gate.dedicates()
             && (self.tallies.of(&gate.name).overridden > 0 || self.overrides().active(now).any(is_general))
     }

@@ -14,7 +14,7 @@ use taintgate_base::{
     taint::{Taint, TaintId},
 };
 
-use super::{Awaiting, Model};
+use super::{HoldReason, Model};
 use crate::{
     decide::{Decision, Verdict},
     engine::attempt::{Attempts, Part},
@@ -62,7 +62,7 @@ pub(in crate::engine) enum Mark {
         label: Text,
         is_met: bool,
     },
-    Awaits(Awaiting),
+    Awaits(HoldReason),
     /// The DaemonSet is not awaited, because it does not tolerate the taint.
     Deadlock(Key, TaintId),
     /// Another controller keeps undoing a write.
@@ -126,13 +126,13 @@ impl Contribution {
             stranded: !verdict.strays.is_empty(),
             bypassed: verdict.bypass.spares,
             overridden: verdict.bypass.is_override(),
-            stalled: verdict.state.waiting().is_some_and(|waiting| waiting.stalled),
+            stalled: verdict.state.hold_times().is_some_and(|times| times.stalled),
             limited: verdict.state.is_capped(),
             uses_budget,
             wants_budget: wants_budget && !uses_budget && denial.is_none(),
             denial: denial.map(|denial| denial.message.clone()),
             marks: daemon_sets
-                .chain(Awaiting::of(verdict).map(Mark::Awaits))
+                .chain(HoldReason::of(verdict).map(Mark::Awaits))
                 .chain(deadlocks)
                 .chain(contested)
                 .collect(),

@@ -14,7 +14,7 @@ use crate::{
 
 /// One thing that keeps a node held.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Awaiting {
+pub struct HoldReason {
     /// Its label. Absent if the policy is frozen, or only its `releaseDelay` runs.
     pub requirement: Option<Text>,
     /// As the status spells it.
@@ -23,7 +23,7 @@ pub struct Awaiting {
     pub gist: Option<Text>,
 }
 
-impl Awaiting {
+impl HoldReason {
     /// Nothing, unless the gate is closed.
     pub(super) fn of(verdict: &Verdict<'_>) -> impl Iterator<Item = Self> {
         let is_held = verdict.held_since().is_some();
@@ -63,16 +63,15 @@ pub(super) fn ended(
 
 impl Model {
     /// What the policy's held nodes wait for, and how many do.
-    pub fn awaiting(&self, policy: &Text) -> impl DoubleEndedIterator<Item = (&Awaiting, u32)> {
+    pub fn hold_reasons(&self, policy: &Text) -> impl DoubleEndedIterator<Item = (&HoldReason, u32)> {
         let marks = self.tallies.of(policy).marks.iter();
-        marks
-            .filter_map(|(mark, count)| if let Mark::Awaits(awaiting) = mark { Some((awaiting, *count)) } else { None })
+        marks.filter_map(|(mark, count)| if let Mark::Awaits(hold) = mark { Some((hold, *count)) } else { None })
     }
 
     /// The requirement that most of the policy's held nodes wait for, and how many do.
     pub(in crate::engine) fn most_awaited(&self, policy: &Text) -> Option<(&Text, u32)> {
         let all: Vec<_> =
-            self.awaiting(policy).filter_map(|(wait, nodes)| Some((wait.requirement.as_ref()?, nodes))).collect();
+            self.hold_reasons(policy).filter_map(|(wait, nodes)| Some((wait.requirement.as_ref()?, nodes))).collect();
         let sum = |causes: &[(_, u32)]| (causes[0].0, causes.iter().map(|(_, nodes)| nodes).sum());
         all.chunk_by(|a, b| a.0 == b.0).map(sum).rev().max_by_key(|(_, nodes)| *nodes)
     }

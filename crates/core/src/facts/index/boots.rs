@@ -93,7 +93,8 @@ impl Boots {
         let same_boot = before.filter(|before| !node.has_rebooted_since(&before.boot_id));
         let sighting = match (same_boot, self.sightings.get_mut(&node.name)) {
             (Some(before), Some(sighting)) => {
-                sighting.heartbeat = sighting.heartbeat.map(|first| node.heartbeat().map_or(first, |it| it.min(first)));
+                sighting.heartbeat =
+                    sighting.heartbeat.map(|first| node.heartbeat().map_or(first, |heartbeat| heartbeat.min(first)));
                 if !sighting.unchanged.is_empty() {
                     let stands = |kind: &&Text| node.condition(kind) == before.condition(kind);
                     sighting.unchanged = sighting.unchanged.iter().filter(stands).cloned().collect();
@@ -134,9 +135,11 @@ impl Boots {
         let mut sighting = Sighting { origin, era: self.era, heartbeat, ..Sighting::default() };
         if recorded || before.is_some() {
             let watched = before.filter(|_| origin != Origin::Listed);
-            let stands = |it: &&Condition| watched.is_none_or(|before| before.condition(&it.kind) == Some(it));
-            let others = node.conditions.iter().filter(|it| !it.is_kubelets());
-            sighting.unchanged = others.filter(stands).map(|it| it.kind.clone()).collect();
+            let stands = |condition: &&Condition| {
+                watched.is_none_or(|before| before.condition(&condition.kind) == Some(condition))
+            };
+            let others = node.conditions.iter().filter(|condition| !condition.is_kubelets());
+            sighting.unchanged = others.filter(stands).map(|condition| condition.kind.clone()).collect();
             self.undated.insert(Boot { node: node.name.clone(), id: node.boot_id.clone() });
         }
         self.sightings.entry(node.name.clone()).insert_entry(sighting).into_mut()

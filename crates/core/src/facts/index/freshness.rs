@@ -100,6 +100,9 @@ impl Freshness<'_> {
 
 /// When the Node was created, on its own clock. The kubelet's conditions date from then, unless all have changed since.
 pub(crate) fn registered(node: &Node, sighting: &Sighting) -> Option<Time> {
-    let own = node.conditions.iter().filter(|it| it.is_kubelets() && it.status != ConditionStatus::Unknown);
-    own.map(|it| it.since).chain(sighting.heartbeat).min()
+    let own = node
+        .conditions
+        .iter()
+        .filter(|condition| condition.is_kubelets() && condition.status != ConditionStatus::Unknown);
+    own.map(|condition| condition.since).chain(sighting.heartbeat).min()
 }

@@ -302,8 +302,9 @@ impl Index {
         }
         if after != before {
             self.feeds.insert(feed.clone(), after);
-            let is_rival =
-                |other: &Feed| other != feed && feed.namespace().is_some_and(|it| other.namespace() == Some(it));
+            let is_rival = |other: &Feed| {
+                other != feed && feed.namespace().is_some_and(|namespace| other.namespace() == Some(namespace))
+            };
             touched.rules |= feed.shapes_rules() || self.feeds.keys().any(is_rival);
             touched.all_nodes |= matches!(feed, Feed::Pods { .. } | Feed::CsiNodes);
         }

@@ -17,7 +17,9 @@ impl Entries for CsiDrivers<'_> {
     }
 
     fn list(&self, listing: &mut Listing<'_>) {
-        listing.needs.extend(self.0.iter().map(|it| (format!("CSI driver {it}"), Need::CsiDriver(it.as_str().into()))));
+        listing.needs.extend(
+            self.0.iter().map(|driver| (format!("CSI driver {driver}"), Need::CsiDriver(driver.as_str().into()))),
+        );
     }
 }
 
@@ -26,7 +28,7 @@ pub(super) fn check(driver: &Text, evidence: &Evidence<'_>) -> Outcome {
     let Evidence { node, index, .. } = evidence;
     let own = index.csi_node(&node.name).filter(|csi| csi.owner.as_ref().is_none_or(|uid| *uid == node.uid));
     evidence.unless_current(&Feed::CsiNodes).unwrap_or_else(|| {
-        match own.is_some_and(|it| it.drivers.contains(driver)) {
+        match own.is_some_and(|csi_node| csi_node.drivers.contains(driver)) {
             true => Outcome::Met(Time::default()),
             false => Outcome::Failing(Reason::CsiDriverMissing(driver.clone())),
         }

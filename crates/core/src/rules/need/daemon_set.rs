@@ -42,7 +42,8 @@ impl Entries for DaemonSets<'_> {
     fn list(&self, listing: &mut Listing<'_>) {
         for DaemonSetRef { namespace, name, optional, everywhere } in self.0 {
             let key = Key::new(namespace, name);
-            let placement = listing.index.daemon_set(&key).map(|it| listing.index.certain_placement(it));
+            let placement =
+                listing.index.daemon_set(&key).map(|daemon_set| listing.index.certain_placement(daemon_set));
             if placement.is_some() || (*everywhere && !optional) {
                 listing.needs.push(need(key, placement, *everywhere, true));
             } else if !optional {

@@ -33,10 +33,13 @@ impl Entries for DaemonSetSelectors<'_> {
         let index = listing.index;
         for entry in self.0 {
             let Ok(selector) = Selector::try_from(&entry.selector) else { continue };
-            let selected = index.daemon_sets().filter(|it| selects(entry, &selector, it));
-            let mut members: Vec<_> = selected.map(|it| (it.key.clone(), index.certain_placement(it))).collect();
+            let selected = index.daemon_sets().filter(|daemon_set| selects(entry, &selector, daemon_set));
+            let mut members: Vec<_> =
+                selected.map(|daemon_set| (daemon_set.key.clone(), index.certain_placement(daemon_set))).collect();
             members.sort_by(|a, b| a.0.cmp(&b.0));
-            listing.needs.extend(members.iter().map(|(key, it)| daemon_set::listed(key.clone(), it.clone())));
+            listing
+                .needs
+                .extend(members.iter().map(|(key, placement)| daemon_set::listed(key.clone(), placement.clone())));
             if entry.everywhere {
                 let labelled = if selector.0.is_empty() { String::new() } else { format!(" with {selector}") };
                 let label = format!("a DaemonSet in {}{labelled}", entry.namespace);
@@ -46,7 +49,9 @@ impl Entries for DaemonSetSelectors<'_> {
     }
 
     fn awaits(&self, daemon_set: &DaemonSet) -> bool {
-        self.0.iter().any(|entry| Selector::try_from(&entry.selector).is_ok_and(|it| selects(entry, &it, daemon_set)))
+        self.0.iter().any(|entry| {
+            Selector::try_from(&entry.selector).is_ok_and(|selector| selects(entry, &selector, daemon_set))
+        })
     }
 }
 

@@ -28,7 +28,7 @@ use crate::{
         clock::Clock,
         index::{Feed, Index},
         placement::Placement,
-        pod::Resident,
+        pod::WorkloadPod,
     },
     rules::validation::Errors,
 };
@@ -148,7 +148,7 @@ impl Need {
     }
 
     /// Whether this is one of the pods that it waits for.
-    pub(crate) fn is_met_by(&self, pod: &Resident) -> bool {
+    pub(crate) fn is_met_by(&self, pod: &WorkloadPod) -> bool {
         let daemon_set = pod.controller.as_ref().filter(|(kind, _)| *kind == "DaemonSet").map(|(_, name)| name);
         self.feed().and_then(Feed::namespace) == Some(&pod.key.namespace) && self.counts(daemon_set, &pod.labels)
     }

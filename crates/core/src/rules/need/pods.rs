@@ -31,7 +31,9 @@ impl Entries for Pods<'_> {
         for (at, pods) in self.0.iter().enumerate() {
             errors.require(&format!("pods[{at}].namespace"), is_subdomain(&pods.namespace), "give a namespace's name");
             let field = format!("pods[{at}].selector");
-            let length = errors.check(&field, Selector::try_from(&pods.selector)).map_or(0, |it| it.to_string().len());
+            let length = errors
+                .check(&field, Selector::try_from(&pods.selector))
+                .map_or(0, |selector| selector.to_string().len());
             errors.require(&field, length <= MAX_SELECTOR, format!("shorten it to {MAX_SELECTOR} characters"));
         }
     }
@@ -48,12 +50,17 @@ impl Entries for Pods<'_> {
 
     fn awaits(&self, daemon_set: &DaemonSet) -> bool {
         let mut here = self.0.iter().filter(|pods| *daemon_set.key.namespace == pods.namespace);
-        here.any(|pods| Selector::try_from(&pods.selector).is_ok_and(|it| it.matches(&daemon_set.pod_labels)))
+        here.any(|pods| {
+            Selector::try_from(&pods.selector).is_ok_and(|selector| selector.matches(&daemon_set.pod_labels))
+        })
     }
 }
 
 pub(super) fn providers<'a>(namespace: &Text, selector: &Selector, index: &'a Index) -> Vec<&'a DaemonSet> {
-    index.daemon_sets().filter(|it| it.key.namespace == *namespace && selector.matches(&it.pod_labels)).collect()
+    index
+        .daemon_sets()
+        .filter(|daemon_set| daemon_set.key.namespace == *namespace && selector.matches(&daemon_set.pod_labels))
+        .collect()
 }
 
 pub(super) fn check(

@@ -17,7 +17,9 @@ impl Entries for Resources<'_> {
     }
 
     fn list(&self, listing: &mut Listing<'_>) {
-        listing.needs.extend(self.0.iter().map(|it| (format!("resource {it}"), Need::Resource(it.as_str().into()))));
+        listing.needs.extend(
+            self.0.iter().map(|resource| (format!("resource {resource}"), Need::Resource(resource.as_str().into()))),
+        );
     }
 }
 

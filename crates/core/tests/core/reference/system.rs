@@ -14,7 +14,7 @@ use taintgate_core::{
         Condition, CsiNode, Namespace, Node, StoredPolicy,
         index::{Event, Feed, Object},
         overrides::Override,
-        pod::{Pod, Resident},
+        pod::{Pod, WorkloadPod},
     },
 };
 
@@ -98,7 +98,7 @@ impl System {
         let dated = |at: i64| seconds(at + real.clock);
         let awaited = |pod: usize| {
             let report = real.pods[pod]?;
-            Some(Resident {
+            Some(WorkloadPod {
                 key: Key::new("ns", APP[pod]),
                 labels: pod_labels(pod),
                 controller: (pod < AGENTS).then(|| ("DaemonSet".into(), APP[pod].into())),
@@ -106,17 +106,17 @@ impl System {
                 accepted: Some(dated(report.first)),
                 started: report.good.then(|| dated(report.at)),
                 earlier_run: report.earlier.filter(|_| !self.has(Misreading::RestartsUnseen)).map(dated),
-                ..Resident::default()
+                ..WorkloadPod::default()
             })
         };
-        let workload = |started: &i64| Resident {
+        let workload = |started: &i64| WorkloadPod {
             uid: started.to_string().into(),
             created: seconds(real.created),
             sandbox: Some(dated(started - i64::from(self.has(Misreading::SandboxesLookOlder)))),
             has_started: true,
-            ..Resident::default()
+            ..WorkloadPod::default()
         };
-        let pods: Vec<Resident> = (0..PODS).filter_map(awaited).chain(started.iter().map(workload)).collect();
+        let pods: Vec<WorkloadPod> = (0..PODS).filter_map(awaited).chain(started.iter().map(workload)).collect();
         verdicts.map(|verdict| {
             let judged = verdict.map(|verdict| early::judge(verdict, &index.node(&name).unwrap().node, &pods, index));
             judged.unwrap_or_default().early.iter().map(|early| early.pod.uid.parse().unwrap()).collect()

@@ -26,7 +26,7 @@ fn read(folder: &str, name: &str) -> Option<String> {
 
 /// One of the device's attributes. Not every kernel has them.
 fn attribute(path: &Path, name: &str) -> Option<String> {
-    let number = path.metadata().ok().filter(|it| it.file_type().is_char_device())?.rdev() as _;
+    let number = path.metadata().ok().filter(|metadata| metadata.file_type().is_char_device())?.rdev() as _;
     match (major(number), minor(number)) {
         LEGACY if Path::new("/sys/class/watchdog/watchdog0").exists() => read("/sys/class/watchdog/watchdog0", name),
         LEGACY => read(IPMI_PARAMETERS, name),
@@ -41,7 +41,7 @@ fn is_set(flag: String) -> bool {
 /// Whether it stands still now, and is known to be unstoppable once opened. `may_be_running` counts where it does not say.
 pub fn would_start_for_good(path: &Path, may_be_running: bool) -> bool {
     attribute(path, "nowayout").is_some_and(is_set)
-        && !attribute(path, "state").map_or(may_be_running, |it| it == "active")
+        && !attribute(path, "state").map_or(may_be_running, |state| state == "active")
 }
 
 /// `struct watchdog_info` of linux/watchdog.h.

@@ -99,7 +99,7 @@ impl Watchdog {
         })?;
         let mut watchdog = Self(file);
         // Opening one that runs does not feed it.
-        let description = match description.and_then(|it| watchdog.feed().map(|()| it)) {
+        let description = match description.and_then(|description| watchdog.feed().map(|()| description)) {
             Ok(description) => description,
             Err(error) => {
                 _ = watchdog.disarm();

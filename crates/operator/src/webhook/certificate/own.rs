@@ -72,7 +72,7 @@ struct Secret {
 impl ClientConfig {
     fn host(&self) -> Option<String> {
         let of_url = || Some(self.url.parse::<http::Uri>().ok()?.host()?.trim_matches(['[', ']']).to_owned());
-        self.service.as_ref().map(|it| format!("{}.{}.svc", it.name, it.namespace)).or_else(of_url)
+        self.service.as_ref().map(|service| format!("{}.{}.svc", service.name, service.namespace)).or_else(of_url)
     }
 }
 
@@ -121,22 +121,24 @@ async fn renew(client: &Client, flags: &OwnCertificate, certificate: &Certificat
     let configurations = Target::all("admissionregistration.k8s.io", "v1", "mutatingwebhookconfigurations");
     let (name, lifetime) = (&flags.webhook_configuration, flags.webhook_cert_lifetime);
     let found = configurations.find::<Configuration>(client, name).await.map_err(failure(&configurations))?;
-    let Some(Configuration { metadata, webhooks }) = found.filter(|it| !it.webhooks.is_empty()) else {
+    let Some(Configuration { metadata, webhooks }) = found.filter(|found| !found.webhooks.is_empty()) else {
         if certificate.is_awaited() {
             tracing::warn!("there is no MutatingWebhookConfiguration {name}, so nothing calls the webhook yet");
             certificate.set(State::Needless);
         }
         return Ok(());
     };
-    let hosts = webhooks.iter().filter_map(|it| it.client_config.host()).collect();
+    let hosts = webhooks.iter().filter_map(|webhook| webhook.client_config.host()).collect();
     let secrets = Target::all("", "v1", "secrets").within(client.namespace());
     let secret = flags.webhook_cert_secret.as_deref().unwrap_or_default();
     let pairs = store(client, &secrets, secret, &hosts, lifetime).await.map_err(failure(&secrets))?;
 
-    let bundle = BASE64_STANDARD.encode(pairs.iter().map(|it| it.certificate.as_str()).collect::<String>());
-    if webhooks.iter().any(|it| it.client_config.ca_bundle != bundle) {
-        let trusting: Vec<_> =
-            webhooks.iter().map(|it| json!({"name": it.name, "clientConfig": {"caBundle": bundle}})).collect();
+    let bundle = BASE64_STANDARD.encode(pairs.iter().map(|pair| pair.certificate.as_str()).collect::<String>());
+    if webhooks.iter().any(|webhook| webhook.client_config.ca_bundle != bundle) {
+        let trusting: Vec<_> = webhooks
+            .iter()
+            .map(|webhook| json!({"name": webhook.name, "clientConfig": {"caBundle": bundle}}))
+            .collect();
         let patch = json!({"metadata": {"resourceVersion": metadata.resource_version}, "webhooks": trusting});
         let write =
             async { client.patch::<IgnoredAny>(&configurations.path_of(name)?, Patch::Strategic, &patch).await };

@@ -19,13 +19,14 @@ pub(super) struct Pair {
 
 /// The pairs that are still of use, oldest first, and whether a successor is due.
 pub(super) fn review(stored: &[Pair], hosts: &BTreeSet<String>, lifetime: Duration, now: Time) -> (Vec<Pair>, bool) {
-    let kept: Vec<Pair> = stored.iter().filter(|it| it.expires > now && it.hosts.is_superset(hosts)).cloned().collect();
+    let kept: Vec<Pair> =
+        stored.iter().filter(|pair| pair.expires > now && pair.hosts.is_superset(hosts)).cloned().collect();
     let is_due = kept.last().is_none_or(|newest| newest.expires <= now + lifetime / 3);
     (kept, is_due)
 }
 
 pub(super) fn served(kept: &[Pair], lifetime: Duration, now: Time) -> Option<&Pair> {
-    kept.iter().find(|it| it.expires > now + lifetime / 6).or(kept.last())
+    kept.iter().find(|pair| pair.expires > now + lifetime / 6).or(kept.last())
 }
 
 #[cfg(test)]

@@ -59,7 +59,7 @@ async fn two_hundred_nodes_reboot_and_the_leader_dies_and_no_budget_or_rate_is_b
         Some(Duration::from_millis(if pod["metadata"]["namespace"] == "default" { 300 } else { 0 }))
     });
     let kubelets: Vec<Kubelet> = (0..FLEET).map(|number| world.kubelet(&format!("n{number}"))).collect();
-    stream::iter(&kubelets).for_each_concurrent(8, |it| it.register(node(&it.name))).await;
+    stream::iter(&kubelets).for_each_concurrent(8, |kubelet| kubelet.register(node(&kubelet.name))).await;
     world.expect_counts("gate", [FLEET as u32, FLEET as u32, 0, 0]).await;
     let replicas =
         daemon_set("app").in_namespace("default").merged(json!({"kind": "ReplicaSet", "spec": {"replicas": FLEET}}));
@@ -71,7 +71,7 @@ async fn two_hundred_nodes_reboot_and_the_leader_dies_and_no_budget_or_rate_is_b
 
     let originals = up().await;
     next_second().await;
-    stream::iter(&kubelets).for_each_concurrent(8, |it| it.reboot()).await;
+    stream::iter(&kubelets).for_each_concurrent(8, |kubelet| kubelet.reboot()).await;
     let restart = async |pod: &Value| {
         let kubelet = world.kubelet(text(&pod["spec"]["nodeName"]));
         kubelet.report(&kubelet.try_lose(pod).await.unwrap(), None).await.unwrap();
@@ -80,19 +80,19 @@ async fn two_hundred_nodes_reboot_and_the_leader_dies_and_no_budget_or_rate_is_b
     world.expect_counts("gate", [FLEET as u32, 0, FLEET as u32, 0]).await;
     next_second().await;
     let history = History::record(&world.api, WORKLOADS).await;
-    stream::iter(&kubelets).for_each_concurrent(8, async |it| drop(it.start("agent").await)).await;
+    stream::iter(&kubelets).for_each_concurrent(8, async |kubelet| drop(kubelet.start("agent").await)).await;
     eventually("a quarter to be evicted", true, async || evicted(&world.proxy).len() >= FLEET / 4).await;
     world.kill_operator();
 
     let names: Vec<&str> = originals.iter().map(api::name).collect();
-    let left = async || world.api.list(WORKLOADS).await.iter().filter(|it| names.contains(&api::name(it))).count();
+    let left = async || world.api.list(WORKLOADS).await.iter().filter(|pod| names.contains(&api::name(pod))).count();
     eventually("half to be replaced", true, async || left().await <= FLEET / 2).await;
     eventually("all to be replaced", 0, left).await;
     expect_early(&world, 0, 0).await;
     let mut revisions = history.all().await;
-    revisions.sort_by_key(|it| version(&it.object));
+    revisions.sort_by_key(|revision| version(&revision.object));
     let mut available: std::collections::HashSet<&str> = names.iter().copied().collect();
-    for (name, pod) in revisions.iter().map(|it| (api::name(&it.object), &it.object)) {
+    for (name, pod) in revisions.iter().map(|revision| (api::name(&revision.object), &revision.object)) {
         assert!(pod["metadata"]["deletionTimestamp"].is_null() || names.contains(&name), "{name} was not early");
         _ = if is_up(pod) { available.insert(name) } else { available.remove(name) };
         assert!(available.len() >= FLEET - SPARE, "the budget is broken");

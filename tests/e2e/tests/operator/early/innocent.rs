@@ -101,7 +101,8 @@ async fn a_replacement_of_the_same_name() {
     let replacement = settle(&world, &kubelet, pod("db-0")).await;
 
     expect_early(&world, 0, 0).await;
-    let answers = async || world.proxy.calls().into_iter().filter(is_eviction).map(|it| it.status).collect::<Vec<_>>();
+    let answers =
+        async || world.proxy.calls().into_iter().filter(is_eviction).map(|call| call.status).collect::<Vec<_>>();
     eventually("the answer", [Some(409)], answers).await;
     stays("the answers", [Some(409)], SETTLED, answers).await;
     assert_eq!(kubelet.pod("db-0").await["metadata"]["uid"], replacement["metadata"]["uid"]);

@@ -88,8 +88,9 @@ async fn expect_no_eviction(world: &World) {
 /// The pods that have an Event `StartedEarly`, each as often as it was told.
 async fn told(world: &World) -> Vec<String> {
     let events = world.api.list("/api/v1/events?fieldSelector=reason%3DStartedEarly").await;
-    let times =
-        |it: &Value| vec![text(&it["involvedObject"]["name"]).to_owned(); it["count"].as_u64().unwrap_or(1) as usize];
+    let times = |event: &Value| {
+        vec![text(&event["involvedObject"]["name"]).to_owned(); event["count"].as_u64().unwrap_or(1) as usize]
+    };
     let mut names: Vec<String> = events.iter().flat_map(times).collect();
     names.sort();
     names

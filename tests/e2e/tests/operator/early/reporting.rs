@@ -38,7 +38,7 @@ async fn a_pod_that_was_bound_before_the_taint_arrived_is_early_if_the_selectors
     world.apply([namespace("shop").labelled("meshed", "true")]).await;
     let kubelet = world.kubelet("n1");
     kubelet.register(node("n1")).await;
-    let pods = [pod("chosen").in_namespace("shop"), pod("elsewhere")].map(|it| it.labelled("mend", "true"));
+    let pods = [pod("chosen").in_namespace("shop"), pod("elsewhere")].map(|pod| pod.labelled("mend", "true"));
     for pod in pods.into_iter().chain([pod("unlabelled").in_namespace("shop")]) {
         settle(&world, &kubelet, pod).await;
     }

@@ -16,7 +16,7 @@ async fn assert_never_open(world: &World, node: &str) {
 #[tokio::test]
 async fn the_fix_for_the_autoscalers_key_brings_its_tolerations_and_its_status_key() {
     let world = World::with(Options::api_only()).await;
-    let [agent, operator] = cilium().map(|it| it.tolerating(&[T]));
+    let [agent, operator] = cilium().map(|workload| workload.tolerating(&[T]));
     world.enforce([agent.clone(), operator.clone(), autoscaler_status(), policy("gate", &["cilium"])]).await;
     world.join(node("held").tainted(&[T])).await;
     world.expect_counts("gate", [1, 0, 1, 0]).await;
@@ -50,7 +50,7 @@ async fn the_fix_for_karpenters_key_edits_the_annotation_that_makes_the_gate() {
 #[tokio::test]
 async fn the_fix_for_a_toleration_covers_what_the_agent_needs_and_that_for_a_stray_taint_every_node() {
     let world = World::with(Options::api_only()).await;
-    let [agent, operator] = cilium().map(|it| it.tolerating(&[]));
+    let [agent, operator] = cilium().map(|workload| workload.tolerating(&[]));
     let gate = policy("gate", &["cilium"]).spec(json!({"mode": "Startup"}));
     world.enforce([agent.clone(), operator.clone(), gate.clone()]).await;
     let stale = findings(&world).await.1[0].take();

@@ -9,7 +9,10 @@ async fn kept_out(agent: Value, others: &[Value]) -> Vec<String> {
     command.args(["validate", "-o", "json", "-f", "-"]);
     let output = Output::of(command, &stream(&[&[gate, agent.tolerating_all()], others].concat())).await;
     let result: Value = serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
-    items(&result["findings"]).iter().map(|it| text(&it["object"]).rsplit('/').next().unwrap().to_owned()).collect()
+    items(&result["findings"])
+        .iter()
+        .map(|finding| text(&finding["object"]).rsplit('/').next().unwrap().to_owned())
+        .collect()
 }
 
 fn running(kind: &str, name: &str, image: &str) -> Value {

@@ -8,11 +8,11 @@ fn summary(file: &str) -> Vec<String> {
         let spec = &policy["spec"];
         let scope = items(&spec["nodeSelector"]["matchExpressions"])
             .iter()
-            .map(|it| format!("[{} {}]", text(&it["key"]), text(&it["operator"])));
+            .map(|test| format!("[{} {}]", text(&test["key"]), text(&test["operator"])));
         let agents = items(&spec["daemonSets"])
             .iter()
-            .map(|it| format!("{}{}", text(&it["name"]), if it["optional"] == true { "?" } else { "" }));
-        let rest = scope.chain(agents).chain(items(&spec["csiDrivers"]).iter().map(|it| text(it).to_owned()));
+            .map(|entry| format!("{}{}", text(&entry["name"]), if entry["optional"] == true { "?" } else { "" }));
+        let rest = scope.chain(agents).chain(items(&spec["csiDrivers"]).iter().map(|driver| text(driver).to_owned()));
         format!("{} {}: {}", text(&spec["taint"]["key"]), text(&spec["mode"]), rest.collect::<Vec<_>>().join(" "))
     };
     api::documents(file).into_iter().map(line).collect()
@@ -35,12 +35,20 @@ async fn first_day(layout: &Layout, holding: &[&str]) -> String {
         assert_eq!((text(&status["summary"]), &status["nodes"]["tainted"]), ("Ready", &json!(0)), "{status}");
     }
     let keys: Vec<&str> = policies.iter().map(|policy| text(&policy["spec"]["taint"]["key"])).collect();
-    assert!(!world.nodes.all().await.iter().flat_map(|it| taints(&it.object)).any(|taint| keys.contains(&&*taint)));
+    assert!(
+        !world
+            .nodes
+            .all()
+            .await
+            .iter()
+            .flat_map(|revision| taints(&revision.object))
+            .any(|taint| keys.contains(&&*taint))
+    );
     assert_eq!(summary(&ntp(world, &["init"]).await.ok()), summary(&file));
 
     let kubelet = layout.join("new", "worker").await;
     let names = async || {
-        world.taints("new").await.iter().map(|it| it.rsplit('/').next().unwrap().to_owned()).collect::<Vec<_>>()
+        world.taints("new").await.iter().map(|taint| taint.rsplit('/').next().unwrap().to_owned()).collect::<Vec<_>>()
     };
     eventually("the new node's gates", holding, names).await;
     layout.register_drivers("new", "worker").await;

@@ -20,7 +20,7 @@ pub fn workload(kind: &str, key: &str, mut spec: Value) -> Value {
     let (namespace, name) = key.split_once('/').unwrap();
     let mut take = |field: &str| spec.as_object_mut().unwrap().remove(field).unwrap_or(json!({}));
     let (written, read, container) = (take("hostPaths"), take("readPaths"), take("container"));
-    let paths = items(&written).iter().map(|it| (it, false)).chain(items(&read).iter().map(|it| (it, true)));
+    let paths = items(&written).iter().map(|path| (path, false)).chain(items(&read).iter().map(|path| (path, true)));
     let (volumes, mounts): (Vec<Value>, Vec<Value>) = (paths.enumerate())
         .map(|(at, (path, is_read))| {
             let name = format!("host-{at}");
@@ -85,27 +85,29 @@ impl Layout {
     }
 
     pub async fn register_drivers(&self, name: &str, like: &str) {
-        let drivers =
-            items(&self.description["nodes"][like]["drivers"]).iter().map(|it| json!({"name": it, "nodeID": name}));
+        let drivers = items(&self.description["nodes"][like]["drivers"])
+            .iter()
+            .map(|driver| json!({"name": driver, "nodeID": name}));
         let spec = json!({"drivers": drivers.collect::<Value>()});
         self.world.api.create(&json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": {"name": name}, "spec": spec})).await;
     }
 
     /// Waits until every DaemonSet has rolled out, to every node that it can run on.
     pub async fn settle(&self) {
-        let is_new =
-            |node: &Value| items(&node["spec"]["taints"]).iter().any(|it| it["key"] == "node.kubernetes.io/not-ready");
+        let is_new = |node: &Value| {
+            items(&node["spec"]["taints"]).iter().any(|taint| taint["key"] == "node.kubernetes.io/not-ready")
+        };
         eventually("the nodes to open", false, async || self.world.api.list(NODES).await.iter().any(is_new)).await;
         // The controller may not have seen the last node yet. It has once it has seen a later change.
         let all = "/apis/apps/v1/daemonsets";
-        for it in self.world.api.list(all).await {
-            let limit = it["spec"]["revisionHistoryLimit"].as_u64().unwrap() + 1;
-            let path = api::path_of(&it.merged(json!({"apiVersion": "apps/v1", "kind": "DaemonSet"})));
+        for stored in self.world.api.list(all).await {
+            let limit = stored["spec"]["revisionHistoryLimit"].as_u64().unwrap() + 1;
+            let path = api::path_of(&stored.merged(json!({"apiVersion": "apps/v1", "kind": "DaemonSet"})));
             self.world.api.patch(&path, &json!({"spec": {"revisionHistoryLimit": limit}})).await;
         }
-        let is_out = |it: &Value| {
-            let (status, count) = (&it["status"], |field: &str| it["status"][field].as_u64().unwrap_or(0));
-            status["observedGeneration"] == it["metadata"]["generation"]
+        let is_out = |workload: &Value| {
+            let (status, count) = (&workload["status"], |field: &str| workload["status"][field].as_u64().unwrap_or(0));
+            status["observedGeneration"] == workload["metadata"]["generation"]
                 && ["numberReady", "updatedNumberScheduled"]
                     .iter()
                     .all(|field| count(field) == count("desiredNumberScheduled"))

@@ -35,8 +35,10 @@ fn karpenter(version: &str) -> Value {
 async fn strict(cluster: &Cluster, objects: &[Value]) -> (Value, Vec<String>) {
     let output = ntp_with_input(cluster, &["plan", "--strict", "-f", "-", "-o", "json"], &stream(objects)).await;
     let plan: Value = serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
-    let names: Vec<String> =
-        items(&plan["findings"]).iter().map(|it| format!("{} {}", text(&it["reason"]), text(&it["object"]))).collect();
+    let names: Vec<String> = items(&plan["findings"])
+        .iter()
+        .map(|finding| format!("{} {}", text(&finding["reason"]), text(&finding["object"])))
+        .collect();
     assert_eq!(output.code, Some(i32::from(!names.is_empty())), "{plan:#}");
     (plan, names)
 }
@@ -53,5 +55,8 @@ async fn follow(cluster: &Cluster, finding: &Value, policy: &mut Value) {
 
 async fn tolerated(cluster: &Cluster, workload: &Value) -> Vec<String> {
     let stored = cluster.api.get(&api::path_of(workload)).await;
-    items(&stored["spec"]["template"]["spec"]["tolerations"]).iter().map(|it| text(&it["key"]).to_owned()).collect()
+    items(&stored["spec"]["template"]["spec"]["tolerations"])
+        .iter()
+        .map(|toleration| text(&toleration["key"]).to_owned())
+        .collect()
 }

@@ -39,7 +39,7 @@ async fn the_answer_says_what_was_left_out_and_a_guard_fails() {
     };
 
     let init = found("the rights", async || {
-        Some(run(&["init"], "").await).filter(|it| it.code == Some(0) && !it.stderr.contains("list nodes"))
+        Some(run(&["init"], "").await).filter(|output| output.code == Some(0) && !output.stderr.contains("list nodes"))
     })
     .await;
     let gaps = [

@@ -119,7 +119,7 @@ async fn a_live_reporter_stays_live_through_the_delays_and_a_selector_that_selec
     let conditions = json!([{"type": "Healthy", "status": "True", "maxAge": "1m"}]);
     let gate = policy("gate", &[]).spec(json!({"conditions": conditions, "retaint": {"after": "2m"}}));
     let (plan, _) = strict(&cluster, &[gate]).await;
-    assert_eq!(items(&plan["taint"]).iter().map(|it| text(&it["node"])).collect::<Vec<_>>(), ["silent"]);
+    assert_eq!(items(&plan["taint"]).iter().map(|change| text(&change["node"])).collect::<Vec<_>>(), ["silent"]);
     assert_eq!(plan["policies"][0]["nodes"]["ready"], 1);
 
     let selectors = json!([{"namespace": "kube-system", "selector": {"matchLabels": {"critcal": "true"}}}]);

@@ -83,7 +83,7 @@ async fn a_manager_that_keeps_applying_causes_no_rollout_and_no_conflict() {
         names,
         ["TolerationMissing DaemonSet kube-system/client", "TolerationMissing DaemonSet kube-system/server"]
     );
-    mend(&world, &all[0]).await;
+    run_fix(&world, &all[0]).await;
     assert_eq!(findings(&world).await.0, NONE);
     world.expect_taints("n1", [T]).await;
 
@@ -123,7 +123,7 @@ async fn a_toleration_that_the_add_on_manager_would_take_off_is_found_and_kept()
         (reset(daemon_set("agent").tolerating(&["own"])), policy("gate", &["agent"]).spec(json!({"mode": "Startup"})));
     world.enforce([shipped.clone().tolerating(&["own", T]), gate.clone()]).await;
     assert_eq!(strict(&world, &[gate]).await.1, ["TolerationReverts NodeTaintPolicy gate"]);
-    mend(&world, &findings(&world).await.1[0]).await;
+    run_fix(&world, &findings(&world).await.1[0]).await;
     world.observed("gate").await;
 
     let before = generation(&world, &shipped).await;

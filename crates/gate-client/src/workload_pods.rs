@@ -8,7 +8,7 @@ use taintgate_cluster::{
     meta::{Annotations, Keep, Meta},
     watch::{self, Slim, Target},
 };
-use taintgate_core::facts::pod::Resident;
+use taintgate_core::facts::pod::WorkloadPod;
 
 use crate::slim::{PodConditionType, PodStatus};
 
@@ -35,19 +35,19 @@ struct Spec {
 }
 
 impl Slim for Pod {
-    type Fact = Resident;
+    type Fact = WorkloadPod;
 
     fn identity(&self) -> (Key, &str) {
         self.metadata.identity()
     }
 
-    fn shrink(self) -> Resident {
+    fn shrink(self) -> WorkloadPod {
         let Self { metadata, spec, status } = self;
         let is_live = metadata.deletion_timestamp.is_none() && !matches!(&*status.phase, "Succeeded" | "Failed");
-        let started = status.containers().filter_map(|it| it.state.started()).max();
-        let earlier_run = status.container_statuses.iter().filter_map(|it| it.last_state.started()).max();
+        let started = status.containers().filter_map(|container| container.state.started()).max();
+        let earlier_run = status.container_statuses.iter().filter_map(|container| container.last_state.started()).max();
         let controller = metadata.owner_references.iter().find(|owner| owner.controller);
-        Resident {
+        WorkloadPod {
             key: metadata.identity().0,
             uid: metadata.uid.as_str().into(),
             is_mirror: !metadata.annotations.0.is_empty() || controller.is_some_and(|owner| owner.kind == "Node"),
@@ -58,7 +58,7 @@ impl Slim for Pod {
             sandbox: status.since(PodConditionType::PodReadyToStartContainers).filter(|_| is_live),
             has_started: status.phase == "Running"
                 || started.is_some()
-                || status.containers().any(|it| it.last_state.started().is_some()),
+                || status.containers().any(|container| container.last_state.started().is_some()),
             is_live,
             started,
             earlier_run,
@@ -73,7 +73,7 @@ pub fn target(node: &str) -> Target {
 }
 
 /// From the API server's cache, which has an index by node. Any other list makes etcd read every pod of the cluster.
-pub async fn list(client: &Client, node: &str) -> Result<Vec<Resident>, Error> {
+pub async fn list(client: &Client, node: &str) -> Result<Vec<WorkloadPod>, Error> {
     let (events, _) = watch::list_cached::<Pod>(client, &target(node)).await?;
     Ok(events.into_iter().filter_map(Event::into_object).collect())
 }

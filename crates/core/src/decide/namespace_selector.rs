@@ -19,7 +19,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Outsider {
+pub(super) enum ExpectedPod {
     /// The pod is there, or has had no chance to come.
     Expected,
     DueSince(Time),
@@ -39,32 +39,33 @@ pub(super) fn is_expected(
         return false;
     }
     // A gate that guesses too, or that may wait for this one, must not be waited for in turn.
-    let opens_unaided = |it: &Gate| !outside(it) && it.requirements.iter().all(|it| it.blockers.is_empty());
+    let opens_unaided =
+        |other: &Gate| !outside(other) && other.requirements.iter().all(|requirement| requirement.blockers.is_empty());
     let will_go = |taint: &&Taint| rules.claimants(taint).all(|(_, other)| opens_unaided(other));
     let is_kept_out = |need: &DaemonSetNeed| {
         node.taints
             .iter()
             .filter(will_go)
-            .any(|taint| need.placement.as_ref().is_some_and(|it| it.is_kept_out_by(taint)))
+            .any(|taint| need.placement.as_ref().is_some_and(|placement| placement.is_kept_out_by(taint)))
     };
     let is_closed = gate.taints().any(|taint| carried.has(&taint.id()));
     let is_on_its_way = |need: &DaemonSetNeed| {
         presence(need, node, index) >= Some(Presence::Terminating) || (is_closed && doubtful(need) && is_kept_out(need))
     };
-    let last = of_policy(&facts.memory.outsiders, gate, |(policy, _)| policy).map(|(_, outsider)| *outsider);
-    let outsider = match last {
+    let last = of_policy(&facts.memory.expected_pods, gate, |(policy, _)| policy).map(|(_, expected)| *expected);
+    let expected = match last {
         _ if gate.daemon_sets().filter(|need| is_outside(need, node, index)).any(is_on_its_way) => {
-            Some(Outsider::Expected)
+            Some(ExpectedPod::Expected)
         }
-        Some(Outsider::Expected) => Some(Outsider::DueSince(clock.now)),
+        Some(ExpectedPod::Expected) => Some(ExpectedPod::DueSince(clock.now)),
         other => other,
     };
-    memory.outsiders.extend(outsider.map(|it| (gate.name.clone(), it)));
+    memory.expected_pods.extend(expected.map(|expected| (gate.name.clone(), expected)));
     let evicts = gate.taints().any(|taint| taint.effect == Effect::NoExecute);
-    let is_due = match outsider {
+    let is_due = match expected {
         None => history.is_new(node, clock),
-        Some(Outsider::Expected) => true,
-        Some(Outsider::DueSince(since)) => !clock.reached(since + GRACE),
+        Some(ExpectedPod::Expected) => true,
+        Some(ExpectedPod::DueSince(since)) => !clock.reached(since + GRACE),
     };
     // A guess never evicts.
     is_due && (!evicts || is_closed || (history.rebooted.is_none() && has_joined(facts.seen, gate, clock)))

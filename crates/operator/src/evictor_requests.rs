@@ -7,39 +7,39 @@ use taintgate_cluster::{
 };
 use taintgate_core::{
     engine::{Engine, Eviction, Fate, Input},
-    facts::pod::Resident,
+    facts::pod::WorkloadPod,
 };
-use taintgate_gate_client::residents;
+use taintgate_gate_client::workload_pods;
 
 use crate::metrics::{Failure, Metrics};
 
 pub enum Done {
-    Read(Text, Result<Vec<Resident>, Error>),
+    Read(Text, Result<Vec<WorkloadPod>, Error>),
     Evicted(Eviction, Result<(), Error>),
     Asked(Result<bool, Error>),
 }
 
 pub async fn read_pods(client: Client, node: Text) -> Done {
-    let pods = residents::list(&client, &node).await;
+    let pods = workload_pods::list(&client, &node).await;
     Done::Read(node, pods)
 }
 
 pub async fn evict(client: Client, eviction: Eviction) -> Done {
-    let result = residents::evict(&client, &eviction.pod, &eviction.uid).await;
+    let result = workload_pods::evict(&client, &eviction.pod, &eviction.uid).await;
     Done::Evicted(eviction, result)
 }
 
 pub async fn check_permission(client: Client) -> Done {
-    Done::Asked(residents::may_evict(&client).await)
+    Done::Asked(workload_pods::may_evict(&client).await)
 }
 
-pub struct Errands {
+pub struct EvictorRequests {
     metrics: Metrics,
     reading: Retry,
     evicting: Retry,
 }
 
-impl Errands {
+impl EvictorRequests {
     pub fn new(metrics: Metrics) -> Self {
         Self { metrics, reading: Retry::new("read a node's pods"), evicting: Retry::new("evict early pods") }
     }

@@ -1,4 +1,4 @@
-//! Carries one track's reports to its sink. Each sink has a courier of its own, so none waits for another.
+//! Carries one track's reports to its sink. Each sink has a worker of its own, so none waits for another.
 
 use std::{
     collections::HashSet,
@@ -23,7 +23,7 @@ const MOST_CAUSES: usize = 32;
 
 type Outcome = (Vec<Arc<Report>>, Result<(), Failure>);
 
-pub struct Courier {
+pub struct DeliveryWorker {
     track: usize,
     sink: Arc<dyn Sink>,
     shared: Shared,
@@ -33,7 +33,7 @@ pub struct Courier {
     logged: HashSet<String>,
 }
 
-impl Courier {
+impl DeliveryWorker {
     pub fn new(track: usize, sink: Arc<dyn Sink>, shared: Shared, metrics: &Metrics) -> Self {
         let counts = metrics.deliveries(sink.name());
         Self { track, sink, shared, counts, in_flight: JoinSet::new(), logged: HashSet::new() }
@@ -66,7 +66,8 @@ impl Courier {
     fn dispatch(&mut self) -> Option<Instant> {
         let (mut ledger, now) = (self.shared.lock(), Now::read());
         let before = ledger.revision();
-        for reports in std::iter::repeat_with(|| ledger.take(self.track, now)).take_while(|it| !it.is_empty()) {
+        for reports in std::iter::repeat_with(|| ledger.take(self.track, now)).take_while(|reports| !reports.is_empty())
+        {
             let sink = Arc::clone(&self.sink);
             self.in_flight.spawn(async move {
                 let result = sink.deliver(&reports).await;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::{Cluster, fixtures::Fixture};
 
 impl Cluster {
-    /// Gives the operator the right that the chart's `earlyPods.evict.enabled` gives.
+    /// Gives the operator the permission that the chart's `earlyPods.evict.enabled` gives.
     pub async fn allow_eviction(&self) {
         let object = |kind: &str| json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": {"name": "evict"}});
         let rules = json!([{"apiGroups": [""], "resources": ["pods/eviction"], "verbs": ["create"]}]);

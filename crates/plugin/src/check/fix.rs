@@ -86,29 +86,32 @@ impl Edit {
 
 impl Cluster<'_> {
     /// The agents whose rollout the gate takes for a failure, and the step that makes it wait. None if there are none.
-    pub fn hasty(&self, gate: &Gate) -> Option<(BTreeSet<&Id>, Step)> {
-        let providers = gate.requirements.iter().flat_map(|it| it.need.providers(self.engine.index()));
+    pub fn retainted_by_rollout(&self, gate: &Gate) -> Option<(BTreeSet<&Id>, Step)> {
+        let providers =
+            gate.requirements.iter().flat_map(|requirement| requirement.need.providers(self.engine.index()));
         let agents: Vec<&Profile> =
-            providers.filter_map(|it| self.around.workloads.get(&Id::daemon_set(&it.key))).collect();
-        let is_retainted = |it: &&&Profile| it.rolls_with_a_gap && gate.policy.retaint_after < it.shortest_gap();
-        let retainted: BTreeSet<&Id> = agents.iter().filter(is_retainted).map(|it| &it.id).collect();
+            providers.filter_map(|provider| self.around.workloads.get(&Id::daemon_set(&provider.key))).collect();
+        let is_retainted =
+            |agent: &&&Profile| agent.rolls_with_a_gap && gate.policy.retaint_after < agent.shortest_gap();
+        let retainted: BTreeSet<&Id> = agents.iter().filter(is_retainted).map(|agent| &agent.id).collect();
         if gate.policy.mode != Mode::Continuous || gate.policy.cap == Cap::Count(0) || retainted.is_empty() {
             return None;
         }
-        Some((retainted, self.editing(gate, &Edit::RetaintAfter(agents.iter().map(|it| it.patience()).max()?))?))
+        Some((retainted, self.editing(gate, &Edit::RetaintAfter(agents.iter().map(|agent| agent.patience()).max()?))?))
     }
 
     /// The steps without which the rollouts for these tolerations would taint running nodes.
     pub fn waiting_out(&self, lacks: &Lacks) -> Vec<Step> {
-        let live = self.engine.rules().gates.iter().filter(|it| !it.policy.dry_run && !self.in_file.contains(&it.name));
-        let hasty = live.filter_map(|gate| self.hasty(gate));
-        hasty.filter(|(agents, _)| agents.iter().any(|id| lacks.contains_key(id))).map(|(_, step)| step).collect()
+        let live =
+            self.engine.rules().gates.iter().filter(|gate| !gate.policy.dry_run && !self.in_file.contains(&gate.name));
+        let delays = live.filter_map(|gate| self.retainted_by_rollout(gate));
+        delays.filter(|(agents, _)| agents.iter().any(|id| lacks.contains_key(id))).map(|(_, step)| step).collect()
     }
 
     /// The steps that add these tolerations, those for Deployments first.
     pub fn tolerating(&self, lacks: &Lacks) -> Vec<Step> {
         let step = |id: &Id, taints| {
-            if !self.around.workloads.get(id).is_some_and(|it| it.is_in_file) {
+            if !self.around.workloads.get(id).is_some_and(|workload| workload.is_in_file) {
                 return Step::Run(patch_command(&id.kind.to_string(), &id.key, self.has_tolerations(id), taints));
             }
             let list: Value = taints.iter().map(TaintId::toleration).collect();
@@ -119,8 +122,12 @@ impl Cluster<'_> {
 
     pub fn has_tolerations(&self, id: &Id) -> bool {
         let indexed = self.engine.index().daemon_set(&id.key).filter(|_| id.kind == Kind::DaemonSet);
-        let placement = indexed.map(|it| &it.placement).or(self.around.workloads.get(id).map(|it| &it.placement));
-        placement.is_some_and(|it| !it.tolerations.is_empty())
+        let placement = indexed.map(|daemon_set| &daemon_set.placement).or(self
+            .around
+            .workloads
+            .get(id)
+            .map(|workload| &workload.placement));
+        placement.is_some_and(|placement| !placement.tolerations.is_empty())
     }
 
     /// The step that makes the edit, where the policy comes from. None if it cannot be made there.
@@ -133,8 +140,9 @@ impl Cluster<'_> {
             self.engine.index().policy(name)?;
             return Some(Step::Run(format!("kubectl patch ntp {name} --type=merge -p '{}'", json!({"spec": patch}))));
         };
-        let annotations = Some(edit.annotations(gate.taints().next()?)).filter(|it| !it.is_empty())?;
-        Some(match self.around.workloads.get(&Id::daemon_set(key)).is_some_and(|it| it.is_in_file) {
+        let annotations =
+            Some(edit.annotations(gate.taints().next()?)).filter(|annotations| !annotations.is_empty())?;
+        Some(match self.around.workloads.get(&Id::daemon_set(key)).is_some_and(|workload| workload.is_in_file) {
             true => Step::Write(format!(
                 "# in the file, merge into the metadata of DaemonSet {key}\nannotations: {}",
                 Value::from_iter(annotations)
@@ -164,7 +172,7 @@ impl Cluster<'_> {
 
     /// The step that keeps these tolerations in place, if the add-on manager would take one off.
     pub fn injecting(&self, gate: &Gate, lacks: &Lacks) -> Option<Step> {
-        let is_reset = |id: &Id| self.around.workloads.get(id).is_some_and(|it| it.is_reset);
+        let is_reset = |id: &Id| self.around.workloads.get(id).is_some_and(|workload| workload.is_reset);
         let is_wanted = !self.injects(gate) && lacks.iter().any(|(id, lack)| lack.needed_by.is_none() && is_reset(id));
         self.editing(gate, &Edit::Inject).filter(|_| is_wanted)
     }
@@ -183,8 +191,8 @@ impl Cluster<'_> {
     /// The DaemonSet whose annotation makes the gate.
     fn annotated(&self, gate: &Gate) -> Option<&DaemonSet> {
         let index = self.engine.index();
-        let is_mirror =
-            self.engine.rules().settings.nidhogg.is_none() && index.policy(&gate.name).is_none_or(|it| it.mirrored);
+        let is_mirror = self.engine.rules().settings.nidhogg.is_none()
+            && index.policy(&gate.name).is_none_or(|stored| stored.mirrored);
         let own = gate.daemon_sets().find(|need| is_mirror && annotation::policy_name(&need.key) == gate.name)?;
         index.daemon_set(&own.key)
     }

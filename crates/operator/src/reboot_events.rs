@@ -24,14 +24,14 @@ pub struct Done {
     took: Duration,
 }
 
-pub struct Dating {
+pub struct RebootEventLookup {
     /// When the next list may start. Absent while one runs.
     next: Option<Instant>,
     retry: Retry,
     refusal_logged: bool,
 }
 
-impl Dating {
+impl RebootEventLookup {
     pub fn new() -> Self {
         Self { next: Some(Instant::now()), retry: Retry::new("list the Events of reboots"), refusal_logged: false }
     }

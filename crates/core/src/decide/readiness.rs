@@ -9,7 +9,7 @@ use super::{
 use crate::rules::{Gate, need::Outcome};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Awaited {
+pub(super) enum Readiness {
     Nothing,
     MetSince(Time),
     UnmetSince(Time),
@@ -22,7 +22,7 @@ pub(super) enum Awaited {
 }
 
 /// Sums up the outcomes of the awaited requirements, and carries the gate's streak over into `next`.
-pub(super) fn awaited(gate: &Gate, checks: &[Check<'_>], last: &Memory, next: &mut Memory, now: Time) -> Awaited {
+pub(super) fn readiness(gate: &Gate, checks: &[Check<'_>], last: &Memory, next: &mut Memory, now: Time) -> Readiness {
     /// The worst comes last.
     #[derive(PartialEq, Eq, PartialOrd, Ord)]
     enum State {
@@ -41,19 +41,19 @@ pub(super) fn awaited(gate: &Gate, checks: &[Check<'_>], last: &Memory, next: &m
     });
     let streak = of_policy(&last.streaks, gate, |streak| &streak.policy);
     let policy = &gate.policy;
-    let (trend, delay, awaited): (_, _, fn(Time) -> Awaited) = match states.max() {
-        None => return Awaited::Nothing,
+    let (trend, delay, readiness): (_, _, fn(Time) -> Readiness) = match states.max() {
+        None => return Readiness::Nothing,
         Some(state @ (State::Unsure | State::Unknown)) => {
             next.streaks.extend(streak.cloned());
-            return if state == State::Unsure { Awaited::Unsure } else { Awaited::Unknown };
+            return if state == State::Unsure { Readiness::Unsure } else { Readiness::Unknown };
         }
-        Some(State::Met(latest)) => (Trend::Met(latest), policy.release_delay, Awaited::MetSince),
-        Some(State::Stale) => (Trend::Stale, policy.retaint_after, Awaited::StaleSince),
-        Some(State::Failing) => (Trend::Failing, policy.retaint_after, Awaited::UnmetSince),
+        Some(State::Met(latest)) => (Trend::Met(latest), policy.release_delay, Readiness::MetSince),
+        Some(State::Stale) => (Trend::Stale, policy.retaint_after, Readiness::StaleSince),
+        Some(State::Failing) => (Trend::Failing, policy.retaint_after, Readiness::UnmetSince),
     };
     let since = streak.filter(|streak| streak.trend == trend).map_or(now, |streak| streak.since);
     if policy.dry_run || !delay.is_zero() {
         next.streaks.push(Streak { policy: gate.name.clone(), trend, since });
     }
-    awaited(since)
+    readiness(since)
 }
