@@ -17,7 +17,7 @@ use super::lab::IMAGE;
 use crate::image;
 
 /// Its commit, which is also its image's tag.
-pub const COMMIT: &str = "5bb5b1b";
+pub const COMMIT: &str = "9f24607";
 const CHART: &str = "deploy/helm/taintgate";
 const ARCHIVE: &str = "taintgate.tar";
 
