@@ -20,6 +20,8 @@ pub enum Load {
     Computes,
     /// It mostly waits, for a control plane or for a timer.
     Waits,
+    /// It waits too, but its programs give up on each other within a second. It takes two places.
+    Hurries,
     /// It emulates machines, and takes the places of several jobs that wait.
     Guests,
 }
@@ -53,6 +55,7 @@ pub async fn run(jobs: Vec<Job>, cores: usize, places: usize) -> Result<Vec<Outc
         let turn = match job.load {
             Load::Computes => computing.acquire_many(1),
             Load::Waits => waiting.acquire_many(1),
+            Load::Hurries => waiting.acquire_many(if places > 1 { 2 } else { 1 }),
             Load::Guests => waiting.acquire_many(guests_places),
         };
         let _turn = tokio::task::unconstrained(turn).await.expect("the semaphores stay open");
@@ -65,7 +68,7 @@ async fn execute(mut job: Job, log: &Path) -> Outcome {
     let started = Instant::now();
     let process = match job.load {
         Load::Computes => Process::spawn(&mut at_lowest_priority(&job.command), log),
-        Load::Waits | Load::Guests => Process::spawn(&mut job.command, log),
+        Load::Waits | Load::Hurries | Load::Guests => Process::spawn(&mut job.command, log),
     };
     let end = tokio::time::timeout(LIMIT, process.finish()).await.ok();
     let outcome = Outcome {
@@ -120,7 +123,7 @@ mod tests {
     #[tokio::test]
     async fn a_job_passes_only_if_it_succeeds_and_prints_what_it_must() {
         let scripts = ["echo 1 passed", "echo 0 passed", "echo 1 passed; exit 1", "echo 1 passed; kill -KILL $$"];
-        for load in [Load::Waits, Load::Guests] {
+        for load in [Load::Waits, Load::Hurries, Load::Guests] {
             let outcomes = run(scripts.map(|script| shell(script, load, "1 passed")).into(), 1, 1).await.unwrap();
             assert_eq!(outcomes.iter().map(|job| job.passed).collect::<Vec<_>>(), [true, false, false, false]);
         }

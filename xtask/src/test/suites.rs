@@ -35,7 +35,11 @@ pub fn build() -> Result<Vec<Job>> {
 fn tests_of(suite: &str, program: &Path, package: &Path) -> Result<Vec<Job>> {
     let list = output(Command::new(program).args(["--list", "--format=terse"]))
         .with_context(|| format!("cannot list the tests of {suite}"))?;
-    let load = if PURE.iter().any(|folder| repository(folder) == package) { Load::Computes } else { Load::Waits };
+    let load = match suite {
+        _ if PURE.iter().any(|folder| repository(folder) == package) => Load::Computes,
+        "fence" => Load::Hurries,
+        _ => Load::Waits,
+    };
     let job = |test: &str| {
         let mut command = Command::new(program);
         command.args(["--exact", test, "--nocapture"]).current_dir(package);
