@@ -20,7 +20,7 @@ pub enum Load {
     Computes,
     /// It mostly waits, for a control plane or for a timer.
     Waits,
-    /// It waits too, but its programs give up on each other within a second. It takes two places.
+    /// It waits too, but misses its deadlines without a steady share of a core. It takes two places.
     Hurries,
     /// It emulates machines, and takes the places of several jobs that wait.
     Guests,

@@ -14,6 +14,9 @@ use super::queue::{Job, Load};
 /// These crates do no I/O and wait for nothing, so their tests cannot fail by being slow.
 const PURE: [&str; 2] = ["crates/core", "crates/fence-core"];
 
+/// The fence agents give up on each other within a second, and two hundred nodes keep a core busy.
+const HURRIED: [&str; 2] = ["fence::", "operator::early::evicting::two_hundred_nodes"];
+
 pub fn build() -> Result<Vec<Job>> {
     let mut command = cargo();
     command.args(["test", "--workspace", "--locked", "--no-run", "--message-format=json-render-diagnostics"]);
@@ -35,16 +38,20 @@ pub fn build() -> Result<Vec<Job>> {
 fn tests_of(suite: &str, program: &Path, package: &Path) -> Result<Vec<Job>> {
     let list = output(Command::new(program).args(["--list", "--format=terse"]))
         .with_context(|| format!("cannot list the tests of {suite}"))?;
-    let load = match suite {
-        _ if PURE.iter().any(|folder| repository(folder) == package) => Load::Computes,
-        "fence" => Load::Hurries,
-        _ => Load::Waits,
-    };
+    let is_pure = PURE.iter().any(|folder| repository(folder) == package);
     let job = |test: &str| {
         let mut command = Command::new(program);
         command.args(["--exact", test, "--nocapture"]).current_dir(package);
+        let name = format!("{suite}::{test}");
+        let load = if is_pure {
+            Load::Computes
+        } else if HURRIED.iter().any(|start| name.starts_with(start)) {
+            Load::Hurries
+        } else {
+            Load::Waits
+        };
         // A test program also succeeds when it has run no test.
-        Job { name: format!("{suite}::{test}"), command, load, must_print: "test result: ok. 1 passed" }
+        Job { name, command, load, must_print: "test result: ok. 1 passed" }
     };
     Ok(list.lines().filter_map(|line| line.strip_suffix(": test")).map(job).collect())
 }
