@@ -1,20 +1,30 @@
 //! A shared string. Thousands of nodes repeat the same labels and messages, so each is stored once.
 
-use std::{cmp::Ordering, fmt, ops::Deref};
+use std::{cmp::Ordering, fmt, ops::Deref, sync::LazyLock};
 
+use compact_str::CompactString;
 use internment::ArcIntern;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Visitor};
 
-/// An interned string: one pointer wide, compared by address, and freed with its last user. The empty one, which most
-/// namespaces and taint values are, costs no look-up.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Text(Option<ArcIntern<String>>);
+/// An interned string: one pointer wide, compared by address, and freed with its last user.
+///
+/// A short one, as most names of pods and most keys are, needs no allocation to look up and only one to keep.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Text(ArcIntern<CompactString>);
+
+/// Most namespaces and taint values are empty, so that text is not looked up.
+impl Default for Text {
+    fn default() -> Self {
+        static EMPTY: LazyLock<Text> = LazyLock::new(|| Text(ArcIntern::default()));
+        EMPTY.clone()
+    }
+}
 
 impl Deref for Text {
     type Target = str;
 
     fn deref(&self) -> &str {
-        self.0.as_ref().map_or("", |text| text)
+        &self.0
     }
 }
 
@@ -32,7 +42,7 @@ impl PartialOrd for Text {
 
 impl From<&str> for Text {
     fn from(text: &str) -> Self {
-        Self((!text.is_empty()).then(|| ArcIntern::from_ref(text)))
+        if text.is_empty() { Self::default() } else { Self(ArcIntern::new(text.into())) }
     }
 }
 

@@ -7,6 +7,7 @@ use taintgate_cluster::{
     flags::{LogFormat, accept_single_dash},
     process,
 };
+use tokio::runtime::Builder;
 use tokio_util::sync::CancellationToken;
 
 /// Keeps a Kubernetes node tainted until the DaemonSets that workloads need there are ready.
@@ -42,12 +43,18 @@ fn main() -> ExitCode {
             if is_nidhogg() {
                 flags.settings.config_file.get_or_insert_with(|| "config.json".into());
             }
-            serve(flags.runtime.process.log_format, async |stop| Ok(taintgate_operator::run(*flags, stop).await?))
+            // The event loop works in short slices, so its I/O can share its thread. The allocator keeps a heap for each
+            // thread, and memory that is freed in one is of no use in another.
+            serve(flags.runtime.process.log_format, Builder::new_current_thread(), async |stop| {
+                Ok(taintgate_operator::run(*flags, stop).await?)
+            })
         }
-        Command::Monitor(flags) => {
-            serve(flags.runtime.process.log_format, async |stop| Ok(taintgate_monitor::run(*flags, stop).await?))
+        Command::Monitor(flags) => serve(flags.runtime.process.log_format, two_threads(), async |stop| {
+            Ok(taintgate_monitor::run(*flags, stop).await?)
+        }),
+        Command::Fence(command) => {
+            serve(command.log_format(), two_threads(), async |stop| Ok(command.run(stop).await?))
         }
-        Command::Fence(command) => serve(command.log_format(), async |stop| Ok(command.run(stop).await?)),
         Command::Crds => print_crds().map_or_else(
             |error| {
                 eprintln!("error: cannot print the CRDs: {error}");
@@ -69,12 +76,21 @@ fn print_crds() -> anyhow::Result<()> {
     Ok(std::io::stdout().write_all(taintgate_api::yaml_stream(&taintgate_api::crds())?.as_bytes())?)
 }
 
+/// One for the component, and one for its I/O.
+fn two_threads() -> Builder {
+    let mut threads = Builder::new_multi_thread();
+    threads.worker_threads(1);
+    threads
+}
+
 /// Runs a long-lived component until it ends, which it should do soon after SIGTERM or SIGINT cancels its token.
-fn serve(log_format: LogFormat, component: impl AsyncFnOnce(CancellationToken) -> anyhow::Result<()>) -> ExitCode {
+fn serve(
+    log_format: LogFormat,
+    mut threads: Builder,
+    component: impl AsyncFnOnce(CancellationToken) -> anyhow::Result<()>,
+) -> ExitCode {
     process::start_logging(log_format);
-    // The component has this thread, and its I/O the worker. The allocator keeps a heap for each thread, so with a
-    // second worker a node that one decodes would not reuse the memory of the version that the other decoded.
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+    let runtime = threads.enable_all().build();
     match runtime
         .map_err(anyhow::Error::from)
         .and_then(|runtime| runtime.block_on(async { component(process::stop_signal()?).await }))
