@@ -42,8 +42,11 @@ spec:
           spec:
             description: Which gates to open, on which nodes, until when, and why. The taints of mode Always and of fencing stay.
             properties:
+              allNodes:
+                description: Open every node. A new override needs this, nodes or a nodeSelector that is not empty.
+                type: boolean
               nodeSelector:
-                description: "Narrows it to the nodes with these labels. Default: every node."
+                description: The nodes that it opens, by label. With nodes, a node must fit both.
                 nullable: true
                 properties:
                   matchExpressions:
@@ -94,7 +97,7 @@ spec:
                       rule: self.all(k, k.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                 type: object
               nodes:
-                description: "Narrows it to the nodes with these names. Default: every node. From 1 to 5000."
+                description: The nodes that it opens, by name. From 1 to 5000.
                 items:
                   maxLength: 253
                   pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -102,7 +105,7 @@ spec:
                 maxItems: 5000
                 type: array
                 x-kubernetes-validations:
-                - message: must not be empty; leave the field out to mean all
+                - message: must not be empty
                   rule: size(self) > 0
               policies:
                 description: "The NodeTaintPolicies whose gates open. Default: every policy, those of annotations included. From 1 to 128."
@@ -113,7 +116,7 @@ spec:
                 maxItems: 128
                 type: array
                 x-kubernetes-validations:
-                - message: must not be empty; leave the field out to mean all
+                - message: must not be empty
                   rule: size(self) > 0
               reason:
                 description: Why the gates are open, for whoever finds it.
@@ -131,6 +134,12 @@ spec:
             - reason
             - until
             type: object
+            x-kubernetes-validations:
+            - message: "say which nodes it opens: set nodes, a nodeSelector or allNodes: true"
+              optionalOldSelf: true
+              rule: (has(self.nodes) || (has(self.nodeSelector) && ((has(self.nodeSelector.matchLabels) && size(self.nodeSelector.matchLabels) > 0) || (has(self.nodeSelector.matchExpressions) && size(self.nodeSelector.matchExpressions) > 0)))) || (has(self.allNodes) && self.allNodes) || (oldSelf.hasValue() && !has(oldSelf.value().allNodes) && !(has(oldSelf.value().nodes) || (has(oldSelf.value().nodeSelector) && ((has(oldSelf.value().nodeSelector.matchLabels) && size(oldSelf.value().nodeSelector.matchLabels) > 0) || (has(oldSelf.value().nodeSelector.matchExpressions) && size(oldSelf.value().nodeSelector.matchExpressions) > 0)))))
+            - message: allNodes contradicts nodes and nodeSelector; remove one
+              rule: "!(has(self.allNodes) && self.allNodes && (has(self.nodes) || (has(self.nodeSelector) && ((has(self.nodeSelector.matchLabels) && size(self.nodeSelector.matchLabels) > 0) || (has(self.nodeSelector.matchExpressions) && size(self.nodeSelector.matchExpressions) > 0)))))"
           status:
             description: What the operator makes of it.
             nullable: true

@@ -204,7 +204,7 @@ spec:
                       - message: must be a namespace's name, such as kube-system
                         rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
                     optional:
-                      description: Skip it in a cluster that lacks it. Otherwise a missing DaemonSet freezes the policy.
+                      description: Skip it in a cluster that lacks it. Otherwise new nodes are held while it is missing.
                       type: boolean
                   required:
                   - name
@@ -332,7 +332,8 @@ spec:
                     type: object
                 type: object
               injectTolerations:
-                description: "Have the webhook add this policy's tolerations to the DaemonSets that it awaits, whenever one is created or\nupdated. It needs the chart's webhook.daemonSets.enabled."
+                description: "Have the webhook add this policy's tolerations to the DaemonSets that it awaits, whenever one is created or\nupdated. Default: true."
+                nullable: true
                 type: boolean
               mode:
                 default: Continuous
@@ -481,10 +482,10 @@ spec:
                 maxItems: 32
                 type: array
               retaint:
-                description: "Limits on tainting again the nodes that this policy has released since their last boot. With the effect\nNoExecute, after and max are required, and govern every node but a newly joined one."
+                description: "Limits on tainting a running node. They do not apply to a node that joins, reboots or comes under the policy by\na change of its own. With the effect NoExecute, after and max are required, and govern those nodes too, except a\nnewly joined one."
                 properties:
                   after:
-                    description: "How long a failure must last. Default: 0s."
+                    description: "How long a failure must last. Default: 2m."
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -500,7 +501,7 @@ spec:
                     - message: is reserved; use a prefix of your own, readiness.k8s.io/ or *.cluster-autoscaler.kubernetes.io/
                       rule: self != 'taintgate.dev/fencing' && (!self.matches('^([^/]*[.])?(kubernetes|k8s)[.]io/') || self.matches('^([^/]*[.]cluster-autoscaler[.]kubernetes|readiness[.]k8s)[.]io/'))
                   max:
-                    description: "How many of the matched nodes may be tainted again at once: a count, or a share that is rounded up.\nDefault: 50%."
+                    description: "How many of the matched nodes may be tainted in this way at once: a count, or a share that is rounded up.\nDefault: 20%."
                     nullable: true
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:

@@ -1,4 +1,4 @@
-# Hold nodes until Cilium is Ready, and again when it has been down for a minute.
+# Hold nodes until Cilium is Ready, and again when it has been down for two minutes.
 apiVersion: taintgate.dev/v1alpha1
 kind: NodeTaintPolicy
 metadata:
@@ -6,4 +6,3 @@ metadata:
 spec:
   daemonSets:
     - {namespace: kube-system, name: cilium}
-  retaint: {after: 1m, max: 20%}

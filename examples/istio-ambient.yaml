@@ -5,8 +5,6 @@ apiVersion: taintgate.dev/v1alpha1
 kind: NodeTaintPolicy
 metadata: {name: mesh}
 spec:
-  taint: {key: readiness.k8s.io/mesh}
   daemonSets:
     - {namespace: istio-system, name: istio-cni-node}
     - {namespace: istio-system, name: ztunnel}
-  retaint: {after: 2m, max: 20%}

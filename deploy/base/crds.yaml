@@ -204,7 +204,7 @@ spec:
                       - message: must be a namespace's name, such as kube-system
                         rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
                     optional:
-                      description: Skip it in a cluster that lacks it. Otherwise a missing DaemonSet freezes the policy.
+                      description: Skip it in a cluster that lacks it. Otherwise new nodes are held while it is missing.
                       type: boolean
                   required:
                   - name
@@ -332,7 +332,8 @@ spec:
                     type: object
                 type: object
               injectTolerations:
-                description: "Have the webhook add this policy's tolerations to the DaemonSets that it awaits, whenever one is created or\nupdated. It needs the chart's webhook.daemonSets.enabled."
+                description: "Have the webhook add this policy's tolerations to the DaemonSets that it awaits, whenever one is created or\nupdated. Default: true."
+                nullable: true
                 type: boolean
               mode:
                 default: Continuous
@@ -481,10 +482,10 @@ spec:
                 maxItems: 32
                 type: array
               retaint:
-                description: "Limits on tainting again the nodes that this policy has released since their last boot. With the effect\nNoExecute, after and max are required, and govern every node but a newly joined one."
+                description: "Limits on tainting a running node. They do not apply to a node that joins, reboots or comes under the policy by\na change of its own. With the effect NoExecute, after and max are required, and govern those nodes too, except a\nnewly joined one."
                 properties:
                   after:
-                    description: "How long a failure must last. Default: 0s."
+                    description: "How long a failure must last. Default: 2m."
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -500,7 +501,7 @@ spec:
                     - message: is reserved; use a prefix of your own, readiness.k8s.io/ or *.cluster-autoscaler.kubernetes.io/
                       rule: self != 'taintgate.dev/fencing' && (!self.matches('^([^/]*[.])?(kubernetes|k8s)[.]io/') || self.matches('^([^/]*[.]cluster-autoscaler[.]kubernetes|readiness[.]k8s)[.]io/'))
                   max:
-                    description: "How many of the matched nodes may be tainted again at once: a count, or a share that is rounded up.\nDefault: 50%."
+                    description: "How many of the matched nodes may be tainted in this way at once: a count, or a share that is rounded up.\nDefault: 20%."
                     nullable: true
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
@@ -1498,8 +1499,11 @@ spec:
           spec:
             description: Which gates to open, on which nodes, until when, and why. The taints of mode Always and of fencing stay.
             properties:
+              allNodes:
+                description: Open every node. A new override needs this, nodes or a nodeSelector that is not empty.
+                type: boolean
               nodeSelector:
-                description: "Narrows it to the nodes with these labels. Default: every node."
+                description: The nodes that it opens, by label. With nodes, a node must fit both.
                 nullable: true
                 properties:
                   matchExpressions:
@@ -1550,7 +1554,7 @@ spec:
                       rule: self.all(k, k.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                 type: object
               nodes:
-                description: "Narrows it to the nodes with these names. Default: every node. From 1 to 5000."
+                description: The nodes that it opens, by name. From 1 to 5000.
                 items:
                   maxLength: 253
                   pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -1558,7 +1562,7 @@ spec:
                 maxItems: 5000
                 type: array
                 x-kubernetes-validations:
-                - message: must not be empty; leave the field out to mean all
+                - message: must not be empty
                   rule: size(self) > 0
               policies:
                 description: "The NodeTaintPolicies whose gates open. Default: every policy, those of annotations included. From 1 to 128."
@@ -1569,7 +1573,7 @@ spec:
                 maxItems: 128
                 type: array
                 x-kubernetes-validations:
-                - message: must not be empty; leave the field out to mean all
+                - message: must not be empty
                   rule: size(self) > 0
               reason:
                 description: Why the gates are open, for whoever finds it.
@@ -1587,6 +1591,12 @@ spec:
             - reason
             - until
             type: object
+            x-kubernetes-validations:
+            - message: "say which nodes it opens: set nodes, a nodeSelector or allNodes: true"
+              optionalOldSelf: true
+              rule: (has(self.nodes) || (has(self.nodeSelector) && ((has(self.nodeSelector.matchLabels) && size(self.nodeSelector.matchLabels) > 0) || (has(self.nodeSelector.matchExpressions) && size(self.nodeSelector.matchExpressions) > 0)))) || (has(self.allNodes) && self.allNodes) || (oldSelf.hasValue() && !has(oldSelf.value().allNodes) && !(has(oldSelf.value().nodes) || (has(oldSelf.value().nodeSelector) && ((has(oldSelf.value().nodeSelector.matchLabels) && size(oldSelf.value().nodeSelector.matchLabels) > 0) || (has(oldSelf.value().nodeSelector.matchExpressions) && size(oldSelf.value().nodeSelector.matchExpressions) > 0)))))
+            - message: allNodes contradicts nodes and nodeSelector; remove one
+              rule: "!(has(self.allNodes) && self.allNodes && (has(self.nodes) || (has(self.nodeSelector) && ((has(self.nodeSelector.matchLabels) && size(self.nodeSelector.matchLabels) > 0) || (has(self.nodeSelector.matchExpressions) && size(self.nodeSelector.matchExpressions) > 0)))))"
           status:
             description: What the operator makes of it.
             nullable: true

@@ -63,8 +63,11 @@ spec:
             - --leader-election
             - --metrics-addr=:8080
             - --log-format=text
+            - --webhook-addr=:9443
+            - --webhook-cert-secret=taintgate-certificate
           ports:
             - {name: metrics, containerPort: 8080}
+            - {name: webhook, containerPort: 9443}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5
@@ -84,3 +87,5 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           terminationMessagePolicy: FallbackToLogsOnError
+          lifecycle:
+            preStop: {sleep: {seconds: 5}}

@@ -8,5 +8,7 @@ resources:
   - metrics.yaml
   - namespace.yaml
   - on-call.yaml
+  - own-certificate.yaml
   - protect-annotations.yaml
   - rbac.yaml
+  - webhook.yaml

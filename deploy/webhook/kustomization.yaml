@@ -4,6 +4,8 @@ kind: Kustomization
 resources:
   - ../base
   - certificate.yaml
-  - webhook.yaml
 patches:
   - path: deployment.yaml
+  - path: webhook.yaml
+  - target: {name: taintgate-certificate}
+    patch: '{apiVersion: v1, kind: Any, metadata: {name: any}, $patch: delete}'

@@ -23,38 +23,114 @@ metadata:
     app.kubernetes.io/name: taintgate
     app.kubernetes.io/component: webhook
   annotations:
+    admissions.enforcer/disabled: "true"
     cert-manager.io/inject-ca-from: "taintgate/taintgate-webhook"
 webhooks:
   - name: nodes.taintgate.dev
     admissionReviewVersions: [v1]
     sideEffects: None
-    failurePolicy: Ignore
-    timeoutSeconds: 5
-    reinvocationPolicy: IfNeeded
-    rules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [nodes], scope: Cluster}
     clientConfig:
       service:
         name: taintgate-webhook
         namespace: "taintgate"
         port: 9443
         path: /mutate-node
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [nodes], scope: Cluster}
+  - name: node-updates.taintgate.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service:
+        name: taintgate-webhook
+        namespace: "taintgate"
+        port: 9443
+        path: /mutate-node
+    failurePolicy: Ignore
+    timeoutSeconds: 1
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes], scope: Cluster}
+    matchConditions:
+      - name: not-a-kubelet
+        expression: "!('system:nodes' in request.userInfo.?groups.orValue([]))"
+      - name: not-the-operator
+        expression: "request.userInfo.username != 'system:serviceaccount:taintgate:taintgate'"
+      - name: changes-a-label-or-removes-a-taint
+        expression: >-
+          object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})
+          || oldObject.?spec.?taints.orValue([]).exists(was,
+            !(was.key in ['node.kubernetes.io/not-ready', 'node.kubernetes.io/unreachable'])
+            && !object.?spec.?taints.orValue([]).exists(now, now.key == was.key && now.effect == was.effect))
+  - name: nodeclaims.taintgate.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service:
+        name: taintgate-webhook
+        namespace: "taintgate"
+        port: 9443
+        path: /mutate-nodeclaim
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    rules:
+      - {apiGroups: [karpenter.sh], apiVersions: ["*"], operations: [CREATE], resources: [nodeclaims], scope: Cluster}
+  - name: warnings.taintgate.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service:
+        name: taintgate-webhook
+        namespace: "taintgate"
+        port: 9443
+        path: /warn
+    failurePolicy: Ignore
+    timeoutSeconds: 1
+    rules:
+      - apiGroups: [taintgate.dev]
+        apiVersions: [v1alpha1]
+        operations: [CREATE, UPDATE]
+        resources: [nodetaintpolicies, nodetaintoverrides]
+        scope: Cluster
+    matchConditions:
+      - name: not-the-operator
+        expression: "request.userInfo.username != 'system:serviceaccount:taintgate:taintgate'"
+  - name: daemonsets.taintgate.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service:
+        name: taintgate-webhook
+        namespace: "taintgate"
+        port: 9443
+        path: /mutate-daemonset
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    reinvocationPolicy: IfNeeded
+    objectSelector:
+      matchExpressions: [{key: app.kubernetes.io/name, operator: NotIn, values: [taintgate]}]
+    rules:
+      - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [daemonsets], scope: Namespaced}
   - name: replicas.taintgate.dev
     admissionReviewVersions: [v1]
     sideEffects: None
-    failurePolicy: Ignore
-    timeoutSeconds: 2
-    namespaceSelector:
-      matchLabels: {kubernetes.io/metadata.name: "taintgate"}
-    objectSelector:
-      matchLabels:
-        app.kubernetes.io/name: taintgate
-        app.kubernetes.io/component: operator
-    rules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
     clientConfig:
       service:
         name: taintgate-webhook
         namespace: "taintgate"
         port: 9443
         path: /mutate-replica
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    matchConditions:
+      - name: own-namespace
+        expression: "request.namespace == 'taintgate'"
+    objectSelector:
+      matchLabels:
+        app.kubernetes.io/name: taintgate
+        app.kubernetes.io/component: operator
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}

@@ -35,6 +35,9 @@ pub const NIDHOGG_STATE: &str = "/taintgate-state";
 pub const FIRST_TIME_READY: &str = "taintgate.dev/first-time-ready";
 /// On a Node: since when all its gates have been open. Absent while one is closed.
 pub const READY_SINCE: &str = "taintgate.dev/ready-since";
+/// On a NodeClaim, from which Karpenter copies it to the Node: `KEY:EFFECT[,KEY:EFFECT]`, the startup taints that the
+/// webhook has added.
+pub const STARTUP_TAINTS: &str = "taintgate.dev/startup-taints";
 /// On a Node, set to `true`: releases it from every gate. A kubelet cannot set it.
 pub const BYPASS: &str = "node-restriction.kubernetes.io/taintgate-bypass";
 
@@ -47,3 +50,5 @@ pub const PROBE_ANSWERED: &str = "answered";
 
 /// The taint key that fencing keeps for itself.
 pub const FENCING: &str = "taintgate.dev/fencing";
+/// The key of the `PreferNoSchedule` taint that tells cluster-autoscaler that a held node is still starting.
+pub const AUTOSCALER_MARKER: &str = "startup-taint.cluster-autoscaler.kubernetes.io/taintgate";

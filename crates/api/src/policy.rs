@@ -117,8 +117,9 @@ pub struct NodeTaintPolicySpec {
     #[schemars(schema_with = "schema::duration")]
     pub release_delay: Option<String>,
 
-    /// Limits on tainting again the nodes that this policy has released since their last boot. With the effect
-    /// NoExecute, after and max are required, and govern every node but a newly joined one.
+    /// Limits on tainting a running node. They do not apply to a node that joins, reboots or comes under the policy by
+    /// a change of its own. With the effect NoExecute, after and max are required, and govern those nodes too, except a
+    /// newly joined one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub retaint: Retaint,
 
@@ -137,9 +138,9 @@ pub struct NodeTaintPolicySpec {
     pub publish_condition: bool,
 
     /// Have the webhook add this policy's tolerations to the DaemonSets that it awaits, whenever one is created or
-    /// updated. It needs the chart's webhook.daemonSets.enabled.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub inject_tolerations: bool,
+    /// updated. Default: true.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inject_tolerations: Option<bool>,
 
     /// Fill the status with what would happen, and touch no node. Turning it on cleans up as deleting the policy does.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -177,7 +178,7 @@ pub struct DaemonSetRef {
     #[schemars(schema_with = "schema::object_name")]
     pub name: String,
 
-    /// Skip it in a cluster that lacks it. Otherwise a missing DaemonSet freezes the policy.
+    /// Skip it in a cluster that lacks it. Otherwise new nodes are held while it is missing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub optional: bool,
 
@@ -245,16 +246,16 @@ pub struct ConditionRef {
     pub max_age: Option<String>,
 }
 
-/// Limits on tainting a released node again.
+/// Limits on tainting a running node.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Retaint {
-    /// How long a failure must last. Default: 0s.
+    /// How long a failure must last. Default: 2m.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::duration")]
     pub after: Option<String>,
 
-    /// How many of the matched nodes may be tainted again at once: a count, or a share that is rounded up.
-    /// Default: 50%.
+    /// How many of the matched nodes may be tainted in this way at once: a count, or a share that is rounded up.
+    /// Default: 20%.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::count_or_share")]
     pub max: Option<IntOrString>,

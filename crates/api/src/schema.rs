@@ -87,12 +87,12 @@ pub fn object_name(_: &mut SchemaGenerator) -> Schema {
     }]})
 }
 
-/// A list of objects' names. An empty one is refused, since leaving it out stands for all.
+/// A list of objects' names. An empty one is refused, so that a script which finds none does not mean all.
 pub fn some_names<const MAX: usize>(_: &mut SchemaGenerator) -> Schema {
     let name = json_schema!({"type": "string", "maxLength": 253, "pattern": format!("^{}$", subdomain())});
     json_schema!({"type": "array", "maxItems": MAX, "items": name, "x-kubernetes-validations": [{
         "rule": "size(self) > 0",
-        "message": "must not be empty; leave the field out to mean all",
+        "message": "must not be empty",
     }]})
 }
 

@@ -38,7 +38,7 @@ impl<T> Event<T> {
 }
 
 /// Each row carries the number of the last list, or the watch after it, that showed it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Table<T> {
     rows: HashMap<Key, (u32, T)>,
     list: u32,
@@ -92,6 +92,10 @@ impl<T> Table<T> {
         self.rows.get(key).map(|(_, row)| row)
     }
 
+    pub fn get_mut(&mut self, key: &Key) -> Option<&mut T> {
+        self.rows.get_mut(key).map(|(_, row)| row)
+    }
+
     /// The row, unless it dates from before the latest list began.
     pub fn get_marked(&self, key: &Key) -> Option<&T> {
         self.rows.get(key).filter(|(list, _)| *list == self.list).map(|(_, row)| row)
@@ -103,6 +107,13 @@ impl<T> Table<T> {
 
     pub fn put(&mut self, key: Key, row: T) -> Option<T> {
         self.rows.insert(key, (self.list, row)).map(|(_, old)| old)
+    }
+
+    /// Has a row swept unless the current list shows it.
+    pub fn unmark(&mut self, key: &Key) {
+        if let Some((list, _)) = self.rows.get_mut(key) {
+            *list = self.list.wrapping_sub(1);
+        }
     }
 
     pub fn remove(&mut self, key: &Key) -> Option<T> {

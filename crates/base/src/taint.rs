@@ -11,6 +11,13 @@ use crate::{
     selector::{check_key, check_value},
 };
 
+/// The `timeAdded` of the taints that admission adds: 1970-01-01T00:00:01Z.
+///
+/// It marks them as taintgate's while no record names them, even once their policy is gone. An annotation cannot do
+/// that, because a kubelet may not register with one of ours and could forge any other. The chart's
+/// MutatingAdmissionPolicy, which has no clock, writes the same value.
+const SIGNATURE: Time = Time(1000);
+
 /// A taint with every field that Kubernetes stores, so that writing a list back loses nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -38,6 +45,25 @@ impl Taint {
 
     pub fn is(&self, id: &TaintId) -> bool {
         self.key == id.key && self.effect == id.effect
+    }
+
+    /// The same with the [signature](SIGNATURE).
+    pub fn signed(&self) -> Self {
+        Self { time_added: Some(SIGNATURE), ..self.clone() }
+    }
+
+    pub fn is_signed(&self) -> bool {
+        self.time_added == Some(SIGNATURE)
+    }
+
+    /// The taint that tells cluster-autoscaler that a held node is still starting.
+    pub fn marker() -> Self {
+        let (key, effect) = (keys::AUTOSCALER_MARKER.into(), Effect::PreferNoSchedule);
+        Self { key, value: Text::default(), effect, time_added: Some(SIGNATURE) }
+    }
+
+    pub fn is_marker(&self) -> bool {
+        self.effect == Effect::PreferNoSchedule && self.key == keys::AUTOSCALER_MARKER
     }
 
     /// Builds a taint that a policy may own. The error names the part that is wrong.

@@ -92,14 +92,6 @@ async fn read<W: Slim>(client: &Client, target: &Target, url: &str) -> Result<(M
 
 /// Lists once, from `Listing` to `Listed`, with no retry.
 pub async fn list<W: Slim>(client: &Client, target: &Target) -> Result<Vec<Event<W::Fact>>, Error> {
-    list_with_version::<W>(client, target).await.map(|(events, _)| events)
-}
-
-/// The same, with the version from which [`resume`] goes on.
-pub async fn list_with_version<W: Slim>(
-    client: &Client,
-    target: &Target,
-) -> Result<(Vec<Event<W::Fact>>, String), Error> {
     let (mut events, mut token) = (vec![Event::Listing], String::new());
     loop {
         let (meta, more) = page::<W>(client, target, &token).await?;
@@ -107,7 +99,7 @@ pub async fn list_with_version<W: Slim>(
         token = meta.next;
         if token.is_empty() {
             events.push(Event::Listed);
-            return Ok((events, meta.resource_version));
+            return Ok(events);
         }
     }
 }

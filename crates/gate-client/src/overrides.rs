@@ -1,6 +1,4 @@
-//! Reads NodeTaintOverrides. A role may lack the permission for them.
-
-use std::time::Duration;
+//! Reads NodeTaintOverrides.
 
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
@@ -9,14 +7,10 @@ use taintgate_base::{Key, store::Event};
 use taintgate_cluster::{
     Client, Error,
     meta::Meta,
-    retry::Retry,
     watch::{self, Slim, Target},
 };
 use taintgate_core::facts::overrides::Override;
-use tokio::{sync::mpsc, time::sleep};
-
-/// The time between two looks for a permission that is missing.
-const REST: Duration = Duration::from_secs(5);
+use tokio::sync::mpsc;
 
 pub fn target() -> Target {
     Target::all("taintgate.dev", "v1alpha1", "nodetaintoverrides")
@@ -63,36 +57,12 @@ pub async fn list(client: &Client) -> Result<Vec<Event<Override>>, Error> {
     watch::list::<Wire>(client, &target()).await
 }
 
-/// Follows them until the receiver is dropped. A missing permission reads as an empty list, and is no failure.
+/// Follows them until the receiver is dropped.
 pub async fn follow<M>(
     client: Client,
     sender: mpsc::Sender<M>,
     wrap: impl Fn(Event<Override>) -> M,
     failed: impl Fn(),
 ) {
-    let (target, mut retry) = (target(), Retry::new("read NodeTaintOverrides"));
-    while !sender.is_closed() {
-        let (events, version) = match watch::list_with_version::<Wire>(&client, &target).await {
-            Ok((events, version)) => (events, Some(version)),
-            Err(error) if error.code() == Some(403) => {
-                retry.failed(&error, &format!("none is honoured, and all else works; {}", target.fix(&error)));
-                (vec![Event::Listing, Event::Listed], None)
-            }
-            Err(error) => {
-                failed();
-                sleep(retry.failed(&error, &target.fix(&error))).await;
-                continue;
-            }
-        };
-        for event in events {
-            _ = sender.send(wrap(event)).await;
-        }
-        match version {
-            Some(version) => {
-                retry.succeeded();
-                watch::resume::<Wire, M>(client.clone(), target.clone(), version, sender.clone(), &wrap, &failed).await
-            }
-            None => sleep(REST).await,
-        }
-    }
+    watch::watch::<Wire, M>(client, target(), sender, wrap, failed).await
 }

@@ -39,6 +39,10 @@ impl SettingsFlags {
             warnings.into_iter().map(placed).for_each(&warn);
             Ok::<_, String>(config)
         });
-        Ok(Settings { nidhogg: config.transpose()?, transient_taints: self.transient_taint.clone() })
+        Ok(Settings {
+            nidhogg: config.transpose()?,
+            transient_taints: self.transient_taint.clone(),
+            ..Settings::default()
+        })
     }
 }

@@ -12,7 +12,7 @@ use taintgate_gate_client::{
     watches::{Numbered, Watches},
 };
 use tokio::{
-    sync::{mpsc, watch},
+    sync::mpsc,
     time::{Instant, sleep_until},
 };
 
@@ -24,7 +24,6 @@ use crate::{
     policy_writes,
     reboot_events::{self, RebootEventLookup},
     report::Reporter,
-    webhook::Basis,
     writer,
 };
 
@@ -60,8 +59,7 @@ pub struct EventLoop<'a> {
     leadership: Leadership,
     reporter: Reporter<'a>,
     metrics: Metrics,
-    /// For the webhook, from the first sync on.
-    basis: watch::Sender<Option<Basis>>,
+    is_synced: bool,
     /// The rules that the running watches serve.
     followed: Option<Arc<Rules>>,
     watches: Watches<Message>,
@@ -86,7 +84,6 @@ impl<'a> EventLoop<'a> {
         leadership: Leadership,
         reporter: Reporter<'a>,
         metrics: Metrics,
-        basis: watch::Sender<Option<Basis>>,
         parallel: usize,
     ) -> Result<Self, Error> {
         let (sender, receiver) = mpsc::channel(CHANNEL);
@@ -99,7 +96,7 @@ impl<'a> EventLoop<'a> {
             reporter,
             evictor_requests: EvictorRequests::new(metrics.clone()),
             metrics,
-            basis,
+            is_synced: false,
             overrides: OverrideWatch::default(),
             followed: None,
             sender,
@@ -179,10 +176,7 @@ impl<'a> EventLoop<'a> {
             self.followed = Some(Arc::clone(rules));
             self.metrics.forget_all_but(rules);
         }
-        if engine.is_synced()
-            && !self.basis.borrow().as_ref().is_some_and(|basis| basis.is_of(engine))
-            && self.basis.send_replace(Some(Basis::of(engine))).is_none()
-        {
+        if engine.is_synced() && !std::mem::replace(&mut self.is_synced, true) {
             tracing::info!(nodes = engine.index().nodes().count(), policies = rules.gates.len(), "synced");
         }
     }
@@ -206,7 +200,7 @@ impl<'a> EventLoop<'a> {
                     }
                     None => self.write_retry.succeeded(),
                 }
-                if matches!(done.answer, Answer::Denied(_)) {
+                if matches!(done.answer, Answer::Denied(_) | Answer::NoRoom(_)) {
                     self.metrics.failures(Failure::NodeWrite).inc();
                 }
                 engine.handle(Input::NodeWritten(done.write, done.answer), now());

@@ -3,8 +3,7 @@
 //! ```text
 //! watches ──┐                        ┌─> node writes (a bounded pool) ─┐
 //!           ├─> one channel ─> loop ─┼─> statuses and mirrors ─────────┤
-//! answers ──┘        ▲               ├─> Events, logs, metrics         │
-//!                    │               └─> rules ─> webhook              │
+//! answers ──┘        ▲               └─> Events, logs, metrics         │
 //!                    └─────────────────────────────────────────────────┘
 //! ```
 //!
@@ -34,7 +33,6 @@ use taintgate_cluster::{
 };
 use taintgate_core::engine::Engine;
 use taintgate_gate_client::settings::SettingsFlags;
-use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub use crate::webhook::OwnCertificate;
@@ -58,13 +56,17 @@ pub struct Flags {
     #[arg(long, value_name = "DIR", requires = "webhook_addr", group = "webhook_cert")]
     pub webhook_cert_dir: Option<PathBuf>,
 
+    /// Do not give a new node that is held the PreferNoSchedule taint that tells cluster-autoscaler that it is starting
+    #[arg(long)]
+    pub no_autoscaler_marker: bool,
+
     #[command(flatten)]
     pub own_certificate: OwnCertificate,
     #[command(flatten)]
     pub runtime: RuntimeFlags,
 }
 
-/// The engine, which the event loop changes and the metrics and probes read.
+/// The engine, which the event loop changes and the webhook, the metrics and the probes read.
 #[derive(Clone)]
 struct Shared(Arc<Mutex<Engine>>);
 
@@ -76,7 +78,8 @@ impl Shared {
 
 /// Runs the operator until `stop` is cancelled.
 pub async fn run(flags: Flags, stop: CancellationToken) -> Result<(), Error> {
-    let settings = flags.settings.load().map_err(Error::Input)?;
+    let mut settings = flags.settings.load().map_err(Error::Input)?;
+    settings.marks_for_autoscaler = !flags.no_autoscaler_marker;
     if settings.nidhogg.as_ref().is_some_and(|config| config.daemon_sets.is_empty()) {
         tracing::warn!("the config names no daemonsets, so no node is held");
     }
@@ -88,12 +91,11 @@ pub async fn run(flags: Flags, stop: CancellationToken) -> Result<(), Error> {
     }
     let client = runtime.client();
     let engine = Shared(Arc::new(Mutex::new(Engine::new(settings))));
-    let (rules, synced_rules) = watch::channel(None);
     let (metrics, registry) = Metrics::new(engine.clone());
     let mut certificate = None;
     if let Some(listen) = flags.webhook_addr {
         let served = certificate.insert(Certificate::new(flags.webhook_cert_dir).map_err(Error::Input)?);
-        webhook::start(listen, Arc::clone(served), synced_rules, engine.clone(), metrics.clone()).await?;
+        webhook::start(listen, Arc::clone(served), engine.clone(), metrics.clone()).await?;
     }
     let (probed, served) = (engine.clone(), certificate.clone());
     let ready = move || readiness(&probed.lock(), served.as_deref());
@@ -105,7 +107,7 @@ pub async fn run(flags: Flags, stop: CancellationToken) -> Result<(), Error> {
             certificate.keep(flags.own_certificate, &client, metrics.failures(Failure::Webhook));
         }
         let reporter = Reporter::new(&recorder, &pod_recorder, metrics.clone());
-        EventLoop::new(engine, client, leadership, reporter, metrics, rules, parallel)?.run().await;
+        EventLoop::new(engine, client, leadership, reporter, metrics, parallel)?.run().await;
         Ok(())
     };
     runtime.run(registry, ready, stop, work).await

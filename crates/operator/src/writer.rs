@@ -47,6 +47,7 @@ pub async fn write(client: Client, write: Write) -> Done {
             // Reading it beats waiting for the watch, which may be behind or dead.
             Some(409) => (Answer::Conflict(nodes::get(client, node).await.ok().map(Box::new)), None),
             Some(404) => (Answer::Refused, None),
+            Some(422) if annotations_are_too_long(&error) => (Answer::NoRoom(error.to_string()), None),
             Some(400 | 403 | 422) => (Answer::Denied(error.to_string()), None),
             Some(400..500) => (Answer::Refused, Some(error)),
             None if matches!(error, Error::NotLeader) => (Answer::Refused, None),
@@ -54,4 +55,9 @@ pub async fn write(client: Client, write: Write) -> Done {
         },
     };
     Done { write, answer, error }
+}
+
+fn annotations_are_too_long(error: &Error) -> bool {
+    let mut causes = error.status().into_iter().flat_map(|status| &status.details).flat_map(|details| &details.causes);
+    causes.any(|cause| cause.reason == "FieldValueTooLong" && cause.field == "metadata.annotations")
 }

@@ -10,13 +10,13 @@ use taintgate_base::{
     Text,
     taint::{TaintId, Toleration},
 };
-use taintgate_cluster::{Client, client::Patch, retry};
-use taintgate_core::rules::injection;
+use taintgate_cluster::{Client, client::Patch, now, retry};
+use taintgate_core::rules::preview;
 use taintgate_gate_client::settings::SettingsFlags;
 
 use crate::{
     Outcome,
-    check::{Cluster, Surroundings, admission::TURN_ON, fix::Step},
+    check::{Cluster, Surroundings, fix::Step},
     kept_out::{joined, patch_command},
     lease, manifest,
     output::{self, BAD, BOLD, Format, GOOD, Page, Report, WARN, count, some_of},
@@ -99,9 +99,11 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
     let addition = |(id, Lack { taints, needed_by, .. }): (Id, Lack)| {
         let stored = engine.index().daemon_set(&id.key).filter(|_| id.kind == Kind::DaemonSet);
         let by_webhook =
-            stored.map(|daemon_set| injection::missing(engine.rules(), engine.index(), daemon_set)).unwrap_or_default();
-        let is_injected = |id: &TaintId| by_webhook.iter().any(|(gate, taint)| !gate.policy.dry_run && taint.is(id));
-        let injected = around.to_inject([&id.key]).is_none() && taints.iter().all(is_injected);
+            stored.map(|stored| preview::daemon_set(engine.rules(), engine.index(), stored, now()).to_tolerate);
+        let is_injected = |id: &TaintId| by_webhook.iter().flatten().any(|(taint, dry_run)| !dry_run && taint.is(id));
+        // The webhook knows only the policies that have been applied.
+        let injected =
+            !cluster.in_file.contains(&name) && around.to_inject([&id.key]).is_none() && taints.iter().all(is_injected);
         let command = match injected {
             true => format!("kubectl -n {} patch daemonset {} --type=merge -p '{{}}'", id.key.namespace, id.key.name),
             false => patch_command(&id.kind.to_string(), &id.key, cluster.has_tolerations(&id), &taints),
@@ -113,11 +115,7 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
         output::warning(&format!("the rollout taints each running node in turn, unless you first run: {step}"));
     }
     let workloads: Vec<Addition> = lacks.into_iter().map(addition).collect();
-    ensure!(
-        !cluster.in_file.contains(&name) || !workloads.iter().any(|workload| workload.injected),
-        "{name} sets injectTolerations, and the webhook knows only what is applied; apply it, and run this without -f"
-    );
-    let skipped = around.unread.iter().cloned().chain(gate.fault.iter().map(ToString::to_string)).collect();
+    let skipped = around.unread.iter().cloned().chain(gate.flaw().map(|flaw| flaw.to_string())).collect();
     let mut report = Tolerating { policy: name.clone(), dry_run: flags.dry_run, workloads, skipped, is_done: false };
     if !flags.dry_run && !report.workloads.is_empty() {
         let names = some_of(report.workloads.iter().map(|workload| &workload.workload));
@@ -196,7 +194,7 @@ fn reverts(addition: &Addition, before: &Value, is_reset: bool) -> Option<String
         .or_else(|| first("managedFields", "operation", json!("Apply"), "manager"))
         .or_else(|| metadata["labels"]["app.kubernetes.io/managed-by"].as_str().map(str::to_owned))?;
     let or = match addition.needed_by {
-        None => format!(", or {TURN_ON} and the policy's injectTolerations"),
+        None => ", or let the webhook inject it, as it does by default".to_owned(),
         Some(_) => String::new(),
     };
     (!addition.injected)

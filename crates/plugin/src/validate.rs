@@ -58,8 +58,6 @@ pub fn run(flags: &Flags, format: Option<Format>) -> Result<Outcome> {
 
     let mut engine = empty_cluster();
     let around = Surroundings::of(Workloads::new(std::mem::take(&mut manifest.workloads)));
-    let injecting = manifest.policies.iter().filter(|(_, spec)| spec.inject_tolerations).map(|(name, _)| name);
-    check.skipped.extend(injecting.map(|name| format!("that the webhook is called for the DaemonSets of {name}")));
     let in_file = manifest.put(&mut engine, |_| true);
     let rules = engine.rules();
     let cluster = Cluster { in_file, pools: pools(rules), ..Cluster::new(&engine, &around) };

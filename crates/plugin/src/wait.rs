@@ -170,7 +170,7 @@ fn measure(target: &Target, engine: &Engine) -> Progress {
 fn node_steps(engine: &Engine, policy: Option<&Text>) -> Vec<Option<String>> {
     let is_chosen = |gate: &Gate| policy.is_none_or(|policy| gate.name == *policy);
     let faults = (engine.rules().gates.iter().filter(|gate| is_gate(gate) && is_chosen(gate)))
-        .filter_map(|gate| Some(Some(format!("{}: {}", gate.name, gate.fault.as_ref()?))));
+        .filter_map(|gate| Some(Some(format!("{}: {}", gate.name, gate.flaw()?))));
     let nodes = snapshot::decisions(engine).into_iter().filter_map(|(node, decision)| {
         let verdicts = decision.verdicts.iter().filter(|verdict| is_chosen(verdict.gate) && counts(verdict));
         let gates =

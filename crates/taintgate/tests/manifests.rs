@@ -10,8 +10,10 @@ fn policy(name: &str, spec: &str) -> String {
     )
 }
 
+/// A policy whose agent has to bring its own tolerations.
 fn awaiting(name: &str, agent: &str, more: &str) -> String {
-    policy(name, &format!("{{daemonSets: [{{namespace: kube-system, name: {agent}}}], {more}}}"))
+    let agent = format!("{{namespace: kube-system, name: {agent}}}");
+    policy(name, &format!("{{daemonSets: [{agent}], injectTolerations: false, {more}}}"))
 }
 
 fn workload(kind: &str, name: &str, tolerated: &[&str]) -> String {
@@ -50,7 +52,7 @@ fn validate_finds_invalid_policies_missing_tolerations_and_cycles() {
     let cases: [(Vec<String>, &[&str]); 10] = [
         (vec![a.clone(), agent("cilium", &["a"])], &[]),
         (vec![a.clone(), agent("cilium", &[])], &["TolerationMissing DaemonSet kube-system/cilium"]),
-        (vec![awaiting("a", "cilium", "injectTolerations: true"), agent("cilium", &[])], &[]),
+        (vec![a.replace("injectTolerations: false,", ""), agent("cilium", &[])], &[]),
         (
             vec![a.clone(), b.clone(), agent("cilium", &["a"]), agent("logs", &["b"])],
             &["TolerationMissing DaemonSet kube-system/logs"],
@@ -125,7 +127,7 @@ fn import_converts_a_readiness_rule_and_names_what_has_no_equivalent() {
     assert!(code == Some(0) && warning.contains("spec.grace has no equivalent"), "{warning}");
     let spec = "spec:\n  taint:\n    key: readiness.k8s.io/a\n  nodeSelector:\n    matchLabels:\n      a: \"on\"\n  conditions:\n  - type: A\n    \
                 status: Unknown\n    ifAbsent: Pass\n  - type: B\n    status: \"True\"\n  conditionPolicy: AnyOf\n  mode: Continuous\n  \
-                retaint:\n    max: 100%\n  dryRun: true\n";
+                retaint:\n    after: 0s\n    max: 100%\n  dryRun: true\n";
     assert!(file.ends_with(spec) && file.contains("# spec.grace has no") && file.contains("--replicas=0"), "{file}");
     assert_eq!(import(&format!("kind: Namespace\n---\n{{kind: List, items: [{whole}]}}")).1, file);
 

@@ -54,26 +54,31 @@ apiServer:
   host: ""
   port: 6443
 
-# Adds to each new Node the taints that it will need, before anything can be scheduled there.
+# Taints each Node and NodeClaim before anything can be scheduled there, and warns of mistakes at `kubectl apply`.
 webhook:
   enabled: true
   port: 9443
-  # While no replica answers, Ignore admits nodes without their taints, and Fail lets no node register.
+  # While no replica answers, Ignore lets nodes register without the webhook, and Fail lets none register.
   failurePolicy: Ignore
-  timeoutSeconds: 5
+  # The longest that an operator that hangs can delay a write.
+  timeoutSeconds: 2
   certificate:
-    # helm: made at install, valid for ten years, kept on upgrade. cert-manager: issued and renewed by it.
-    # operator: made and renewed by the operator. With the last two, the chart renders the same bytes each time.
-    source: helm
+    # operator: made and renewed by the operator. cert-manager: issued and renewed by it. helm: made at install and
+    # valid for ten years, but made anew by each `helm template`.
+    source: operator
     # For cert-manager: {kind: ClusterIssuer, name: my-ca}. Default: a CA of the chart's own.
     issuerRef: {}
-  # Adds tolerations to the DaemonSets of policies that set injectTolerations.
+  # Adds the gates' tolerations to the DaemonSets that they wait for.
   daemonSets:
-    enabled: false
+    enabled: true
     # While no replica answers, Ignore lets a DaemonSet lose its toleration, and Fail lets none be written.
     failurePolicy: Ignore
     # The namespaces whose DaemonSets pass through it. Default: all.
     namespaces: []
+
+clusterAutoscaler:
+  # Gives a new node that is held a PreferNoSchedule taint, by which cluster-autoscaler knows that it is still starting.
+  marker: true
 
 earlyPods:
   evict:
@@ -83,14 +88,9 @@ earlyPods:
 admissionPolicies:
   # A ValidatingAdmissionPolicy that keeps kubelets from changing the Node annotations under taintgate.dev/.
   protectAnnotations: true
-  # MutatingAdmissionPolicies, which taint new Nodes even while the operator is down. Each taint must belong to a
-  # NodeTaintPolicy that selects those nodes, or nothing removes it. An entry named as one of `policies` takes that
-  # policy's taint and nodeSelector.
-  #   network: {}
-  #   gpu:
-  #     taint: {key: example.com/gpu, value: "", effect: NoSchedule}
-  #     nodeSelector: {matchLabels: {pool: gpu}}
-  taintNewNodes: {}
+  # A MutatingAdmissionPolicy that taints new Nodes for every policy, even while the operator is down. It is installed
+  # only where the cluster serves that kind.
+  taintNewNodes: true
 
 metrics:
   # Also serves the probes.
@@ -169,7 +169,7 @@ monitor:
 cleanup:
   enabled: true
   # Also delete the NodeTaintPolicies that are not in `policies`, and every NodeTaintOverride.
-  deletePolicies: true
+  deletePolicies: false
 
 # Frees the stateful workloads of dead nodes. Read docs/fencing.md first.
 fence:

@@ -14,9 +14,12 @@ pub fn timestamp_in(seconds: i64) -> String {
     format!("{:.0}", jiff::Timestamp::now() + jiff::SignedDuration::from_secs(seconds))
 }
 
-/// A NodeTaintOverride of every gate.
+/// The key of the taint that tells cluster-autoscaler that a node is starting.
+pub const MARKER: &str = "startup-taint.cluster-autoscaler.kubernetes.io/taintgate";
+
+/// A NodeTaintOverride of every gate on every node.
 pub fn open_for_an_hour(name: &str) -> Value {
-    let spec = json!({"until": timestamp_in(3600), "reason": "a test"});
+    let spec = json!({"allNodes": true, "until": timestamp_in(3600), "reason": "a test"});
     json!({"apiVersion": "taintgate.dev/v1alpha1", "kind": "NodeTaintOverride", "metadata": {"name": name}, "spec": spec})
 }
 
@@ -75,7 +78,8 @@ pub fn taint(written: &str) -> Value {
     }
 }
 
-/// A node's taints in the form that [`taint`] parses, sorted, and without Kubernetes' own for not-ready nodes.
+/// A node's taints in the form that [`taint`] parses, sorted. Kubernetes' own for not-ready nodes is left out, and
+/// so is the [`MARKER`].
 pub fn taints(node: &Value) -> Vec<String> {
     let write = |taint: &Value| {
         let value = taint["value"].as_str().map(|value| format!("={value}")).unwrap_or_default();
@@ -85,11 +89,15 @@ pub fn taints(node: &Value) -> Vec<String> {
     };
     let mut all: Vec<String> = items(&node["spec"]["taints"])
         .iter()
-        .filter(|taint| taint["key"] != "node.kubernetes.io/not-ready")
+        .filter(|taint| taint["key"] != "node.kubernetes.io/not-ready" && taint["key"] != MARKER)
         .map(write)
         .collect();
     all.sort();
     all
+}
+
+pub fn has_marker(node: &Value) -> bool {
+    items(&node["spec"]["taints"]).iter().any(|taint| taint["key"] == MARKER && taint["effect"] == "PreferNoSchedule")
 }
 
 /// The condition of this type in an object's status, or null.
@@ -116,6 +124,11 @@ pub trait Fixture: Sized {
 
     fn annotated(self, key: &str, value: &str) -> Value {
         self.merged(json!({"metadata": {"annotations": {key: value}}}))
+    }
+
+    /// For a policy: taints a running node as soon as it fails, up to half of them.
+    fn prompt(self) -> Value {
+        self.spec(json!({"retaint": {"after": "0s", "max": "50%"}}))
     }
 
     /// For a node: registers with exactly these taints.

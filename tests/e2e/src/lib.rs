@@ -1,5 +1,7 @@
 //! The scene that the end-to-end tests share: a control plane, the operator behind a proxy, and words to assert with.
 
+pub mod joins;
+
 use std::{ops::Deref, time::Duration};
 
 use serde_json::{Value, json};
@@ -253,4 +255,18 @@ pub fn readme_policy() -> Value {
     let readme = std::fs::read_to_string(repository("README.md")).expect("read the README");
     let blocks = readme.split("```yaml\n").skip(1).filter_map(|rest| Some(rest.split_once("```")?.0));
     blocks.flat_map(api::documents).find(|object| object["kind"] == "NodeTaintPolicy").expect("the README's policy")
+}
+
+/// Installs a CRD of Karpenter's that takes any field.
+pub async fn install_karpenter_kind(cluster: &Cluster, kind: &str) {
+    let (plural, schema) =
+        (format!("{}s", kind.to_lowercase()), json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}));
+    let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}});
+    let crd = json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.karpenter.sh")},
+        "spec": {"group": "karpenter.sh", "scope": "Cluster", "names": {"kind": kind, "plural": plural}, "versions": [version]},
+    });
+    cluster.api.apply(&crd).await;
+    found("the CRD", async || cluster.api.try_get(&format!("/apis/karpenter.sh/v1/{plural}")).await.ok()).await;
 }

@@ -101,6 +101,17 @@ impl Fleet {
         fleet
     }
 
+    /// Makes every Node again, because a new policy holds at once only those that are under five minutes old.
+    pub async fn renew(&self) {
+        in_parallel("Making the nodes again", 0..self.size, async |number| {
+            let node = objects::node(number);
+            self.api.delete(&api::path_of(&node)).await;
+            self.api.create(&node).await;
+        })
+        .await;
+        self.settled().await;
+    }
+
     pub fn node(&self, number: usize) -> Seen {
         self.view.lock().expect("lock").nodes.get(&objects::node_name(number)).cloned().unwrap_or_default()
     }

@@ -100,8 +100,11 @@ async fn measure(flags: &Flags, subject: &gate::Subject, with_the_rest: bool, re
     if flags.early_pods {
         return early::measure(&cluster, &fleet, report).await;
     }
-    let _traffic = traffic::start(&cluster.api, flags.nodes);
+    let traffic = traffic::start(&cluster.api, flags.nodes);
     let floor = floor::measure(&fleet, subject).await;
+    drop(traffic);
+    fleet.renew().await;
+    let _traffic = traffic::start(&cluster.api, flags.nodes);
     gate::measure(&cluster, &fleet, subject, &floor, report).await;
     if subject.is_taintgate() && with_the_rest && flags.policies == objects::AGENTS {
         monitor::measure(&cluster, &fleet, report).await;

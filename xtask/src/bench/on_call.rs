@@ -25,7 +25,10 @@ pub async fn measure(cluster: &Cluster, fleet: &Fleet, subject: &Subject, report
         fleet.patch(&format!("{}/status", api::pod_path(&pod)), &status).await;
     })
     .await;
-    // With no record, every node is held, whatever `retaint.max` says.
+    for policy in cluster.api.list(api::POLICIES).await {
+        let path = format!("{}/{}", api::POLICIES, api::name(&policy));
+        cluster.api.patch(&path, &json!({"spec": {"retaint": {"after": "0s", "max": "100%"}}})).await;
+    }
     floor::write_all(fleet, subject, &[], "Forgetting the releases").await;
     let held = async || fleet.all_have(subject.keys.len() / AGENTS, "Holding the fleet").await.expect("held nodes");
     let operator = Operator::spawn(cluster, &cluster.operator_kubeconfig(&cluster.url).await, &[]);

@@ -40,9 +40,9 @@ pub const GATES: [Gate; 3] = [
 pub async fn install(cluster: &Cluster) {
     let rolling = json!({"updateStrategy": {"rollingUpdate": {"maxUnavailable": "30%"}}});
     let specs = [
-        json!({"retaint": {"key": RETAINT, "max": RETAINT_MAX}, "earlyPods": {"action": "Evict", "maxPerMinute": 600}}),
+        json!({"retaint": {"key": RETAINT, "after": "0s", "max": RETAINT_MAX}, "earlyPods": {"action": "Evict", "maxPerMinute": 600}}),
         json!({"mode": "Startup", "nodeSelector": {"matchLabels": {"pool": "a"}}, "timeout": {"after": "10s", "action": "Release"}}),
-        json!({"conditions": [{"type": "Healthy", "status": "True"}], "retaint": {"max": "100%"}, "publishCondition": true}),
+        json!({"conditions": [{"type": "Healthy", "status": "True"}], "retaint": {"after": "0s", "max": "100%"}, "publishCondition": true}),
     ];
     cluster.allow_eviction().await;
     for agent in AGENTS {

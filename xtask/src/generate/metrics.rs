@@ -12,8 +12,13 @@ pub async fn page(binaries: &Path) -> String {
     let gate = policy("gate", &[]).spec(json!({"conditions": [{"type": "Agent", "status": "True"}], "earlyPods": {}}));
     let fence =
         json!({"apiVersion": "taintgate.dev/v1alpha1", "kind": "NodeFence", "metadata": {"name": "held"}, "spec": {}});
-    for object in [gate, node("held"), node("ready"), open_for_an_hour("open").spec(json!({"nodes": ["other"]})), fence]
-    {
+    for object in [
+        gate,
+        node("held"),
+        node("ready"),
+        open_for_an_hour("open").spec(json!({"allNodes": false, "nodes": ["other"]})),
+        fence,
+    ] {
         cluster.api.create(&object).await;
     }
     cluster.kubelet("ready").set_condition("Agent", "True", "").await;

@@ -95,9 +95,9 @@ fn manifests() -> Result<Vec<Folder>> {
     Ok(vec![base()?, webhook()?, admission()?])
 }
 
-/// The chart's defaults without the webhook, whose key must not be committed.
+/// The chart's defaults, for a cluster that serves no MutatingAdmissionPolicy.
 fn base() -> Result<Folder> {
-    let mut files = render(&["--set=webhook.enabled=false"])?;
+    let mut files = render(&[])?;
     files.insert("namespace.yaml".to_owned(), NAMESPACE.to_owned());
     files.insert("crds.yaml".to_owned(), taintgate_api::yaml_stream(&taintgate_api::crds())?);
     let resources: String = files.keys().map(|name| format!("  - {name}\n")).collect();
@@ -105,27 +105,31 @@ fn base() -> Result<Folder> {
     Ok(("deploy/base".to_owned(), files))
 }
 
-/// An overlay on the base: the webhook, with a certificate from cert-manager.
+/// An overlay on the base, which takes the webhook's certificate from cert-manager.
 fn webhook() -> Result<Folder> {
     let mut files = render(&["--set=webhook.certificate.source=cert-manager"])?;
     files.retain(|name, _| ["certificate.yaml", "deployment.yaml", "webhook.yaml"].contains(&name.as_str()));
-    let overlay =
-        "resources:\n  - ../base\n  - certificate.yaml\n  - webhook.yaml\npatches:\n  - path: deployment.yaml\n";
+    let overlay = "\
+resources:
+  - ../base
+  - certificate.yaml
+patches:
+  - path: deployment.yaml
+  - path: webhook.yaml
+  - target: {name: taintgate-certificate}
+    patch: '{apiVersion: v1, kind: Any, metadata: {name: any}, $patch: delete}'
+";
     files.insert("kustomization.yaml".to_owned(), format!("{KUSTOMIZATION}{overlay}"));
     Ok(("deploy/webhook".to_owned(), files))
 }
 
-/// The MutatingAdmissionPolicy for a policy named `network`, in each version of its API.
+/// The MutatingAdmissionPolicy, in each version of its API.
 fn admission() -> Result<Folder> {
     let file = |version: &str| {
-        let mut files = render(&[
-            "--set=webhook.enabled=false",
-            r#"--set-json=admissionPolicies.taintNewNodes.network={"nodeSelector":{"matchLabels":{"kubernetes.io/os":"linux"}}}"#,
-            &format!("--api-versions=admissionregistration.k8s.io/{version}/MutatingAdmissionPolicy"),
-        ])?;
+        let mut files =
+            render(&[&format!("--api-versions=admissionregistration.k8s.io/{version}/MutatingAdmissionPolicy")])?;
         let policy = files.remove("taint-new-nodes.yaml").context("the chart has no taint-new-nodes.yaml")?;
-        let advice = "# In a copy, set the variable `taint` and the binding's objectSelector to those of your NodeTaintPolicy.\n";
-        Ok((format!("taint-new-nodes-{version}.yaml"), format!("{advice}{policy}")))
+        Ok((format!("taint-new-nodes-{version}.yaml"), policy))
     };
     Ok(("deploy/admission".to_owned(), ["v1", "v1beta1"].into_iter().map(file).collect::<Result<_>>()?))
 }

@@ -6,13 +6,13 @@ use taintgate_testbed::{
     tools::kubernetes_minor,
 };
 
-use super::lab::{CILIUM, Lab, WORKER, chart, container, is_ready};
+use super::lab::{CNI, Lab, WORKER, chart, container, is_ready};
 
 pub async fn play(lab: &Lab) {
     let worker = lab.install_on(&lab.machine(WORKER), &chart(), &[]).await;
     let gate = lab.apply_readme().await;
     lab.expect_taints(WORKER, [&gate]).await;
-    lab.make_ready(&worker, CILIUM).await;
+    lab.make_ready(&worker, CNI).await;
     lab.expect_taints(WORKER, NONE).await;
     let before = lab.taint_history(WORKER).await;
 
@@ -21,7 +21,7 @@ pub async fn play(lab: &Lab) {
     lab.say("a kubelet's restart wrote no taint");
 
     roll(lab, BUSYBOX, "2").await;
-    lab.expect_pod(CILIUM, "of version 2 to be Ready", |pod| is_ready(pod) && version(pod) == "2").await;
+    lab.expect_pod(CNI, "of version 2 to be Ready", |pod| is_ready(pod) && version(pod) == "2").await;
     lab.expect_counts("network", [1, 1, 0, 0]).await;
     assert_eq!(lab.taint_history(WORKER).await, before);
     lab.say("a rollout wrote no taint");
@@ -36,14 +36,29 @@ pub async fn play(lab: &Lab) {
     worker.run(&format!("rm {SHARED}/crash")).await;
     roll(lab, BUSYBOX, "4").await;
     lab.expect_taints(WORKER, NONE).await;
-    assert_eq!(version(&lab.expect_pod(CILIUM, "to be Ready", is_ready).await), "4");
+    assert_eq!(version(&lab.expect_pod(CNI, "to be Ready", is_ready).await), "4");
     assert_eq!(lab.taint_history(WORKER).await, [before, vec![gate, String::new()]].concat());
     assert_says(&ntp(lab, &["why", WORKER]).await.ok(), &["Released"]);
-    lab.say("a mended version released the node");
+    lab.say("a fixed version released the node");
+
+    let late = policy("late", &[])
+        .spec(json!({"resources": ["example.com/gpu"], "nodeSelector": {"matchLabels": {"late": "yes"}}}));
+    lab.enforce([late]).await;
+    lab.label(WORKER, "late", Some("yes")).await;
+    let labelled = lab.nodes.of(WORKER).await.into_iter().find(|node| node["metadata"]["labels"]["late"] == "yes");
+    assert_eq!(labelled.as_ref().map(taints), Some(vec!["taintgate.dev/late".to_owned()]));
+    worker.restart_kubelet().await;
+    lab.expect_operators(2).await;
+    let metrics = lab.kubectl(&["get", "--raw=/metrics"]).await.ok();
+    let is_refusal = |line: &&str| {
+        ["apiserver_request_total{", r#"code="403""#, r#"resource="nodes""#].iter().all(|part| line.contains(part))
+    };
+    assert_eq!(metrics.lines().filter(is_refusal).find(|line| !line.contains(r#"verb="GET""#)), None);
+    lab.say("a late label closed a gate in the same write, and no write of the kubelet was ever refused");
 }
 
 pub async fn restart_kubelet(lab: &Lab, worker: &Guest) {
-    let name = api::name(&lab.expect_pod(CILIUM, "to be Ready", is_ready).await).to_owned();
+    let name = api::name(&lab.expect_pod(CNI, "to be Ready", is_ready).await).to_owned();
     let known = lab.pods.of(&name).await.len();
     let starts = async || lab.api.list("/api/v1/events?fieldSelector=reason%3DStarting").await.len();
     let started = starts().await;
@@ -57,7 +72,7 @@ pub async fn restart_kubelet(lab: &Lab, worker: &Guest) {
         eventually("the agent to be reported as not ready", true, flapped).await;
     }
     worker.run("killall -CONT httpd").await;
-    lab.expect_pod(CILIUM, "to be Ready again", is_ready).await;
+    lab.expect_pod(CNI, "to be Ready again", is_ready).await;
     lab.expect_operators(2).await;
     stays("the node's taints", NONE, Duration::from_secs(5), async || lab.taints(WORKER).await).await;
 }
@@ -66,7 +81,7 @@ pub async fn roll(lab: &Lab, image: &str, version: &str) {
     let containers = json!({"containers": [{"name": "main", "image": image}]});
     let template = json!({}).labelled("version", version).spec(containers);
     let patch = json!({"spec": {"template": template}}).to_string();
-    lab.kubectl(&["--namespace=kube-system", "patch", "daemonset", CILIUM, "--patch", &patch]).await.ok();
+    lab.kubectl(&["--namespace=kube-system", "patch", "daemonset", CNI, "--patch", &patch]).await.ok();
 }
 
 pub fn version(pod: &Value) -> &str {
@@ -76,7 +91,7 @@ pub fn version(pod: &Value) -> &str {
 /// Waits until the kubelet, the status and `why` all give this reason for the agent's pod. A kubelet goes back and
 /// forth between reasons as it retries.
 async fn expect_told(lab: &Lab, reason: &str) {
-    let pod = lab.expect_pod(CILIUM, reason, |pod| container(pod)["state"]["waiting"]["reason"] == reason).await;
+    let pod = lab.expect_pod(CNI, reason, |pod| container(pod)["state"]["waiting"]["reason"] == reason).await;
     let message = format!("kube-system/{}: {reason}", api::name(&pod));
     let status = async || lab.policy("network").await["status"]["waiting"][0]["message"].clone();
     eventually("the status", message.as_str(), status).await;

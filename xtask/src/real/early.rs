@@ -5,7 +5,7 @@ use taintgate_testbed::guest::{Guest, Machine, files::BUSYBOX};
 
 use super::{
     agent::{restart_kubelet, roll, version},
-    lab::{CILIUM, Lab, WORKER, chart, container, is_ready, is_running, on_worker},
+    lab::{CNI, Lab, WORKER, chart, container, is_ready, is_running, on_worker},
 };
 
 const APP: &str = "dependent";
@@ -14,7 +14,7 @@ const CLOCK: i64 = -300;
 
 /// It looks for the agent's file once, as it starts, and is never ready if that was missing.
 fn dependent() -> Value {
-    let script = format!("mkdir -p /www; cp /shared/{CILIUM} /www/ok; exec httpd -f -p 8080 -h /www");
+    let script = format!("mkdir -p /www; cp /shared/{CNI} /www/ok; exec httpd -f -p 8080 -h /www");
     let probe = json!({"httpGet": {"path": "/ok", "port": 8080}, "periodSeconds": 1, "timeoutSeconds": 20});
     let pods = on_worker(&script, json!({"readinessProbe": probe}));
     daemon_set(APP).in_namespace("default").merged(json!({"kind": "Deployment"})).pod_spec(pods)
@@ -26,11 +26,11 @@ pub async fn play(lab: &Lab) {
     lab.edit_policy("network", json!({"earlyPods": {"action": "Evict"}})).await;
     lab.apply([dependent()]).await;
     let worker = lab.power_on(&Machine { clock: CLOCK, images: Vec::new(), ..lab.machine(WORKER) });
-    lab.expect_pod(CILIUM, "to run", is_running).await;
-    lab.make_ready(&worker, CILIUM).await;
+    lab.expect_pod(CNI, "to run", is_running).await;
+    lab.make_ready(&worker, CNI).await;
 
     let broken = reset(lab, &worker).await;
-    lab.make_ready(&worker, CILIUM).await;
+    lab.make_ready(&worker, CNI).await;
     expect_fixed(lab, &broken).await;
     lab.say("a hard reset broke the workload, and its eviction mended it");
 
@@ -38,7 +38,7 @@ pub async fn play(lab: &Lab) {
     let broken = reset(lab, &worker).await;
     lab.scale_operator(2).await;
     lab.expect_waiting("network", WORKER, "PodNotReady").await;
-    lab.make_ready(&worker, CILIUM).await;
+    lab.make_ready(&worker, CNI).await;
     let fixed = expect_fixed(lab, &broken).await;
     lab.say("so it did after a reset that no operator saw");
 
@@ -46,7 +46,7 @@ pub async fn play(lab: &Lab) {
     worker.run("killall -KILL httpd").await;
     lab.expect_pod(APP, "to have crashed", |pod| container(pod)["restartCount"] != 0).await;
     roll(lab, BUSYBOX, "2").await;
-    lab.expect_pod(CILIUM, "of version 2 to be Ready", |pod| is_ready(pod) && version(pod) == "2").await;
+    lab.expect_pod(CNI, "of version 2 to be Ready", |pod| is_ready(pod) && version(pod) == "2").await;
     let present = async || api::name(&lab.expect_pod(APP, "to be Ready", is_ready).await).to_owned();
     stays("the workload", api::name(&fixed), Duration::from_secs(10), present).await;
     assert!(!ntp(lab, &["why", WORKER]).await.stdout.contains("early"));
@@ -55,8 +55,7 @@ pub async fn play(lab: &Lab) {
 
 /// Resets the worker, and returns the workload once it runs again, broken.
 async fn reset(lab: &Lab, worker: &Guest) -> Value {
-    let old =
-        [lab.expect_pod(APP, "to be Ready", is_ready).await, lab.expect_pod(CILIUM, "to be Ready", is_ready).await];
+    let old = [lab.expect_pod(APP, "to be Ready", is_ready).await, lab.expect_pod(CNI, "to be Ready", is_ready).await];
     worker.reset().await;
     for old in &old {
         let is_new = |pod: &Value| is_running(pod) && container(pod)["containerID"] != container(old)["containerID"];

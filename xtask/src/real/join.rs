@@ -7,7 +7,7 @@ use taintgate_testbed::{
     tools::Kit,
 };
 
-use super::lab::{CILIUM, Lab, WORKER, container, is_ready, is_running, is_unschedulable, workload};
+use super::lab::{CNI, Lab, WORKER, container, is_ready, is_running, is_unschedulable, workload};
 
 /// The line after which the runner says how to enter the cluster's network.
 pub const KEPT: &str = "The cluster stays up until Ctrl-C. In another terminal:";
@@ -21,14 +21,14 @@ pub async fn play(lab: &Lab) {
     lab.api.create(&workload()).await;
     lab.expect_pod("workload", "to wait", is_unschedulable).await;
     let worker = lab.power_on(&Machine { images: Vec::new(), ..lab.machine(WORKER) });
-    lab.expect_pod(CILIUM, "to run", is_running).await;
+    lab.expect_pod(CNI, "to run", is_running).await;
     assert_eq!(lab.taint_history(WORKER).await, [gate.as_str()], "the node is tainted from its creation on");
     lab.expect_waiting("network", WORKER, "PodNotReady").await;
     let waits = async || is_unschedulable(&lab.api.get(&api::path_of(&workload())).await);
     stays("the workload's waiting", true, Duration::from_secs(5), waits).await;
     lab.say("the webhook tainted the node as it registered, and the workload waits");
 
-    lab.make_ready(&worker, CILIUM).await;
+    lab.make_ready(&worker, CNI).await;
     lab.expect_pod("workload", "to be Ready", is_ready).await;
     let noted = async || worker.run(&format!("cat {SHARED}/workload || true")).await;
     eventually("when the workload started, to its agent's turning ready", "after\n", noted).await;
@@ -43,7 +43,7 @@ pub async fn play(lab: &Lab) {
 async fn expect_timeline(lab: &Lab) {
     let timeline: Value =
         serde_json::from_str(&ntp(lab, &["timeline", WORKER, "-o", "json"]).await.ok()).expect("JSON");
-    let pod = lab.expect_pod(CILIUM, "to be Ready", is_ready).await;
+    let pod = lab.expect_pod(CNI, "to be Ready", is_ready).await;
     let since = |kind| &condition_of(&pod, kind)["lastTransitionTime"];
     let (leg, gate) = (&timeline["requirements"][0], &timeline["gates"][0]);
     let times: Vec<&Value> = items(&leg["steps"]).iter().map(|step| &step["at"]).collect();
@@ -73,13 +73,13 @@ pub async fn keep(lab: &Lab) {
     lab.apply_readme().await;
     lab.say("starting a worker, under the README's policy");
     let worker = lab.power_on(&lab.machine(WORKER));
-    lab.expect_pod(CILIUM, "to run", is_running).await;
+    lab.expect_pod(CNI, "to run", is_running).await;
     let programs = [Kit::kubernetes().program("kubectl"), Kit::helm().program("helm"), binary("kubectl-ntp")];
     let path = programs.map(|program| program.with_file_name("").display().to_string()).join(":");
     println!("\n{KEPT}");
     println!("export KUBECONFIG='{}' PATH='{path}':\"$PATH\"", lab.kubeconfig.display());
     println!("kubectl ntp why {WORKER}");
-    println!("kubectl -n kube-system exec daemonset/{CILIUM} -- touch /shared/{CILIUM}   # makes the agent ready");
+    println!("kubectl -n kube-system exec daemonset/{CNI} -- touch /shared/{CNI}   # makes the agent ready");
     println!("{}   # reboots the worker; any other command works too", worker.remote("kill -TERM 1"));
     std::future::pending().await
 }

@@ -20,7 +20,7 @@ pub const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/taintgate/lease
 const OPERATOR: &str = "/apis/apps/v1/namespaces/taintgate/deployments/taintgate";
 pub const OPERATORS: &str = "/api/v1/namespaces/taintgate/pods?labelSelector=app.kubernetes.io/component%3Doperator";
 /// The DaemonSet that the README's policy waits for.
-pub const CILIUM: &str = "cilium";
+pub const CNI: &str = "calico-node";
 pub const WORKER: &str = "worker";
 
 pub struct Lab {
@@ -102,7 +102,9 @@ impl Lab {
     /// Runs `helm install` or `helm upgrade`.
     pub async fn release(&self, verb: &str, chart: &Path, flags: &[&str]) {
         let (chart, image) = (chart.to_string_lossy(), format!("--set=image.repository={IMAGE}"));
-        self.helm_in(NAMESPACE, &[&[verb, "taintgate", &chart, &image], flags].concat(), "").await.ok();
+        // An emulated guest can take seconds to answer.
+        let patience = "--set=webhook.timeoutSeconds=30";
+        self.helm_in(NAMESPACE, &[&[verb, "taintgate", &chart, &image, patience], flags].concat(), "").await.ok();
     }
 
     /// Waits until the operator has exactly this many pods, all Ready, and returns them.
@@ -124,8 +126,11 @@ impl Lab {
     /// Applies the README's policy and its agent, waits until the webhook knows of them, and returns the taint.
     pub async fn apply_readme(&self) -> String {
         let policy = readme_policy();
-        let key = text(&policy["spec"]["taint"]["key"]).to_owned();
-        self.enforce([agent(CILIUM).tolerating(&[&key]), policy]).await;
+        let key = format!("taintgate.dev/{}", api::name(&policy));
+        self.enforce([policy]).await;
+        let is_injected = async || self.api.dry_run(&agent(CNI)).await.unwrap_or_default().to_string().contains(&key);
+        eventually("the webhook to add the toleration", true, is_injected).await;
+        self.apply([agent(CNI)]).await;
         let joining = node("probe").labelled("pool", WORKER);
         let admitted = async || taints(&self.api.dry_run(&joining).await.unwrap_or_default()).contains(&key);
         eventually("the webhook", true, admitted).await;
@@ -160,7 +165,7 @@ pub fn agent(name: &str) -> Value {
 
 /// A pod for the workers, which notes in the shared folder whether the agent was ready as its container started.
 pub fn workload() -> Value {
-    let script = format!("([ -e /shared/{CILIUM} ] && echo after || echo before) >> /shared/workload; exec idle");
+    let script = format!("([ -e /shared/{CNI} ] && echo after || echo before) >> /shared/workload; exec idle");
     pod("workload").spec(on_worker(&script, json!({})))
 }
 

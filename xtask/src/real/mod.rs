@@ -150,12 +150,12 @@ async fn direct(flags: &Flags) -> Result<()> {
     let sources = Sources::from_environment();
     if scenes.iter().any(|scene| matches!(scene, Scene::Nodes(_))) {
         require_guests()?;
-        Kit::helm().locate(&sources)?;
         println!("Guests run {}.", if guest::has_kvm() { "under KVM" } else { "emulated, as there is no usable KVM" });
     } else {
         require(&[])?;
     }
     Kit::kubernetes().locate(&sources)?;
+    Kit::helm().locate(&sources)?;
     if scenes.iter().any(|scene| matches!(scene, Scene::Nodes(Story::Upgrade | Story::Watchdog(Trouble::Agent)))) {
         previous::locate()?;
     }

@@ -6,7 +6,7 @@ use taintgate_testbed::{
     history::version,
 };
 
-use super::lab::{CILIUM, LEASE, Lab, WORKER, agent, container, is_ready, is_running};
+use super::lab::{CNI, LEASE, Lab, WORKER, agent, container, is_ready, is_running};
 
 /// From a new boot ID to the gates' closing, and from an agent's Ready to its taint's going.
 const PROMPT: Duration = Duration::from_secs(5);
@@ -43,7 +43,7 @@ struct Scene<'a> {
 
 pub async fn play(lab: &Lab, clock: i64) {
     lab.install().await;
-    let network = Gate { policy: "network", agent: CILIUM, taint: &lab.apply_readme().await };
+    let network = Gate { policy: "network", agent: CNI, taint: &lab.apply_readme().await };
     let storage = Gate { policy: "storage", agent: "disks", taint: "taintgate.dev/storage" };
     let startup = policy(storage.policy, &[storage.agent]).spec(json!({"mode": "Startup"}));
     // Each agent must get past the other's gate, so that either can recover first.

@@ -1,9 +1,11 @@
-//! `helm upgrade` from the previous release, and then `helm uninstall`, with a node held throughout.
+//! `helm upgrade` from the previous release, whose replicas run beside the new ones meanwhile, and then `helm uninstall`, with a node held throughout.
+
+use std::cell::Cell;
 
 use taintgate_e2e::prelude::*;
 
 use super::{
-    lab::{CILIUM, IMAGE, LEASE, Lab, NAMESPACE, OPERATORS, WORKER, agent, chart, container, is_ready},
+    lab::{CNI, IMAGE, LEASE, Lab, NAMESPACE, OPERATORS, WORKER, agent, chart, container, is_ready},
     previous::{self, COMMIT},
 };
 use crate::image::VERSION;
@@ -18,15 +20,17 @@ pub async fn play(lab: &Lab) {
     machine.images.push(previous.image);
     let worker = lab.install_on(&machine, &previous.chart, &[&format!("--set=image.tag={COMMIT}")]).await;
     lab.enforce([
-        agent(CILIUM).tolerating_all(),
+        agent(CNI).tolerating_all(),
         agent("disks").tolerating_all(),
-        policy("network", &[CILIUM]).spec(json!({"publishCondition": true})),
+        policy("network", &[CNI]).spec(json!({"publishCondition": true})),
         policy("storage", &["disks"]),
+        agent("intolerant"),
+        policy("unawaited", &["intolerant"]),
         policy("logs", &[]).spec(json!({"csiDrivers": ["logs.example.com"]})),
         policy("dedicated", &[]).spec(json!({"mode": "Always", "nodeSelector": {"matchLabels": {"pool": WORKER}}})),
     ])
     .await;
-    lab.make_ready(&worker, CILIUM).await;
+    lab.make_ready(&worker, CNI).await;
     lab.expect_taints(WORKER, [DEDICATED, LOGS, STORAGE]).await;
     let before = lab.taint_history(WORKER).await;
     lab.say(&format!("{COMMIT} has opened one gate, holds two, and has dedicated the node"));
@@ -34,10 +38,34 @@ pub async fn play(lab: &Lab) {
     let old_image = container(&lab.expect_operators(2).await[0])["imageID"].clone();
     let crds = chart().join("crds");
     lab.kubectl(&["apply", "--server-side", "--force-conflicts", "-f", &crds.to_string_lossy()]).await.ok();
-    lab.release("upgrade", &chart(), &["--reset-then-reuse-values", &format!("--set=image.tag={VERSION}")]).await;
+    let generations = async || {
+        let agents = lab.api.list("/apis/apps/v1/namespaces/kube-system/daemonsets").await;
+        agents.iter().map(|agent| agent["metadata"]["generation"].clone()).collect::<Vec<_>>()
+    };
+    let generations_before = generations().await;
     let is_new = |pod: &Value| is_ready(pod) && pod["spec"]["containers"][0]["image"] == format!("{IMAGE}:{VERSION}");
     let new = async || Some(lab.api.list(OPERATORS).await).filter(|pods| pods.len() == 2 && pods.iter().all(is_new));
-    let pods = found("the new replicas alone", new).await;
+    let upgrade = async {
+        lab.release("upgrade", &chart(), &["--reset-then-reuse-values", &format!("--set=image.tag={VERSION}")]).await;
+        found("the new replicas alone", new).await
+    };
+    // The label shows that the webhook has answered, where the taint could be the admission policy's.
+    let (probe, joins) = (node("probe").labelled("taintgate.dev/probe", "sent"), Cell::new(0));
+    let keep_joining = async {
+        loop {
+            let admitted = lab.api.dry_run(&probe).await.expect("a node to be admitted");
+            assert_eq!(admitted["metadata"]["labels"]["taintgate.dev/probe"], "answered", "join {}", joins.get());
+            assert!(taints(&admitted).contains(&LOGS.to_owned()));
+            joins.set(joins.get() + 1);
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    };
+    let pods = tokio::select! {
+        pods = upgrade => pods,
+        () = keep_joining => unreachable!(),
+    };
+    assert!(pods[0]["spec"]["containers"][0]["args"].to_string().contains("--webhook-cert-secret"));
+    lab.say(&format!("the webhook answered each of {} joins while its certificate's source changed", joins.get()));
     assert_ne!(container(&pods[0])["imageID"], old_image, "the two releases have one image");
     let leads = async || {
         let lease = lab.api.get(LEASE).await;
@@ -47,7 +75,8 @@ pub async fn play(lab: &Lab) {
     lab.make_ready(&worker, "disks").await;
     lab.expect_taints(WORKER, [DEDICATED, LOGS]).await;
     assert_eq!(lab.taint_history(WORKER).await, [before, vec![format!("{DEDICATED},{LOGS}")]].concat());
-    lab.say("the upgrade changed no taint, and the new release opened a gate that the old one had closed");
+    assert_eq!(generations().await, generations_before);
+    lab.say("the upgrade changed no taint and rolled no agent, and the new release opened a gate that the old one had closed");
 
     let marks = |node: &Value| {
         [&node["metadata"]["annotations"], &node["status"]["conditions"]]
@@ -62,7 +91,7 @@ pub async fn play(lab: &Lab) {
     let node = lab.node(WORKER).await;
     assert_eq!(taints(&node), NONE);
     assert_eq!(marks(&node), [false; 2], "{node}");
-    assert!(lab.api.list(POLICIES).await.is_empty());
+    assert_eq!(lab.api.list(POLICIES).await.len(), 5, "the policies are not the chart's");
     eventually("taintgate's processes", "", async || worker.run("pidof taintgate kubectl-ntp || true").await).await;
     lab.say("the uninstall Job ran as a pod, and left the node clean");
 }

@@ -101,7 +101,7 @@ impl fmt::Display for Cause {
             Self::Bypassed(Some(name)) => write!(f, "the NodeTaintOverride {name} opens the gate"),
             Self::Bypassed(None) => write!(f, "the node is labelled {}=true", keys::BYPASS),
             Self::TimedOut(awaited) => write!(f, "the timeout has passed, although {awaited}"),
-            Self::Spared => f.write_str("the node has been released"),
+            Self::Spared => f.write_str("the node is running"),
         }
     }
 }

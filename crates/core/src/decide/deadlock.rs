@@ -21,7 +21,7 @@ pub(super) fn mark(gates: &[Gate], scopes: &mut [Scope<'_>], node: &Node) {
         drop_dependents(&gates[at], scope);
     }
     let waits_on = |scope: &Scope<'_>| -> Vec<usize> {
-        let awaited = scope.applying.iter().filter(|applying| is_firm(applying));
+        let awaited = scope.applying.iter().filter(|applying| applying.is_firm());
         awaited.flat_map(|applying| applying.requirement.blockers_on(node)).map(|blocker| blocker.gate).collect()
     };
     let mut edges: Vec<Vec<usize>> = scopes.iter().map(waits_on).collect();
@@ -29,17 +29,13 @@ pub(super) fn mark(gates: &[Gate], scopes: &mut [Scope<'_>], node: &Node) {
     waiting.sort_by_key(|at| Reverse(gates[*at].seniority()));
     for at in waiting {
         let mut dead_ends = vec![false; gates.len()];
-        for applying in scopes[at].applying.iter_mut().filter(|applying| is_firm(applying)) {
+        for applying in scopes[at].applying.iter_mut().filter(|applying| applying.is_firm()) {
             let mut blockers = applying.requirement.blockers_on(node);
             applying.deadlock = blockers.find(|blocker| reaches(&edges, blocker.gate, at, &mut dead_ends));
         }
         drop_dependents(&gates[at], &mut scopes[at]);
         edges[at] = waits_on(&scopes[at]);
     }
-}
-
-fn is_firm(applying: &Applying<'_>) -> bool {
-    applying.guess.is_none() && applying.deadlock.is_none()
 }
 
 /// A policy that lists DaemonSets waits for the rest only where it waits for one of them, which may be what brings it.

@@ -8,9 +8,10 @@ use taintgate_base::{
 use super::{
     Check, Context, Verdict,
     history::{History, Notes, UnrecordedHold},
+    onset::{Onset, Onsets},
     readiness::{Readiness, readiness},
     scope::{Applying, Guess, Scope},
-    state::{Hold, State},
+    state::{Hold, HoldTimes, State},
     transition::{Demand, Freeze, Placed, Reboot, Situation, step},
     window::{self, Course},
 };
@@ -30,7 +31,13 @@ use crate::{
 };
 
 /// What one gate makes of the node, whatever the others do.
-pub(super) fn judge<'r>(id: GateId, scope: &Scope<'r>, context: &Context<'_, 'r>, notes: &mut Notes) -> Verdict<'r> {
+pub(super) fn judge<'r>(
+    id: GateId,
+    scope: &Scope<'r>,
+    onsets: &Onsets<'r>,
+    context: &Context<'_, 'r>,
+    notes: &mut Notes,
+) -> Verdict<'r> {
     let Context { facts, node, history, now, .. } = context;
     let (gate, clock) = (&context.rules.gates[id], &mut notes.clock);
     let recorded = history.recorded(id).filter(|_| !gate.policy.dry_run);
@@ -39,7 +46,8 @@ pub(super) fn judge<'r>(id: GateId, scope: &Scope<'r>, context: &Context<'_, 'r>
     let joined = concerned && has_joined(facts.seen, gate, clock);
 
     let proven = recorded.is_some_and(|entry| entry.phase.was_released()) && !history.just_rebooted;
-    let trusting = recorded.is_none_or(|entry| entry.phase == Phase::Dedicated) && !carried && !joined;
+    let is_unrecorded = recorded.is_none_or(|entry| entry.phase == Phase::Dedicated);
+    let trusting = is_unrecorded && !carried && !joined;
     let freshness = (!proven).then_some(Freshness { trusting, ..history.freshness });
     let evidence = Evidence {
         node,
@@ -48,7 +56,25 @@ pub(super) fn judge<'r>(id: GateId, scope: &Scope<'r>, context: &Context<'_, 'r>
         index: facts.index,
         freshness,
     };
-    let checks: Vec<Check<'r>> = scope.applying.iter().map(|applying| check(applying, &evidence, clock)).collect();
+    let mut checks: Vec<Check<'r>> = scope.applying.iter().map(|applying| check(applying, &evidence, clock)).collect();
+
+    let is_evicting = |id: &TaintId| evicts(id) && context.carried.has(id);
+    let evicting = carried || recorded.iter().flat_map(|entry| &entry.taints).any(is_evicting);
+    let empty = joined && history.rebooted.is_none();
+    let would_evict = gate.taints().any(|taint| taint.effect == Effect::NoExecute) && !evicting && !empty;
+    let onset = onsets.of_gate(id, &checks, context, notes);
+    let is_running = match recorded.map(|entry| entry.phase) {
+        Some(Phase::Held) => false,
+        Some(Phase::Evicting) => true,
+        _ if would_evict => true,
+        Some(Phase::Pending) => false,
+        None | Some(Phase::Dedicated) => onset == Onset::Running && !carried,
+        Some(Phase::Released | Phase::Retainted | Phase::TimedOut) => onset != Onset::Exposed && !history.just_rebooted,
+    };
+    if is_running && gate.fault.is_none() {
+        excuse_missing(&mut checks, gate.scoped && recorded.is_none());
+    }
+    let clock = &mut notes.clock;
 
     let demand = match &gate.fault {
         Some(Fault::NoRequirements { .. }) => Demand::Freeze(Freeze::Emptied),
@@ -60,15 +86,13 @@ pub(super) fn judge<'r>(id: GateId, scope: &Scope<'r>, context: &Context<'_, 'r>
             Demand::Await(in_this_boot(readiness(gate, &checks, facts.memory, &mut notes.memory, *now), history, *now))
         }
     };
-    let is_evicting = |id: &TaintId| evicts(id) && context.carried.has(id);
-    let evicting = carried || recorded.iter().flat_map(|entry| &entry.taints).any(is_evicting);
-    let empty = joined && history.rebooted.is_none();
     let mut bypass = context.bypasses.of(&gate.name, clock);
     let situation = Situation {
         since: hold_start(gate, recorded, demand, node, history, *now),
         carried,
-        would_evict: gate.taints().any(|taint| taint.effect == Effect::NoExecute) && !evicting && !empty,
-        joined,
+        would_evict,
+        onset,
+        joined: joined && is_unrecorded,
         bypassed: bypass.opens(),
         ..as_recorded(&gate.policy, demand, recorded, history)
     };
@@ -78,6 +102,13 @@ pub(super) fn judge<'r>(id: GateId, scope: &Scope<'r>, context: &Context<'_, 'r>
     };
     let state = step(situation);
     bypass.spares = bypass.opens() && step(Situation { bypassed: false, ..situation }).hold_times().is_some();
+
+    // How long a first hold's requirements have failed decides nothing, and most holds are first ones.
+    if let State::Held(Hold::First, HoldTimes { release_at: None, .. }) = state
+        && !gate.policy.dry_run
+    {
+        notes.memory.streaks.pop_if(|streak| streak.policy == gate.name && streak.is_failure());
+    }
 
     let entry = state.phase().map(|phase| {
         let since = if phase.is_held() { situation.since } else { phase_start(phase, recorded, history, *now) };
@@ -92,6 +123,15 @@ pub(super) fn judge<'r>(id: GateId, scope: &Scope<'r>, context: &Context<'_, 'r>
         Verdict { gate, selected, checks, state, bypass, entry, window: None, tainted: false, strays: Vec::new() };
     let course = Course { verdict: &verdict, recorded: history.recorded(id), demand, joined };
     Verdict { window: window::follow(course, context, notes), ..verdict }
+}
+
+/// A running node is not tainted for a DaemonSet that is missing. If the gate `is_a_stranger` to the node, nothing
+/// shows that such a DaemonSet would run there, so what applies only beside one does not apply either.
+fn excuse_missing(checks: &mut Vec<Check<'_>>, is_a_stranger: bool) {
+    let excused = checks.extract_if(.., |check| check.requirement.need.is_missing()).count();
+    if excused > 0 && is_a_stranger && !checks.iter().any(|check| check.requirement.need.lists_daemon_sets()) {
+        checks.retain(|check| check.requirement.need.daemon_set().is_some());
+    }
 }
 
 fn check<'r>(applying: &Applying<'r>, evidence: &Evidence<'_>, clock: &mut Clock) -> Check<'r> {
@@ -142,6 +182,7 @@ fn as_recorded<'a>(policy: &'a Policy, demand: Demand, entry: Option<&Entry>, hi
         since: Time::default(),
         carried: false,
         would_evict: false,
+        onset: Onset::Running,
         joined: false,
         bypassed: false,
         has_room: false,

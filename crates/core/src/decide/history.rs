@@ -3,7 +3,7 @@
 use internment::ArcIntern;
 use taintgate_base::{Text, Time, taint::TaintId};
 
-use super::{namespace_selector::ExpectedPod, window::Followed};
+use super::{namespace_selector::ExpectedPod, onset::Pending, window::Followed};
 use crate::{
     facts::{
         Node,
@@ -26,6 +26,10 @@ pub struct Memory {
     /// For each hold that the record does not have yet, the foreign taints that were there before it. When a policy
     /// arrives, most nodes have the same list.
     found: Option<ArcIntern<Vec<UnrecordedHold>>>,
+    pub(super) onsets: Option<ArcIntern<Vec<Pending>>>,
+    /// While the node is young, the policies that released it and are gone. One that an annotation makes comes back
+    /// when its DaemonSet is made again, and that is no arrival.
+    pub(super) released_by: Box<[Text]>,
     pub(super) expected_pods: Vec<(Text, ExpectedPod)>,
     /// The windows that the record does not have as they stand, and the boot that they are of.
     pub(super) windows: Vec<Followed>,
@@ -46,6 +50,7 @@ pub(super) struct Notes {
     pub clock: Clock,
     pub memory: Memory,
     pub unrecorded_holds: Vec<UnrecordedHold>,
+    pub onsets: Vec<Pending>,
     /// Those that the record is to have.
     pub windows: Vec<Window>,
 }
@@ -53,13 +58,14 @@ pub(super) struct Notes {
 impl Notes {
     pub fn after(last: &Memory, history: &History<'_>, now: Time) -> Self {
         let memory = Memory { era: Some(history.sighting.era), latest_met: last.latest_met, ..Memory::default() };
-        Self { clock: Clock::at(now), memory, unrecorded_holds: Vec::new(), windows: Vec::new() }
+        Self { clock: Clock::at(now), memory, unrecorded_holds: Vec::new(), onsets: Vec::new(), windows: Vec::new() }
     }
 
     pub fn into_memory(mut self) -> Memory {
         self.memory.streaks.shrink_to_fit();
         let found = (!self.unrecorded_holds.is_empty()).then(|| ArcIntern::new(self.unrecorded_holds));
-        Memory { found, heeds_heartbeats: self.clock.heeds_heartbeats, ..self.memory }
+        let onsets = (!self.onsets.is_empty()).then(|| ArcIntern::new(self.onsets));
+        Memory { found, onsets, heeds_heartbeats: self.clock.heeds_heartbeats, ..self.memory }
     }
 }
 
@@ -77,6 +83,12 @@ pub(super) struct Streak {
     pub policy: Text,
     pub trend: Trend,
     pub since: Time,
+}
+
+impl Streak {
+    pub fn is_failure(&self) -> bool {
+        !matches!(self.trend, Trend::Met(_))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,12 +1,13 @@
 //! What one node should look like, given the rules, the facts and the time.
 //!
 //! 1. `scope`, `obstacles`, `namespace_selector` and `deadlock`: which requirements are awaited on the node.
-//! 2. `gate` checks them and gathers the facts, and `transition` gives each gate's next [`State`]. `window` notes when
-//!    its requirements were first met, for [`early`].
+//! 2. `gate` checks them and gathers the facts, `onset` among them, and `transition` gives each gate's next [`State`].
+//!    `window` notes when its requirements were first met, for [`early`].
 //! 3. `taints`, `patch`, `stamps` and `publish`: the taints, annotations and conditions that follow from all the states.
 //!
 //! The work is linear in the number of gates: a step that relates taints to gates looks them up by key.
 
+mod admission;
 mod bypass;
 mod cause;
 mod deadlock;
@@ -15,6 +16,7 @@ mod gate;
 mod history;
 mod namespace_selector;
 mod obstacles;
+mod onset;
 mod ownership;
 mod patch;
 mod publish;
@@ -28,14 +30,14 @@ mod transition;
 mod verdict;
 mod window;
 
-use std::sync::Arc;
-
 use taintgate_base::{
     Text, Time,
     taint::{Taint, TaintId, awaits_labels, is_startup},
 };
 
+pub(crate) use self::admission::readmit;
 pub use self::{
+    admission::{admit, decide_joining, startup_taints},
     bypass::Bypass,
     cause::{Cause, WaitsFor},
     history::Memory,
@@ -51,15 +53,15 @@ pub use self::{
 use self::{
     bypass::Bypasses,
     history::{History, Notes},
+    onset::Onsets,
     ownership::Carried,
     taints::Fates,
 };
 use crate::{
     facts::{
         Node,
-        clock::GRACE,
+        clock::{Clock, GRACE},
         index::{Index, Seen, Sighting},
-        overrides::Overrides,
     },
     rules::{Gate, Rules},
 };
@@ -86,7 +88,7 @@ pub struct Decision<'r> {
     pub patch: Option<Patch>,
     /// The write to its status.
     pub conditions: Vec<ConditionChange>,
-    /// Whether the node is new or has just rebooted, so that a missing taint is an open window.
+    /// Whether the node is new or has just changed, so that a missing taint is an open window.
     pub exposed: bool,
     pub memory: Memory,
     /// When the decision may change although no fact does.
@@ -109,7 +111,7 @@ struct Context<'a, 'r> {
     rules: &'r Rules,
     facts: Facts<'a>,
     node: &'a Node,
-    history: History<'a>,
+    history: &'a History<'a>,
     carried: Carried<'a>,
     bypasses: Bypasses<'a>,
     is_unreachable: bool,
@@ -119,53 +121,43 @@ struct Context<'a, 'r> {
     now: Time,
 }
 
+impl<'a, 'r> Context<'a, 'r> {
+    fn of(rules: &'r Rules, facts: Facts<'a>, node: &'a Node, history: &'a History<'a>, clock: &mut Clock) -> Self {
+        Self {
+            rules,
+            facts,
+            node,
+            carried: Carried::by(node, history.record),
+            bypasses: Bypasses::on(node, &facts.index.overrides),
+            is_unreachable: node.is_unreachable(),
+            startup_taints: node.taints.iter().filter(|taint| is_startup(&taint.key)).collect(),
+            is_unlabelled: node.taints.iter().any(|taint| awaits_labels(&taint.key)) && history.is_new(node, clock),
+            history,
+            now: clock.now,
+        }
+    }
+}
+
 pub fn decide<'r>(rules: &'r Rules, facts: Facts<'_>, now: Time) -> Decision<'r> {
     let (node, unseen) = (&facts.seen.node, Sighting::default());
     let history = History::of(rules, facts.seen, facts.index.boots.sighting(&node.name).unwrap_or(&unseen));
     let mut notes = Notes::after(facts.memory, &history, now);
-    let context = &Context {
-        rules,
-        facts,
-        node,
-        carried: Carried::by(node, history.record),
-        bypasses: Bypasses::on(node, &facts.index.overrides),
-        is_unreachable: node.is_unreachable(),
-        startup_taints: node.taints.iter().filter(|taint| is_startup(&taint.key)).collect(),
-        is_unlabelled: node.taints.iter().any(|taint| awaits_labels(&taint.key))
-            && history.is_new(node, &mut notes.clock),
-        history,
-        now,
-    };
+    let context = &Context::of(rules, facts, node, &history, &mut notes.clock);
     let scopes = scope::scopes(context, &mut notes);
+    let onsets = Onsets::of(context, &mut notes);
     let mut verdicts: Vec<Verdict<'r>> =
-        scopes.iter().enumerate().map(|(id, scope)| gate::judge(id, scope, context, &mut notes)).collect();
-    let fates = Fates::of(&verdicts, context);
+        scopes.iter().enumerate().map(|(id, scope)| gate::judge(id, scope, &onsets, context, &mut notes)).collect();
+    let fates = Fates::of(&verdicts, context, &mut notes.clock);
     notes.memory.unrecorded = fates.unrecorded(context);
     let patch = patch::write(&verdicts, &scopes, &fates, std::mem::take(&mut notes.windows), context);
     verdicts.iter_mut().for_each(|verdict| verdict.settle(&fates, context));
     stray::mark(&mut verdicts, &fates, context);
-    let conditions = publish::conditions(&verdicts, node, now);
+    // In Nidhogg's place none is published, and another operator may be keeping its own.
+    let publishes = rules.settings.nidhogg.is_none();
+    let conditions = if publishes { publish::conditions(&verdicts, node, now) } else { Vec::new() };
     verdicts.retain(Verdict::concerns_node);
-    let exposed = context.history.just_rebooted || facts.seen.arrived.is_some_and(|arrived| now < arrived + GRACE);
+    let exposed = notes.onsets.iter().any(onset::Pending::is_exposed)
+        || context.history.just_rebooted
+        || facts.seen.arrived.is_some_and(|arrived| now < arrived + GRACE);
     Decision { verdicts, patch, conditions, exposed, deadline: notes.clock.deadline, memory: notes.into_memory() }
-}
-
-/// The decision on a node that is being created now, and that the index does not hold.
-pub fn decide_joining<'r>(rules: &'r Rules, index: &Index, node: Node, now: Time) -> Decision<'r> {
-    let seen = Seen { node: Node { created: now, ..node }, boot_seen: now, boot_changed: false, arrived: Some(now) };
-    decide(rules, Facts { seen: &seen, index, memory: &Memory::default(), has_room: &|_| false, pinned: &[] }, now)
-}
-
-/// The taints to append to a Node that is being created: those that [`decide`] would add, and no duplicate.
-///
-/// No pod or CSINode can vouch for a Node that does not exist yet, so the rules alone give the answer. Each taint
-/// gets a `timeAdded`, which tells it from one that the node's pool has set.
-pub fn admit(rules: &Rules, overrides: Arc<Overrides>, node: Node, now: Time) -> Vec<Taint> {
-    plant!(AdmitAddsNothing, return Vec::new());
-    plant! { AdmitIgnoresOverrides, if !overrides.0.is_empty() { return admit(rules, Arc::default(), node, now) } }
-    let given = node.taints.clone();
-    let decision = decide_joining(rules, &Index::of(overrides), Node { record: Default::default(), ..node }, now);
-    let added = decision.changes().iter().filter(|change| change.added).map(|change| &change.taint);
-    let is_new = |taint: &&Taint| !given.iter().any(|other| other.key == taint.key && other.effect == taint.effect);
-    added.filter(is_new).map(|taint| Taint { time_added: Some(now.second()), ..taint.clone() }).collect()
 }

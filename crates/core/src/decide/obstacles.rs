@@ -13,6 +13,8 @@ pub struct Obstacles<'a> {
     dedications: Vec<&'a Taint>,
     /// Other people's, of the kind that can keep a DaemonSet out.
     foreign: Vec<&'a Taint>,
+    /// Those of them that would pass, if a closed gate did not keep out what removes them.
+    pub(super) outlasting: Vec<&'a Taint>,
 }
 
 impl<'a> Obstacles<'a> {
@@ -31,23 +33,28 @@ impl<'a> Obstacles<'a> {
         let frozen = gates().filter(|gate| gate.fault.is_some()).filter_map(|gate| record?.entry(&gate.name));
         let frozen_dedications: Vec<&TaintId> =
             frozen.filter(|entry| entry.phase == Phase::Dedicated).flat_map(|entry| &entry.taints).collect();
-        let passes = |taint: &Taint| {
+        let is_a_gates = |taint: &Taint| {
             carried.is_claimed(taint, rules, |_, gate| counts(gate).then(|| !gate.dedicates() || owns(gate)))
-                || rules.settings.is_transient(&taint.key)
                 || rules.settings.sweeps(&taint.key)
+                || node.was_admitted_with(taint)
         };
-        let mut foreign = Vec::new();
+        let (mut foreign, mut outlasting) = (Vec::new(), Vec::new());
         for taint in &node.taints {
             if dedications.iter().any(|dedication| dedication.is(&taint.id())) {
                 continue;
             }
             if frozen_dedications.contains(&&taint.id()) {
                 dedications.push(taint);
-            } else if !passes(taint) && Placement::default().is_kept_out_by(taint) {
+            } else if is_a_gates(taint) || !Placement::default().is_kept_out_by(taint) {
+                continue;
+            } else if !rules.settings.is_transient(&taint.key) {
                 foreign.push(taint);
+            } else if rules.outlasts_a_gate(taint, node) {
+                foreign.push(taint);
+                outlasting.push(taint);
             }
         }
-        Self { dedications, foreign }
+        Self { dedications, foreign, outlasting }
     }
 
     /// One that keeps a DaemonSet off the node.

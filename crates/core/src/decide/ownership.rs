@@ -15,7 +15,11 @@ use crate::{
 pub fn own_taints(rules: &Rules, node: &Node) -> Vec<TaintId> {
     let carried = Carried::by(node, node.record_at(&rules.settings.record_key()).valid());
     let owns = |_, gate: &Gate| (!gate.policy.dry_run).then(|| gate.selects(node));
-    let is_own = |taint: &&Taint| rules.settings.sweeps(&taint.key) || carried.is_claimed(taint, rules, owns);
+    let is_own = |taint: &&Taint| {
+        rules.settings.sweeps(&taint.key)
+            || carried.is_claimed(taint, rules, owns)
+            || (rules.settings.nidhogg.is_none() && node.was_admitted_with(taint))
+    };
     node.taints.iter().filter(is_own).map(Taint::id).collect()
 }
 
@@ -61,7 +65,7 @@ impl<'a> Carried<'a> {
     }
 }
 
-/// Whether the webhook has set the taint for this gate. Other controllers date their `NoExecute` taints, and no others.
+/// Whether a webhook has set the taint for this gate, by any date. Other controllers date their `NoExecute` taints, and no others.
 pub(super) fn is_admitted(gate: &Gate, taint: &Taint) -> bool {
     let is_own = || gate.taints().any(|own| own.is(&taint.id()) && own.value == taint.value);
     taint.time_added.is_some() && taint.effect != Effect::NoExecute && is_own()

@@ -14,7 +14,13 @@ use super::{
     stamps,
     taints::{self, Fates},
 };
-use crate::facts::record::{Entry, Found, Record, Stored, Window};
+use crate::{
+    facts::{
+        Node,
+        record::{Entry, Found, Record, Stored, Window},
+    },
+    rules::Rules,
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Patch {
@@ -24,6 +30,27 @@ pub struct Patch {
     pub annotations: Vec<(String, Annotation)>,
     /// The holds that it ends, and how long each lasted.
     pub holds_ended: Vec<(Text, Duration)>,
+}
+
+impl Patch {
+    /// The same changes to taints, for a Node with no room for the record. An old record would contradict them, so it
+    /// goes, and the taints that the new one would name are signed instead.
+    pub(crate) fn without_record(mut self, node: &Node, rules: &Rules) -> Self {
+        for (_, annotation) in std::mem::take(&mut self.annotations) {
+            let Annotation::Record(record) = annotation else { continue };
+            let named: Vec<&TaintId> =
+                record.iter().flat_map(|record| &record.gates).flat_map(|entry| &entry.taints).collect();
+            for taint in self.taints.iter_mut().flatten().filter(|_| rules.settings.nidhogg.is_none()) {
+                if named.contains(&&taint.id()) {
+                    *taint = taint.signed();
+                }
+            }
+            if node.record != Stored::Absent {
+                self.annotations.push((rules.settings.record_key(), Annotation::Record(None)));
+            }
+        }
+        self
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -32,6 +32,13 @@ pub(super) struct Applying<'r> {
     pub deadlock: Option<&'r Blocker>,
 }
 
+impl Applying<'_> {
+    /// Whether it is awaited, and not only on a guess.
+    pub fn is_firm(&self) -> bool {
+        self.guess.is_none() && self.deadlock.is_none()
+    }
+}
+
 /// What is assumed of a node, until [`GRACE`](crate::facts::clock::GRACE) ends.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Guess {
@@ -68,8 +75,9 @@ pub(super) fn scopes<'r>(context: &Context<'_, 'r>, notes: &mut Notes) -> Vec<Sc
         for (taint, name) in obstacles.foreign().iter().zip(names) {
             // kubeadm sets a role's taint after the node has joined, and for good.
             let is_early = taint.key.starts_with("node-role.kubernetes.io/")
+                || obstacles.outlasting.contains(taint)
                 || history.found(id, gate, facts.memory).is_none_or(|at_start| at_start.contains(name));
-            if is_early { found.push(name.clone()) } else { late.push(*taint) }
+            if is_early { found.push((*taint, name)) } else { late.push(*taint) }
         }
         let selected = gate.selects(node);
         let may_guess = gate.taints().any(|taint| taint.effect == Effect::NoSchedule);
@@ -80,12 +88,21 @@ pub(super) fn scopes<'r>(context: &Context<'_, 'r>, notes: &mut Notes) -> Vec<Sc
             let expects_pods =
                 namespace_selector::is_expected(gate, |need| matches!(fit(need), Fit::Doubtful), context, notes);
             applying = applicable(gate, selected, labels_pending, fit, expects_pods);
+            found.retain(|(taint, _)| !is_outlived(taint, gate, node, fit));
         }
-        Scope { selected, applying, found }
+        Scope { selected, applying, found: found.into_iter().map(|(_, name)| name.clone()).collect() }
     };
     let mut scopes: Vec<Scope<'r>> = rules.gates.iter().enumerate().map(scope).collect();
     deadlock::mark(&rules.gates, &mut scopes, node);
     scopes
+}
+
+/// Whether every DaemonSet that the taint keeps out has its pod on the node all the same. Such a taint came after them,
+/// so it does not end a hold when one of those pods goes.
+fn is_outlived<'a>(taint: &Taint, gate: &Gate, node: &Node, fit: impl Fn(&DaemonSetNeed) -> Fit<'a>) -> bool {
+    let is_kept_out = |placement: &Placement| placement.targets(node) && placement.is_kept_out_by(taint);
+    let needs = gate.daemon_sets().filter(|need| !need.everywhere && need.placement.as_ref().is_some_and(is_kept_out));
+    needs.map(|need| matches!(fit(need), Fit::Runs | Fit::Hindered(_))).min() == Some(true)
 }
 
 /// Whether the gate may wait for something on a node that it selects, and that does not exist yet. The node will have
@@ -159,6 +176,7 @@ fn fit<'a>(need: &DaemonSetNeed, node: &Node, index: &Index, obstacles: &Obstacl
 fn is_pre_set_outside(gate: &Gate, context: &Context<'_, '_>) -> bool {
     let Context { rules, node, carried, .. } = context;
     (gate.taints().filter_map(|own| carried.get(&own.id())))
-        .filter(|taint| taint.time_added.is_none() && carried.recorded_for(&taint.id()).is_none())
+        .filter(|taint| taint.time_added.is_none() && !node.was_admitted_with(taint))
+        .filter(|taint| carried.recorded_for(&taint.id()).is_none())
         .any(|taint| !rules.claimants(taint).any(|(_, other)| gate.sees(other) && other.selects(node)))
 }

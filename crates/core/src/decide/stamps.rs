@@ -19,7 +19,8 @@ pub(super) fn changes(
     let stays = |own: &Taint| taints.iter().any(|taint| taint.is(&own.id()));
     let is_undecided = |verdict: &Verdict<'_>| {
         let is_closed = || verdict.holds_node() && verdict.gate.taints().any(stays);
-        verdict.is_live() && verdict.entry.is_none() && (is_closed() || verdict.unmet().next().is_some())
+        let is_unproven = verdict.entry.is_none() || verdict.state.is_spared();
+        verdict.is_live() && is_unproven && (is_closed() || verdict.unmet().next().is_some())
     };
     let clear = phases().all(Phase::is_open) && !verdicts.iter().any(is_undecided);
     let set = |keys: [String; 2]| {

@@ -24,9 +24,9 @@ pub enum State {
 pub enum Hold {
     /// The gate has not opened in this boot.
     First,
-    /// The same with a `NoExecute` taint, on a node that had not newly joined.
+    /// The same with a `NoExecute` taint, on a node that may have workloads.
     Evicting,
-    /// The gate had opened.
+    /// The gate had opened, or the node was running before it came.
     Again,
     /// The effect was edited to `NoExecute`. The node keeps its milder taint until the limits allow that one.
     Milder { capped: bool },

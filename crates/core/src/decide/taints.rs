@@ -2,10 +2,16 @@
 //!
 //! A taint that no gate owns on this node, and that the record does not name, is copied through untouched.
 
+use std::time::Duration;
+
 use ahash::HashSet;
 use taintgate_base::taint::{Taint, TaintId};
 
 use super::{Cause, Context, TaintChange, Verdict};
+use crate::facts::clock::Clock;
+
+/// How long a new node keeps a taint from admission whose policy is unknown. Admission may have seen that policy first.
+const HEAD_START: Duration = Duration::from_secs(3);
 
 /// What becomes of the taints that the live gates answer for.
 pub(super) struct Fates {
@@ -16,16 +22,29 @@ pub(super) struct Fates {
 }
 
 impl Fates {
-    pub fn of(verdicts: &[Verdict<'_>], context: &Context<'_, '_>) -> Self {
+    pub fn of(verdicts: &[Verdict<'_>], context: &Context<'_, '_>, clock: &mut Clock) -> Self {
         let Context { rules, facts, node, carried, .. } = context;
         let entries = verdicts.iter().filter(|verdict| verdict.is_live()).filter_map(|verdict| verdict.entry.as_ref());
-        let needed: HashSet<TaintId> = entries.flat_map(|entry| &entry.taints).cloned().collect();
+        let mut needed: HashSet<TaintId> = entries.flat_map(|entry| &entry.taints).cloned().collect();
+        let marker = node.taints.iter().find(|taint| taint.is_marker());
+        needed.extend(marker.filter(|_| verdicts.iter().any(Verdict::stops_scheduling)).map(Taint::id));
+        let is_nidhogg = rules.settings.nidhogg.is_some();
+        let mut is_admitted = |taint: &Taint| {
+            let mut is_known = || {
+                taint.is_marker()
+                    || rules.claimants(taint).next().is_some()
+                    || (facts.index.knows_rules()
+                        && clock.reached(facts.seen.arrived.unwrap_or(node.created) + HEAD_START))
+            };
+            !is_nidhogg && node.was_admitted_with(taint) && is_known()
+        };
         let is_ours = |taint: &&Taint| {
             let claimants = || rules.claimants(taint).map(|(id, _)| &verdicts[id]);
             let live = || claimants().filter(|verdict| verdict.is_live());
             carried.is_claimed(taint, rules, |id, _| verdicts[id].is_live().then(|| verdicts[id].owns()))
                 || claimants().any(|verdict| verdict.lifts(taint))
-                || (facts.memory.unrecorded.contains(&taint.id()) && !live().any(Verdict::preserves))
+                || (!live().any(Verdict::preserves)
+                    && (facts.memory.unrecorded.contains(&taint.id()) || is_admitted(taint)))
                 || (rules.settings.sweeps(&taint.key) && live().all(|verdict| verdict.gate.fault.is_none()))
         };
         let unneeded = node.taints.iter().filter(|taint| !needed.contains(&taint.id()));
@@ -47,8 +66,13 @@ impl Fates {
 
     /// The node's taints that a gate holds or has held, and that the record does not name.
     pub fn unrecorded(&self, context: &Context<'_, '_>) -> Box<[TaintId]> {
-        let unrecorded =
-            context.node.taints.iter().map(Taint::id).filter(|id| context.carried.recorded_for(id).is_none());
+        let unrecorded = context
+            .node
+            .taints
+            .iter()
+            .filter(|taint| !taint.is_signed())
+            .map(Taint::id)
+            .filter(|id| context.carried.recorded_for(id).is_none());
         unrecorded.filter(|id| self.is_needed(id) || context.facts.memory.unrecorded.contains(id)).collect()
     }
 
@@ -74,7 +98,17 @@ impl Fates {
             }
         }
         let removed = node.taints.iter().filter(|taint| self.is_going(&taint.id()) && !staying.contains(&taint.id()));
-        changes.extend(removed.map(|taint| removal(taint, verdicts, context)));
+        let (marker, removed): (Vec<&Taint>, Vec<_>) = removed.partition(|taint| taint.is_marker());
+        changes.extend(removed.into_iter().map(|taint| removal(taint, verdicts, context)));
+        // It goes for the same reason as the last gate's taint.
+        let last = changes.last().filter(|last| !last.added).map(|last| (last.policy.clone(), last.cause.clone()));
+        let (policy, cause) = last.unwrap_or((Default::default(), Cause::NothingAwaited));
+        changes.extend(marker.first().map(|taint| TaintChange {
+            taint: (*taint).clone(),
+            added: false,
+            policy,
+            cause,
+        }));
         changes
     }
 }

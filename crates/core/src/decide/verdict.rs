@@ -1,6 +1,9 @@
 //! Where a node stands with one gate. Whatever follows from the state and the checks is a method, and never stored.
 
-use taintgate_base::{Time, taint::Taint};
+use taintgate_base::{
+    Time,
+    taint::{Effect, Taint},
+};
 
 use super::{Bypass, Context, Hold, State, WaitsFor, ownership::is_admitted, taints::Fates};
 use crate::{
@@ -78,6 +81,11 @@ impl<'r> Verdict<'r> {
         self.is_live() && self.state.hold_times().is_some()
     }
 
+    /// Whether it holds the node with a taint that keeps pods off.
+    pub(super) fn stops_scheduling(&self) -> bool {
+        self.holds_node() && self.gate.taints().any(|taint| taint.effect != Effect::PreferNoSchedule)
+    }
+
     /// The checks that the gate waits for.
     pub fn awaited(&self) -> impl Iterator<Item = &Check<'r>> {
         self.checks.iter().filter(|check| check.is_awaited())
@@ -132,7 +140,7 @@ impl<'r> Verdict<'r> {
         match (self.gate.dedicates(), self.is_live()) {
             (true, _) => false,
             (false, false) => self.bypass.is_override() && self.selected,
-            (false, true) => self.bypass.opens() && is_admitted(self.gate, taint),
+            (false, true) => self.bypass.opens() && (taint.is_signed() || is_admitted(self.gate, taint)),
         }
     }
 

@@ -66,6 +66,8 @@ pub(super) struct Attempts {
     retry_at: Time,
     /// Whether to try one taint at a time, because a write of several was denied.
     singly: bool,
+    /// Whether the last denial of the annotations was for want of room.
+    no_room: bool,
     pub denials: Vec<Denial>,
     pub contests: Contests,
     reservation: Option<Reservation>,
@@ -82,6 +84,11 @@ impl Attempts {
         self.singly
             || !self.denials.is_empty()
             || changes.iter().any(|change| self.contests.blocks(&change.taint.id(), now))
+    }
+
+    /// Whether taints must be written without the record.
+    pub fn is_cramped(&self) -> bool {
+        self.no_room && self.denials.iter().any(|denial| denial.part == Part::Annotations)
     }
 
     pub fn may_start(&self, now: Time) -> bool {
@@ -137,6 +144,10 @@ impl Attempts {
             (Answer::Written(_), _) => {
                 self.failures = 0;
                 self.denials.retain(|denial| !parts.contains(&denial.part));
+            }
+            (Answer::NoRoom(message), _) if !self.is_cramped() || parts == [Part::Annotations] => {
+                self.no_room = true;
+                return self.deny(&Part::Annotations, message, &write.node, now);
             }
             (Answer::Denied(message), [part]) => return self.deny(part, message, &write.node, now),
             (Answer::Denied(_), _) => self.singly = true,

@@ -103,6 +103,8 @@ pub enum Answer {
     Conflict(Option<Box<Node>>),
     /// Authorization or admission refused it, with this message.
     Denied(String),
+    /// The Node's annotations would be too long, as this message says.
+    NoRoom(String),
     /// It did not happen, and may later.
     Refused,
     /// It may or may not have happened.

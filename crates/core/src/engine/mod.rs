@@ -21,7 +21,7 @@ mod status;
 
 use std::{collections::VecDeque, ops::Deref, sync::Arc};
 
-use taintgate_base::{Key, Text, Time};
+use taintgate_base::{Text, Time};
 
 use self::{
     evictor::Evictor,
@@ -86,7 +86,7 @@ impl Engine {
             // Only the watch may bring a policy into the index: this answer can be older than its deletion.
             Input::StatusWritten(policy) => {
                 if self.index().policy(&policy.name).is_some_and(|known| known.uid == policy.uid) {
-                    self.watched(&Feed::Policies, Event::Put(Key::new("", &policy.name), Object::Policy(policy)), now);
+                    self.model.apply_answer(&Feed::Policies, &policy.name.clone(), Object::Policy(policy), now);
                 }
             }
             Input::StatusFailed(policy) => _ = self.model.tallies.changed.insert(policy),
@@ -159,7 +159,7 @@ impl Engine {
         if let Some(node) = self.reconciler.finish(write, answer, &mut self.notices, now)
             && self.index().node(&name).is_some_and(|seen| seen.node.uid == node.uid)
         {
-            self.model.apply(&Feed::Nodes, Event::Put(Key::new("", &name), Object::Node(node)), now);
+            self.model.apply_answer(&Feed::Nodes, &name, Object::Node(node), now);
         }
         self.evaluate(&name, now);
     }

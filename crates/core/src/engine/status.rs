@@ -214,7 +214,7 @@ impl Engine {
         if !lost.is_empty() {
             return lost_watches(&lost);
         }
-        if let Some(fault) = &gate.fault {
+        if let Some(fault) = gate.flaw() {
             return (False, fault.reason(), fault.to_string());
         }
         if let Some((node, why)) = tally.denied.first() {
@@ -238,6 +238,11 @@ impl Engine {
             let message = "the gate is enforced, but the operator may not evict early pods; set the chart's \
                            earlyPods.evict.enabled, or allow it to create pods/eviction";
             return (False, EVICTION_DENIED, message.to_owned());
+        }
+        if self.has_lost_overrides() {
+            let message = "the operator cannot list or watch NodeTaintOverrides, so it misses new and deleted ones; \
+                           those that it knows last until they expire";
+            return (Unknown, WATCH_FAILING, message.to_owned());
         }
         if gate.policy.dry_run {
             return (True, "DryRun", "the policy is sound; dryRun is on, so no node is touched".to_owned());

@@ -38,12 +38,14 @@ pub struct Node {
     pub nidhogg_records: Vec<(Text, Stored)>,
     /// The annotations, under any prefix, that say when the node turned ready, with the time if it is one.
     pub stamps: Vec<(Text, Option<Time>)>,
+    /// The taints that the webhook added to its NodeClaim.
+    pub from_node_claim: Option<Shared<Vec<TaintId>>>,
 }
 
 impl Node {
-    /// Whether an annotation is a record or a time of readiness.
+    /// Whether an annotation is a record, a time of readiness or a NodeClaim's list of taints.
     pub fn keeps_annotation(key: &str) -> bool {
-        key == keys::STATE
+        [keys::STATE, keys::STARTUP_TAINTS].contains(&key)
             || [keys::NIDHOGG_STATE, "/first-time-ready", "/ready-since"].iter().any(|end| key.ends_with(end))
     }
 
@@ -57,6 +59,9 @@ impl Node {
         let record = || value.map(|text| Stored::decode(text, &self.uid));
         if key == keys::STATE {
             self.record = record().unwrap_or_default();
+        } else if key == keys::STARTUP_TAINTS {
+            let ids = |text: &str| text.split(',').map(|id| TaintId::try_from(id.to_owned())).collect();
+            self.from_node_claim = value.and_then(|text| Shared::decode(text, ids).ok());
         } else if key.ends_with(keys::NIDHOGG_STATE) {
             let record = record();
             set(&mut self.nidhogg_records, key, record);
@@ -73,6 +78,11 @@ impl Node {
 
     pub fn carries(&self, id: &TaintId) -> bool {
         self.taints.iter().any(|taint| taint.is(id))
+    }
+
+    /// Whether admission has put the taint on the node, or on its NodeClaim.
+    pub fn was_admitted_with(&self, taint: &Taint) -> bool {
+        taint.is_signed() || self.from_node_claim.iter().flatten().any(|id| taint.is(id))
     }
 
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
@@ -104,6 +114,7 @@ impl Node {
             record,
             nidhogg_records,
             stamps,
+            from_node_claim,
         } = self;
         let only_beats = |(new, old): (&Condition, &Condition)| {
             let has_moved_on =
@@ -112,8 +123,8 @@ impl Node {
         };
         (name, uid, created, boot_id, labels, taints)
             == (&old.name, &old.uid, &old.created, &old.boot_id, &old.labels, &old.taints)
-            && (resources, record, nidhogg_records, stamps)
-                == (&old.resources, &old.record, &old.nidhogg_records, &old.stamps)
+            && (resources, record, nidhogg_records, stamps, from_node_claim)
+                == (&old.resources, &old.record, &old.nidhogg_records, &old.stamps, &old.from_node_claim)
             && conditions.len() == old.conditions.len()
             && conditions.iter().zip(&old.conditions).all(only_beats)
     }
@@ -121,6 +132,12 @@ impl Node {
     /// Whether its boot ID has replaced this one. An ID that was not reported says nothing.
     pub(crate) fn has_rebooted_since(&self, boot: &Text) -> bool {
         !boot.is_empty() && !self.boot_id.is_empty() && self.boot_id != *boot
+    }
+
+    /// Whether Karpenter has launched it.
+    pub fn is_karpenters(&self) -> bool {
+        self.labels.get("karpenter.sh/nodepool").is_some()
+            || self.taints.iter().any(|taint| taint.key == "karpenter.sh/unregistered")
     }
 
     /// Whether a kubelet that can run DaemonSets stands behind this node.

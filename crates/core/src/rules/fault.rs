@@ -1,4 +1,4 @@
-//! Why a policy is frozen.
+//! What is wrong with a policy. All but a missing DaemonSet freeze it, and in Nidhogg's place that does too.
 
 use std::fmt;
 

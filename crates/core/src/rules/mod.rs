@@ -2,10 +2,10 @@
 
 pub mod annotation;
 mod fault;
-pub mod injection;
 pub mod need;
 pub mod nidhogg;
 pub mod policy;
+pub mod preview;
 mod requirement;
 mod sources;
 mod validation;
@@ -16,11 +16,10 @@ use std::collections::BTreeSet;
 use ahash::HashMap;
 use taintgate_api::{keys, policy::Mode};
 use taintgate_base::{
-    Text, Time,
-    taint::{Taint, TaintId, is_transient},
+    Key, Text, Time,
+    taint::{Taint, TaintId, awaits_labels, is_reserved, is_transient},
 };
 
-pub(crate) use self::sources::{may_annotate, may_join};
 pub use self::{
     fault::{Fault, MAX_POLICIES},
     requirement::{Blocker, Requirement},
@@ -28,8 +27,9 @@ pub use self::{
 };
 use crate::{
     facts::{
-        Node,
+        DaemonSet, Node,
         index::{Feed, Index},
+        placement::Placement,
     },
     rules::{need::DaemonSetNeed, policy::Policy},
 };
@@ -41,6 +41,8 @@ pub struct Settings {
     pub nidhogg: Option<nidhogg::Config>,
     /// More taint keys that pass by themselves. A trailing `*` matches any rest.
     pub transient_taints: Vec<String>,
+    /// Whether admission gives a new node that is held the [marker](Taint::marker).
+    pub marks_for_autoscaler: bool,
 }
 
 impl Settings {
@@ -78,6 +80,8 @@ pub struct Rules {
     pub gates: Vec<Gate>,
     /// For each taint key, the gates that have it, in their order.
     by_key: HashMap<Text, Vec<GateId>>,
+    /// For each startup taint's key that is not Kubernetes' own, the DaemonSets that tolerate it by name.
+    removers: HashMap<Text, Vec<Placement>>,
 }
 
 /// A gate's position in its rules.
@@ -95,6 +99,10 @@ pub struct Gate {
     pub requirements: Vec<Requirement>,
     /// Whether its spec lists or selects DaemonSets, so that the other requirements apply only where one of those does.
     pub scoped: bool,
+    /// Whether a DaemonSet's annotation makes it, so that it comes and goes with that DaemonSet.
+    pub annotated: bool,
+    /// The DaemonSets that its spec cannot do without, and the cluster lacks.
+    pub missing: Vec<Key>,
     /// Why it is frozen.
     pub fault: Option<Fault>,
 }
@@ -103,6 +111,17 @@ impl Gate {
     /// Whether it keeps its taint for good, and so is no gate in the narrow sense.
     pub fn dedicates(&self) -> bool {
         self.policy.mode == Mode::Always
+    }
+
+    /// Whether it really holds nodes for a time: it is no dedication or dry run, and is not frozen.
+    pub fn closes(&self) -> bool {
+        !self.dedicates() && !self.policy.dry_run && self.fault.is_none()
+    }
+
+    /// Why its `Ready` condition is false, as far as the rules tell: it is frozen, or a DaemonSet is missing.
+    pub fn flaw(&self) -> Option<Fault> {
+        let missing = || (!self.missing.is_empty()).then(|| Fault::DaemonSetNotFound(self.missing.clone()));
+        self.fault.clone().or_else(missing)
     }
 
     /// Whether this one must reckon with the other. A dry run changes nothing for a live policy.
@@ -159,7 +178,7 @@ impl Rules {
         for (id, gate) in gates.iter().enumerate() {
             gate.taints().for_each(|taint| by_key.entry(taint.key.clone()).or_default().push(id));
         }
-        Self { settings, gates, by_key }
+        Self { settings, gates, by_key, removers: HashMap::default() }
     }
 
     pub fn id_of(&self, name: &Text) -> Option<GateId> {
@@ -181,6 +200,18 @@ impl Rules {
         self.with_key(&taint.key).filter(move |(_, gate)| gate.taints().any(|own| own.effect == effect))
     }
 
+    /// Whether someone else's startup taint stays as long as a gate is closed, because the gate keeps out every
+    /// DaemonSet that looks as if it removes that taint.
+    pub(crate) fn outlasts_a_gate(&self, taint: &Taint, node: &Node) -> bool {
+        let is_kept_out = |placement: &Placement| {
+            let mut closing = self.gates.iter().filter(|gate| gate.closes() && gate.selects(node));
+            closing.any(|gate| gate.taints().take(1).any(|own| placement.is_kept_out_by(own)))
+        };
+        let all = self.removers.get(&taint.key).into_iter().flatten();
+        let mut here = all.filter(|placement| placement.targets(node)).peekable();
+        here.peek().is_some() && here.all(is_kept_out)
+    }
+
     /// Every watch that these rules need, and no other.
     pub fn feeds(&self) -> BTreeSet<Feed> {
         self.settings.feeds().into_iter().chain(self.gates.iter().flat_map(Gate::feeds).cloned()).collect()
@@ -196,6 +227,7 @@ impl Rules {
             let mut gate = build(source, seen, index);
             if let (Some(config), Some(claim)) = (&self.settings.nidhogg, &mut gate.policy.claim) {
                 claim.selector = config.selector.clone();
+                gate.fault = gate.flaw();
             }
             if !gate.fault.as_ref().is_some_and(Fault::is_invalid) {
                 let surplus = (gates.len() >= MAX_POLICIES).then_some(Fault::Surplus);
@@ -206,8 +238,25 @@ impl Rules {
         gates.sort_by(|a, b| a.name.cmp(&b.name));
         requirement::find_blockers(&mut gates, index);
         watches::share(&mut gates, index);
-        Compiled { rules: Self::new(self.settings.clone(), gates), mirrors, warnings }
+        let mut rules = Self::new(self.settings.clone(), gates);
+        rules.removers = removers(&rules, index);
+        Compiled { rules, mirrors, warnings }
     }
+}
+
+fn removers(rules: &Rules, index: &Index) -> HashMap<Text, Vec<Placement>> {
+    let is_foreign_startup = |key: &Text| {
+        rules.settings.is_transient(key) && !is_reserved(key) && !awaits_labels(key) && !rules.by_key.contains_key(key)
+    };
+    let mut daemon_sets: Vec<_> = index.daemon_sets().filter(|_| rules.settings.nidhogg.is_none()).collect();
+    daemon_sets.sort_by_key(|daemon_set| &daemon_set.key);
+    let mut removers: HashMap<Text, Vec<Placement>> = HashMap::default();
+    for DaemonSet { placement, .. } in daemon_sets {
+        for toleration in placement.tolerations.iter().filter(|toleration| is_foreign_startup(&toleration.key)) {
+            removers.entry(toleration.key.clone()).or_default().push(placement.clone());
+        }
+    }
+    removers
 }
 
 fn build(source: sources::Source, seen: Time, index: &Index) -> Gate {
@@ -224,9 +273,9 @@ fn build(source: sources::Source, seen: Time, index: &Index) -> Gate {
     };
     let scoped = !spec.daemon_sets.is_empty() || !spec.daemon_set_selectors.is_empty();
     let is_empty = requirements.is_empty() && !scoped && policy.mode != Mode::Always;
-    let fault = (invalid.or_else(|| (!missing.is_empty()).then_some(Fault::DaemonSetNotFound(missing))))
-        .or_else(|| is_empty.then(|| Fault::NoRequirements { policy: source.name.clone() }));
-    Gate { name: source.name, created: source.created, seen, policy, requirements, scoped, fault }
+    let fault = invalid.or_else(|| is_empty.then(|| Fault::NoRequirements { policy: source.name.clone() }));
+    let sources::Source { name, created, annotated, .. } = source;
+    Gate { name, created, seen, policy, requirements, scoped, annotated, missing, fault }
 }
 
 /// A node can carry one value for a key and effect. Policies that can never meet on a node may differ.

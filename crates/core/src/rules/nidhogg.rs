@@ -91,7 +91,7 @@ impl Config {
                 }],
                 release_delay: (self.delay_seconds > 0).then(|| format!("{}s", self.delay_seconds)),
                 retaint: Retaint {
-                    after: (self.effect == Effect::NoExecute).then(|| "0s".to_owned()),
+                    after: Some("0s".to_owned()),
                     max: Some(IntOrString::String("100%".to_owned())),
                     key: String::new(),
                 },

@@ -21,6 +21,9 @@ use crate::{
 
 /// The most entries in each list of requirements, and in each half of a selector.
 pub const MAX_ENTRIES: usize = 32;
+/// It outlasts the replacement of an agent's pod, and a kubelet's restart.
+pub const DEFAULT_RETAINT_AFTER: Duration = Duration::from_secs(2 * 60);
+const DEFAULT_RETAINT_MAX: Cap = Cap::Percent(20);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 const DEFAULT_PER_MINUTE: u32 = 30;
 const MOST_PER_MINUTE: u32 = 6000;
@@ -87,6 +90,7 @@ pub struct Policy {
     pub early_pods: Option<EarlyPodSettings>,
     /// The type of the Node condition that it publishes, if it does.
     pub published_condition: Option<Text>,
+    pub injects_tolerations: bool,
     pub dry_run: bool,
 }
 
@@ -107,7 +111,7 @@ impl Policy {
             None => Some(default),
         };
         let release_delay = duration("releaseDelay", &spec.release_delay, Duration::ZERO);
-        let retaint_after = duration("retaint.after", &spec.retaint.after, Duration::ZERO);
+        let retaint_after = duration("retaint.after", &spec.retaint.after, DEFAULT_RETAINT_AFTER);
         let timeout = duration("timeout.after", &spec.timeout.after, DEFAULT_TIMEOUT);
         let policy = Self {
             claim: claim(name, spec, &mut errors),
@@ -115,13 +119,14 @@ impl Policy {
             release_delay: release_delay.unwrap_or_default(),
             retaint_after: retaint_after.unwrap_or_default(),
             cap: errors
-                .check("retaint.max", spec.retaint.max.as_ref().map_or(Ok(Cap::Percent(50)), Cap::try_from))
+                .check("retaint.max", spec.retaint.max.as_ref().map_or(Ok(DEFAULT_RETAINT_MAX), Cap::try_from))
                 .unwrap_or(Cap::Count(0)),
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
             timeout_action: if timeout.is_some() { spec.timeout.action } else { TimeoutAction::Hold },
             early_pods: spec.early_pods.as_ref().and_then(|settings| EarlyPodSettings::read(settings, &mut errors)),
             published_condition: (spec.publish_condition.then(|| condition_type(name)))
                 .filter(|kind| errors.check("publishCondition", check_key(kind)).is_some()),
+            injects_tolerations: spec.inject_tolerations.unwrap_or(true),
             dry_run: spec.dry_run,
         };
         check_requirements(spec, &mut errors);

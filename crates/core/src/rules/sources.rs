@@ -21,6 +21,7 @@ pub(super) struct Source {
     pub name: Text,
     pub created: Option<Time>,
     pub spec: Result<NodeTaintPolicySpec, String>,
+    pub annotated: bool,
     /// The DaemonSets that joined by annotation.
     pub joined: Vec<Key>,
 }
@@ -50,7 +51,8 @@ pub(super) struct Sources {
 
 pub(super) fn gather(settings: &Settings, index: &Index) -> Sources {
     if let Some(config) = &settings.nidhogg {
-        let source = |(name, spec)| Source { name, created: None, spec: Ok(spec), joined: Vec::new() };
+        let source =
+            |(name, spec)| Source { name, created: None, spec: Ok(spec), annotated: false, joined: Vec::new() };
         return Sources { policies: config.specs().map(source).collect(), ..Sources::default() };
     }
     let mut gathering = Gathering { index, policies: BTreeMap::new(), mirrors: Vec::new(), warnings: Vec::new() };
@@ -84,12 +86,12 @@ pub(super) fn gather(settings: &Settings, index: &Index) -> Sources {
 }
 
 /// Whether the annotations of DaemonSets in this namespace count.
-pub(crate) fn may_annotate(namespace: &Text, index: &Index) -> bool {
+fn may_annotate(namespace: &Text, index: &Index) -> bool {
     *namespace == "kube-system" || index.namespace(namespace).is_some_and(|namespace| namespace.allows_annotations)
 }
 
 /// Whether a DaemonSet may add itself to this policy.
-pub(crate) fn may_join(spec: &NodeTaintPolicySpec) -> bool {
+fn may_join(spec: &NodeTaintPolicySpec) -> bool {
     spec.mode != Mode::Always && spec.taint.effect != Effect::NoExecute
 }
 
@@ -109,7 +111,7 @@ struct Gathering<'a> {
 
 impl Gathering<'_> {
     fn take(&mut self, name: Text, created: Option<Time>, spec: Result<NodeTaintPolicySpec, String>) {
-        self.policies.insert(name.clone(), Source { name, created, spec, joined: Vec::new() });
+        self.policies.insert(name.clone(), Source { name, created, spec, annotated: false, joined: Vec::new() });
     }
 
     fn take_stored(&mut self, stored: &StoredPolicy) {
@@ -133,6 +135,7 @@ impl Gathering<'_> {
             (Own::Invalid, Some(stored)) => self.take_stored(stored),
             (Own::Spec(spec), stored) => {
                 self.take(name.clone(), stored.map(|stored| stored.created), Ok((*spec).clone()));
+                self.policies.entry(name.clone()).and_modify(|source| source.annotated = true);
                 self.mirrors.extend(match stored {
                     None => Some(MirrorChange::Create { name, spec: *spec }),
                     Some(stored) if stored.spec.as_ref() == Ok(&spec) => None,

@@ -19,7 +19,7 @@ fn held(spec: Value, daemon_sets: impl IntoIterator<Item = DaemonSet>) -> Vec<St
     }
     for os in ["linux", "windows"] {
         let labels = [("os", os)].into_iter().collect();
-        cluster.put(Object::Node(Node { labels, ..model::node(os, seconds(-900)) }.into()));
+        cluster.put(Object::Node(Node { labels, ..model::node(os, seconds(-10)) }.into()));
     }
     cluster.run(&mut cluster.fresh_engine(seconds(0)), seconds(0));
     cluster.nodes().filter(|node| !node.taints.is_empty()).map(|node| node.name.to_string()).collect()

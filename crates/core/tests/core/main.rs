@@ -1,6 +1,8 @@
 //! The core on its own: seeded properties, and the rules that take minutes of real time.
 
+mod admitting;
 mod compiling;
+mod defaults;
 mod driver;
 mod early;
 mod edges;

@@ -121,7 +121,7 @@ fn it_outlasts_a_broken_watch_and_a_list_that_shows_it_unreadable() {
 fn it_lifts_the_pre_set_taints_of_frozen_and_dry_policies_and_no_dedication_or_fencing() {
     let dedication = |dry_run| json!({"mode": "Always", "nodeSelector": any_node(), "dryRun": dry_run});
     let mut scene = Scene::new(json!({"dryRun": true}), &[]);
-    scene.policy("frozen", &["absent"], json!({}), 0);
+    scene.frozen_policy("frozen", json!({}), 0);
     scene.policy("pool", &[], dedication(false), 0);
     scene.policy("dry-pool", &[], dedication(true), 0);
     scene.policy("elsewhere", &["agent"], for_pool(json!({"dryRun": true})), 0);
@@ -139,7 +139,7 @@ fn it_lifts_the_pre_set_taints_of_frozen_and_dry_policies_and_no_dedication_or_f
     assert_eq!(scene.patches(1)[0].changes.iter().map(said).collect::<Vec<_>>(), [by("frozen"), by("gate")]);
     assert_eq!(scene.taints("n1", 1), staying);
     let summaries = ["gate", "frozen", "pool"].map(|policy| scene.summary(policy, 1).0);
-    assert_eq!(summaries, ["Overridden", "DaemonSetNotFound", "Ready"]);
+    assert_eq!(summaries, ["Overridden", "Invalid", "Ready"]);
     assert_eq!(scene.override_writes(1), [(OverrideState::Active, 0)]);
 }
 

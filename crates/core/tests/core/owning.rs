@@ -38,7 +38,7 @@ fn outside_the_selector_only_the_webhooks_own_taint_is_removed() {
 fn a_frozen_policy_gives_up_the_webhooks_guess_to_the_bypass_label_and_keeps_a_dedication() {
     for (spec, left) in [(json!({}), 1), (json!({"mode": "Always"}), 2)] {
         let mut scene = Scene::new(for_pool(json!({})), &["n1"]);
-        scene.policy("gate", &["absent"], for_pool(spec), 0);
+        scene.frozen_policy("gate", for_pool(spec), 0);
         scene.edit("n1", seconds(0), |node| {
             node.taints = vec![from_webhook(T), from_webhook("example.com/other")].into()
         });
@@ -193,7 +193,7 @@ fn a_policy_that_freezes_before_a_hold_is_recorded_keeps_it_unless_it_has_let_th
 #[test]
 fn a_pre_set_taint_that_another_gate_takes_over_is_no_hold_of_a_frozen_policy() {
     let mut scene = Scene::new(json!({}), &[]);
-    scene.policy("frozen", &["absent"], json!({"taint": {"key": T}}), 0);
+    scene.frozen_policy("frozen", json!({"taint": {"key": T}}), 0);
     scene.join(&[T]);
     let held = scene.decision(0).verdicts.into_iter().filter(|verdict| verdict.held_since().is_some());
     assert_eq!(shown(held.map(|verdict| &verdict.gate.name)), ["gate"]);

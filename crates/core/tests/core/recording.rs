@@ -99,7 +99,7 @@ fn a_frozen_policy_keeps_its_hold_outside_its_selector_and_drops_it_with_its_las
     scene.join(&[]);
     scene.label(IN_POOL, 0);
     scene.taints("n1", 0);
-    scene.policy("gate", &["absent"], for_pool(json!({})), 1);
+    scene.frozen_policy("gate", for_pool(json!({})), 1);
     scene.label(&[], 1);
     assert!(scene.verdict("gate", 1).tainted);
     scene.policy("gate", &[], for_pool(json!({})), 2);
@@ -123,7 +123,8 @@ fn admission_believes_neither_the_record_nor_the_age_that_a_node_comes_with() {
     let unlabelled =
         Node { taints: vec![taint("karpenter.sh/unregistered")].into(), ..model::node("n2", seconds(-900)) };
     for node in [scene.n1(), unlabelled] {
-        assert_eq!(admit(scene.engine.rules(), Default::default(), node, seconds(1)).len(), 1);
+        let given = node.taints.len();
+        assert_eq!(admit(scene.engine.rules(), Default::default(), node, seconds(1)).len(), given + 1);
     }
 }
 

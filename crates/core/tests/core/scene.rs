@@ -27,7 +27,7 @@ impl Scene {
         spec["daemonSets"] = json!([{"namespace": "ns", "name": "agent"}]);
         let mut cluster = Cluster::default();
         cluster.put(Object::DaemonSet(model::daemon_set("agent", &[""]).into()));
-        cluster.put(Object::Policy(model::policy("gate", spec).into()));
+        cluster.put(Object::Policy(model::policy("gate", prompt(spec)).into()));
         for name in nodes {
             cluster.put(Object::Node(model::node(name, seconds(-900)).into()));
             cluster.put(Object::Pod(model::pod("agent", name, Some(seconds(-800)))));
@@ -73,7 +73,13 @@ impl Scene {
     pub fn policy(&mut self, name: &str, agents: &[&str], mut spec: Value, second: i64) {
         spec["daemonSets"] = agents.iter().map(|name| json!({"namespace": "ns", "name": name})).collect();
         let created = seconds(if name == "gate" { -3600 } else { -3000 });
-        self.put(Object::Policy(StoredPolicy { created, ..model::policy(name, spec) }.into()), seconds(second));
+        self.put(Object::Policy(StoredPolicy { created, ..model::policy(name, prompt(spec)) }.into()), seconds(second));
+    }
+
+    /// The same for a policy that an invalid `releaseDelay` freezes.
+    pub fn frozen_policy(&mut self, name: &str, mut spec: Value, second: i64) {
+        spec["releaseDelay"] = json!("soon");
+        self.policy(name, &["agent"], spec, second);
     }
 
     pub fn delete_policy(&mut self, name: &str, second: i64) {
@@ -140,6 +146,19 @@ impl Scene {
             .filter_map(|(_, write)| if let Change::Node(patch) = write.change { Some(patch) } else { None })
             .collect()
     }
+}
+
+/// The spec with limits on tainting running nodes that seldom get in a test's way, unless it has its own. A `retaint`
+/// of null asks for the defaults.
+fn prompt(mut spec: Value) -> Value {
+    if spec.get("retaint") == Some(&Value::Null) {
+        spec["retaint"] = json!({});
+    } else if spec["taint"]["effect"] != "NoExecute" {
+        for (field, value) in [("after", "0s"), ("max", "50%")] {
+            spec["retaint"][field] = spec["retaint"].get(field).cloned().unwrap_or(json!(value));
+        }
+    }
+    spec
 }
 
 /// Reads `KEY[=VALUE][:EFFECT]`, with any key.

@@ -44,7 +44,7 @@ fn a_dedication_rules_out_an_agent_even_where_its_pod_is_and_while_it_is_frozen(
     scene.pod("n1", false, 0);
     scene.policy("pool", &[], dedication.clone(), 0);
     assert_eq!(scene.taints("n1", 0), ["team"]);
-    scene.policy("pool", &["absent"], dedication, 1);
+    scene.frozen_policy("pool", dedication, 1);
     assert_eq!(scene.taints("n1", 1), ["team"]);
 
     scene.edit("n1", seconds(2), |node| node.taints.extend(["soft:PreferNoSchedule", "hard"].map(taint)));

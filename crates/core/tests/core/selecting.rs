@@ -9,7 +9,7 @@ use taintgate_core::{
         Condition, DaemonSet,
         index::{Feed, Object},
     },
-    rules::{injection, policy::Policy},
+    rules::{policy::Policy, preview},
 };
 
 use crate::{
@@ -156,11 +156,11 @@ fn a_bad_selector_or_age_is_named() {
 #[test]
 fn tolerations_are_injected_into_whatever_the_policy_would_await_even_before_it_exists() {
     let mut spec = selecting(false);
-    (spec["injectTolerations"], spec["retaint"]) = (json!(true), json!({"key": "again"}));
+    spec["retaint"] = json!({"key": "again"});
     spec["pods"] = json!([{"namespace": "ns", "selector": {"matchLabels": {"app": "logs"}}}]);
     let mut scene = Scene::new(json!({}), &[]);
     scene.policy("gate", &["named"], spec, 0);
-    scene.policy("plain", &["named", "other"], json!({}), 0);
+    scene.policy("plain", &["named", "other"], json!({"injectTolerations": false}), 0);
     let joining = |namespace| DaemonSet {
         key: Key::new(namespace, "joining"),
         annotations: [("taintgate.dev/policy".into(), "gate".into())].into(),
@@ -182,7 +182,8 @@ fn tolerations_are_injected_into_whatever_the_policy_would_await_even_before_it_
         (joining("tenant"), &[]),
     ];
     for (daemon_set, expected) in cases {
-        let missing = injection::missing(scene.engine.rules(), scene.engine.index(), &daemon_set);
-        assert_eq!(shown(missing.iter().map(|(_, taint)| &taint.key)), expected, "{}", daemon_set.key);
+        let missing =
+            preview::daemon_set(scene.engine.rules(), scene.engine.index(), &daemon_set, seconds(0)).to_tolerate;
+        assert_eq!(shown(missing.iter().map(|(taint, _)| &taint.key)), expected, "{}", daemon_set.key);
     }
 }

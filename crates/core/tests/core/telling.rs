@@ -166,17 +166,17 @@ fn a_node_that_only_the_cap_spares_is_limited() {
 #[test]
 fn a_frozen_policy_waits_for_its_fault_and_only_where_its_taint_is_its_own() {
     let mut scene = Scene::new(json!({}), &[]);
-    scene.policy("gate", &["absent"], json!({}), 0);
+    scene.frozen_policy("gate", json!({}), 0);
     scene.join(&[T]);
     let verdict = scene.verdict("gate", 5);
     assert!(verdict.tainted && matches!(verdict.state, State::Frozen(..)) && verdict.held_since() == Some(seconds(0)));
-    assert_eq!(verdict.waits_for().name(), "DaemonSetNotFound");
+    assert_eq!(verdict.waits_for().name(), "Invalid");
 
     scene.policy("other", &["agent"], json!({"taint": {"key": T}}), 5);
     let verdict = scene.verdict("gate", 5);
     assert!(!verdict.tainted && verdict.held_since().is_none());
 
-    scene.policy("other", &["absent"], json!({"taint": {"key": T}}), 6);
+    scene.frozen_policy("other", json!({"taint": {"key": T}}), 6);
     let verdict = scene.verdict("other", 6);
     assert!(verdict.tainted && verdict.held_since() == Some(seconds(5)));
 }

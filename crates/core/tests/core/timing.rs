@@ -57,8 +57,7 @@ fn a_taint_that_the_webhook_guessed_goes_although_the_labels_came_before_the_ado
         taints: vec!["karpenter.sh/unregistered:NoExecute".parse().unwrap()].into(),
         ..model::node("n1", seconds(0))
     };
-    let admitted = admit(scene.engine.rules(), Default::default(), node.clone(), seconds(0));
-    node.taints.extend(admitted);
+    node.taints = admit(scene.engine.rules(), Default::default(), node.clone(), seconds(0)).into();
     assert_eq!(node.taints.len(), 2);
     scene.put(Object::Node(node.into()), seconds(0));
     scene.edit("n1", seconds(0), |node| drop(node.taints.remove(0)));

@@ -68,8 +68,10 @@ fn waiting_for_also_tells_of_a_missing_pod_the_delay_and_a_frozen_policy() {
     assert_eq!(scene.waiting_for(0), "DaemonSet ns/agent: PodMissing");
     scene.pod("n1", true, 1);
     assert_eq!(scene.waiting_for(1), "releaseDelay");
-    scene.policy("gate", &["absent"], json!({"resources": ["disk"]}), 2);
-    assert_eq!(scene.waiting_for(2), "DaemonSet ns/absent does not exist");
+    scene.frozen_policy("gate", json!({"resources": ["disk"]}), 2);
+    assert!(scene.waiting_for(2).starts_with("spec.releaseDelay"));
+    scene.policy("gate", &["absent"], json!({}), 2);
+    assert_eq!(scene.waiting_for(2), "DaemonSet ns/absent: DaemonSetNotFound");
     scene.policy("gate", &["agent"], json!({}), 3);
     assert_eq!(scene.waiting_for(3), "");
 }

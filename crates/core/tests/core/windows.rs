@@ -87,7 +87,7 @@ fn an_agent_that_is_ready_in_the_boots_own_second_leaves_no_window() {
 fn a_policy_that_is_made_after_the_boot_does_not_inherit_the_open_window_of_an_earlier_one_of_its_name() {
     let mut scene = Scene::new(json!({}), &["n1"]);
     // A frozen policy has no entry in the record, so its deletion causes no write that would drop its window.
-    scene.policy("other", &["missing"], json!({}), 0);
+    scene.frozen_policy("other", json!({}), 0);
     scene.edit("n1", seconds(10), boot("second", 10));
     scene.taints("n1", 10);
     scene.delete_policy("other", 15);

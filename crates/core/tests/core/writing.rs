@@ -99,7 +99,7 @@ fn ready_since_lasts_while_every_gate_is_open_and_the_first_time_stays() {
 #[test]
 fn a_gate_with_no_entry_yet_keeps_a_node_from_counting_as_ready_but_takes_no_time_away() {
     let mut scene = Scene::new(json!({}), &[]);
-    scene.policy("frozen", &["absent"], json!({}), 0);
+    scene.frozen_policy("frozen", json!({}), 0);
     scene.join(&["taintgate.dev/frozen", "example.com/other"]);
     scene.pod("n1", true, 0);
     assert!(scene.stamps(0).is_empty());
@@ -150,7 +150,7 @@ fn the_published_condition_stands_while_the_gate_is_frozen_or_unknown_and_a_dry_
     scene.pod("n1", true, 1);
     scene.engine.handle(Input::Watched(model::pods(), Event::Interrupted), seconds(1));
     assert_eq!(scene.published(1), closed);
-    scene.policy("gate", &["absent"], publishing(), 2);
+    scene.frozen_policy("gate", publishing(), 2);
     assert_eq!(scene.published(2), closed);
     scene.policy("gate", &["agent"], json!({"publishCondition": true, "dryRun": true}), 3);
     assert_eq!(scene.published(3), None);

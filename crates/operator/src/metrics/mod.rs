@@ -126,7 +126,7 @@ impl Metrics {
 
     pub fn written(&self, patch: &Patch) {
         let mut history = self.history();
-        for change in &patch.changes {
+        for change in patch.changes.iter().filter(|change| !change.taint.is_marker()) {
             let operation = OPERATIONS[usize::from(!change.added)];
             self.operations.get_or_create(&operation_labels(&change.policy, operation)).inc();
             history.policies.insert(change.policy.clone());

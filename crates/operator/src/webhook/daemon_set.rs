@@ -1,35 +1,45 @@
-//! The tolerations of `spec.injectTolerations`, as a JSON patch of a DaemonSet that is being written.
+//! The tolerations that the gates need, as a JSON patch of a DaemonSet that is being written, and warnings about it.
 //!
 //! Any difference in the pod template rolls every pod. So what the stored DaemonSet has is put back as it stands.
 
 use serde::Deserialize;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, json};
 use taintgate_base::taint::{Taint, Toleration};
-use taintgate_cluster::watch::Slim;
-use taintgate_core::{engine::Engine, rules::injection};
+use taintgate_cluster::{now, watch::Slim};
+use taintgate_core::{engine::Engine, rules::preview};
 use taintgate_gate_client::slim;
+
+use super::review::{Answer, Write};
 
 const PATH: &str = "/spec/template/spec/tolerations";
 
-pub fn patch(object: &RawValue, stored: Option<&RawValue>, engine: &Engine) -> Result<Vec<Value>, serde_json::Error> {
-    let daemon_set = serde_json::from_str::<slim::DaemonSet>(object.get())?.shrink();
-    let missing = injection::missing(engine.rules(), engine.index(), &daemon_set);
-    if missing.is_empty() {
-        return Ok(Vec::new());
+pub fn review(write: &Write<'_>, engine: &Engine) -> Result<Answer, serde_json::Error> {
+    if write.kind != "DaemonSet" {
+        return Ok(Answer::default());
     }
-    let (given, stored) = (tolerations(object)?, stored.map(tolerations).transpose()?.unwrap_or_default());
-    let wanted: Vec<_> = missing.into_iter().map(|(gate, taint)| (taint, gate.policy.dry_run)).collect();
-    let list = completed(&given, &stored, &wanted);
-    Ok(Vec::from_iter((list != given).then(|| json!({"op": "add", "path": PATH, "value": list}))))
+    let daemon_set = serde_json::from_str::<slim::DaemonSet>(write.new)?.shrink();
+    let preview = preview::daemon_set(engine.rules(), engine.index(), &daemon_set, now());
+    let mut answer = Answer { patch: Vec::new(), warnings: preview.problems.iter().map(ToString::to_string).collect() };
+    if preview.to_tolerate.is_empty() {
+        return Ok(answer);
+    }
+    let (given, stored) = (tolerations(write.new)?, write.old.map(tolerations).transpose()?.unwrap_or_default());
+    let list = completed(&given, &stored, &preview.to_tolerate);
+    for added in list.iter().filter(|each| write.old.is_some() && !given.contains(each) && !stored.contains(each)) {
+        let key = added["key"].as_str().unwrap_or_default();
+        answer.warnings.push(format!("a toleration for {key} is added to the pod template, so the pods will roll"));
+    }
+    answer.patch.extend((list != given).then(|| json!({"op": "add", "path": PATH, "value": list})));
+    Ok(answer)
 }
 
-fn tolerations(object: &RawValue) -> Result<Vec<Value>, serde_json::Error> {
-    let mut object: Value = serde_json::from_str(object.get())?;
+fn tolerations(object: &str) -> Result<Vec<Value>, serde_json::Error> {
+    let mut object: Value = serde_json::from_str(object)?;
     Ok(Option::deserialize(object.pointer_mut(PATH).map(Value::take).unwrap_or_default())?.unwrap_or_default())
 }
 
 /// Each taint comes with whether its policy is a dry run, which keeps a toleration and adds none.
-fn completed(given: &[Value], stored: &[Value], wanted: &[(&Taint, bool)]) -> Vec<Value> {
+fn completed(given: &[Value], stored: &[Value], wanted: &[(Taint, bool)]) -> Vec<Value> {
     let mut list = given.to_vec();
     for (taint, dry_run) in wanted {
         let is_for_it = |value: &&Value| {
@@ -55,13 +65,13 @@ mod tests {
         let (own, loose, all) =
             (json!({"key": "own"}), json!({"key": "b", "operator": "Exists"}), json!({"operator": "Exists"}));
         let (given, wanted, exact) =
-            ([own.clone()], [(&a, false), (&b, false), (&a, false)], |taint: &Taint| taint.id().toleration());
+            ([own.clone()], [&a, &b, &a].map(|taint| (taint.clone(), false)), |taint: &Taint| taint.id().toleration());
 
         assert_eq!(completed(&given, &[], &wanted), [own.clone(), exact(&a), exact(&b)]);
         let stored = [loose.clone(), own.clone(), exact(&a), exact(&a)];
         assert_eq!(completed(&given, &stored, &wanted), stored);
         // The owner's own removals count.
         assert_eq!(completed(&[], &[own.clone(), all, loose.clone()], &wanted), [exact(&a), loose.clone()]);
-        assert_eq!(completed(&given, &[own.clone(), loose.clone()], &[(&a, true), (&b, true)]), [own, loose]);
+        assert_eq!(completed(&given, &[own.clone(), loose.clone()], &[(a, true), (b, true)]), [own, loose]);
     }
 }

@@ -1,5 +1,5 @@
-//! The mutating admission webhook, which taints a Node as it is created, adds tolerations to DaemonSets, and steers
-//! the operator's own pods.
+//! The mutating admission webhook. It taints Nodes and NodeClaims, adds tolerations to DaemonSets, steers the
+//! operator's own pods, and warns of policies and overrides that will not do what they say.
 //!
 //! It never denies. What it cannot decide it answers with an HTTP error, and the webhook configuration's
 //! `failurePolicy` says what happens then.
@@ -7,8 +7,10 @@
 mod certificate;
 mod daemon_set;
 mod node;
+mod node_claim;
 mod replica;
 mod review;
+mod warn;
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,15 +19,14 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use taintgate_cluster::{
     flags::Listen,
-    now,
     runtime::Error,
     serve::{self, Response, plain, respond},
 };
-use taintgate_core::{engine::Engine, facts::overrides::Overrides, rules::Rules};
-use tokio::{sync::watch, time::timeout};
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 pub use self::certificate::{Certificate, OwnCertificate};
+use self::review::Endpoint;
 use crate::{
     Shared,
     metrics::{Failure, Metrics},
@@ -36,30 +37,19 @@ const MAX_BODY: usize = 3 * 1024 * 1024;
 /// For the TLS handshake, and again for each body.
 const DEADLINE: Duration = Duration::from_secs(5);
 
-/// What a new Node is judged by. With a copy, an answer does not wait for the event loop.
-#[derive(Clone)]
-pub struct Basis {
-    rules: Arc<Rules>,
-    overrides: Arc<Overrides>,
-}
-
-impl Basis {
-    pub fn of(engine: &Engine) -> Self {
-        Self { rules: Arc::clone(engine.rules()), overrides: Arc::clone(engine.overrides()) }
-    }
-
-    pub fn is_of(&self, engine: &Engine) -> bool {
-        Arc::ptr_eq(&self.rules, engine.rules()) && Arc::ptr_eq(&self.overrides, engine.overrides())
-    }
-}
-
-type SyncedRules = watch::Receiver<Option<Basis>>;
+/// Each path, and how it answers.
+const ENDPOINTS: [(&str, Endpoint); 5] = [
+    ("/mutate-node", node::review),
+    ("/mutate-nodeclaim", node_claim::review),
+    ("/mutate-daemonset", daemon_set::review),
+    ("/mutate-replica", replica::review),
+    ("/warn", warn::review),
+];
 
 /// Serves the webhook in the background.
 pub async fn start(
     listen: Listen,
     certificate: Arc<Certificate>,
-    rules: SyncedRules,
     engine: Shared,
     metrics: Metrics,
 ) -> Result<(), Error> {
@@ -67,11 +57,11 @@ pub async fn start(
     let Some(listener) = serve::bind(listen, "--webhook-addr").await? else { return Ok(()) };
     tokio::spawn(serve::accept(listener, move |stream| {
         let (handshake, failures) = (tls.accept(stream), metrics.failures(Failure::Webhook));
-        let (rules, engine) = (rules.clone(), engine.clone());
+        let engine = engine.clone();
         async move {
             let Ok(Ok(stream)) = timeout(DEADLINE, handshake).await else { return };
             let handle = |request| async {
-                answer(request, &rules, &engine).await.unwrap_or_else(|(status, why)| {
+                answer(request, &engine).await.unwrap_or_else(|(status, why)| {
                     failures.inc();
                     plain(status, why + "\n")
                 })
@@ -82,25 +72,11 @@ pub async fn start(
     Ok(())
 }
 
-enum Endpoint {
-    Node,
-    DaemonSet,
-    Replica,
-}
-
-async fn answer(
-    request: Request<Incoming>,
-    rules: &SyncedRules,
-    engine: &Shared,
-) -> Result<Response, (StatusCode, String)> {
-    let endpoint = match (request.method(), request.uri().path()) {
-        (&Method::POST, "/mutate-node") => Endpoint::Node,
-        (&Method::POST, "/mutate-daemonset") => Endpoint::DaemonSet,
-        (&Method::POST, "/mutate-replica") => Endpoint::Replica,
-        _ => {
-            let endpoints = "the endpoints are POST /mutate-node, /mutate-daemonset and /mutate-replica";
-            return Err((StatusCode::NOT_FOUND, endpoints.to_owned()));
-        }
+async fn answer(request: Request<Incoming>, engine: &Shared) -> Result<Response, (StatusCode, String)> {
+    let found = ENDPOINTS.iter().find(|(path, _)| request.method() == Method::POST && request.uri().path() == *path);
+    let Some((_, endpoint)) = found else {
+        let paths = ENDPOINTS.map(|(path, _)| path).join(", ");
+        return Err((StatusCode::NOT_FOUND, format!("the endpoints are POST {paths}")));
     };
     let body = timeout(DEADLINE, Limited::new(request.into_body(), MAX_BODY).collect())
         .await
@@ -108,18 +84,11 @@ async fn answer(
         .map_err(|error| {
             (StatusCode::PAYLOAD_TOO_LARGE, format!("cannot read the body, which may have 3 MiB: {error}"))
         })?;
-    let basis =
-        rules.borrow().clone().ok_or((StatusCode::SERVICE_UNAVAILABLE, "taintgate has not synced yet".to_owned()))?;
-    let body = body.to_bytes();
-    let review = match endpoint {
-        // A taint added on UPDATE would make the kubelet's own writes forbidden.
-        Endpoint::Node => review::answer(&body, ("Node", &["CREATE"]), |new, _| node::patch(new, basis, now())),
-        Endpoint::DaemonSet => review::answer(&body, ("DaemonSet", &["CREATE", "UPDATE"]), |new, stored| {
-            daemon_set::patch(new, stored, &engine.lock())
-        }),
-        Endpoint::Replica => review::answer(&body, ("Pod", &["CREATE"]), |new, _| replica::patch(new, &engine.lock())),
-    };
-    let review =
-        review.map_err(|error| (StatusCode::BAD_REQUEST, format!("the body is no AdmissionReview: {error}")))?;
+    let engine = engine.lock();
+    if !engine.is_synced() {
+        return Err((StatusCode::SERVICE_UNAVAILABLE, "taintgate has not synced yet".to_owned()));
+    }
+    let review = review::answer(&body.to_bytes(), *endpoint, &engine)
+        .map_err(|error| (StatusCode::BAD_REQUEST, format!("the body is no AdmissionReview: {error}")))?;
     Ok(respond(StatusCode::OK, "application/json", review.to_string()))
 }

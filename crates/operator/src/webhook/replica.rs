@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 
 use serde::Deserialize;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::json;
 use taintgate_api::keys;
 use taintgate_base::{
     Text,
@@ -20,6 +20,8 @@ use taintgate_core::{
 };
 use taintgate_gate_client::slim::PodSpec;
 
+use super::review::{Answer, Write};
+
 /// With more keys than this in use, the pod stays as it is.
 const MAX_KEYS: usize = 1000;
 
@@ -29,17 +31,20 @@ struct Pod {
 }
 
 /// The JSON patch that narrows the pod's toleration of everything, if it has one.
-pub fn patch(object: &RawValue, engine: &Engine) -> Result<Vec<Value>, serde_json::Error> {
-    let pod = Placement::from(serde_json::from_str::<Pod>(object.get())?.spec);
+pub fn review(write: &Write<'_>, engine: &Engine) -> Result<Answer, serde_json::Error> {
+    if write.kind != "Pod" || write.old.is_some() {
+        return Ok(Answer::default());
+    }
+    let pod = Placement::from(serde_json::from_str::<Pod>(write.new)?.spec);
     let of_everything =
         pod.tolerations.iter().position(|toleration| toleration.key.is_empty() && toleration.effect.is_empty());
-    let Some((at, keys)) = of_everything.zip(keys_in_use(&pod, engine)) else { return Ok(Vec::new()) };
+    let Some((at, keys)) = of_everything.zip(keys_in_use(&pod, engine)) else { return Ok(Answer::default()) };
     let narrowed = json!({"op": "add", "path": format!("/spec/tolerations/{at}/effect"), "value": Effect::NoExecute});
     let tolerate = |key| {
         let toleration = json!({"key": key, "operator": "Exists", "effect": Effect::NoSchedule});
         json!({"op": "add", "path": "/spec/tolerations/-", "value": toleration})
     };
-    Ok([narrowed].into_iter().chain(keys.into_iter().map(tolerate)).collect())
+    Ok([narrowed].into_iter().chain(keys.into_iter().map(tolerate)).collect::<Vec<_>>().into())
 }
 
 /// The `NoSchedule` keys of the policies, and of the sound nodes that the pod may use. None without such a node.

@@ -8,7 +8,7 @@ use std::{
 
 use serde::Deserialize;
 use serde_json::json;
-use taintgate_api::{keys, selector::LabelSelector};
+use taintgate_api::keys;
 use taintgate_base::{
     Text,
     selector::Selector,
@@ -32,8 +32,7 @@ use crate::{kept_out::joined, lease, rehearsal::pools::labels_for};
 
 /// The API server gives a webhook 30 s at most.
 const DEADLINE: Duration = Duration::from_secs(40);
-const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
-pub const TURN_ON: &str = "set the chart's webhook.daemonSets.enabled";
+const TURN_ON: &str = "set the chart's webhook.daemonSets.enabled";
 
 #[derive(Deserialize)]
 struct Configuration {
@@ -49,10 +48,22 @@ struct Webhook {
     /// A Service or a URL.
     client_config: serde_json::Value,
     #[serde(default)]
-    namespace_selector: LabelSelector,
+    match_conditions: Vec<MatchCondition>,
+}
+
+#[derive(Deserialize)]
+struct MatchCondition {
+    expression: String,
 }
 
 impl Webhook {
+    /// Those that the chart has narrowed it to.
+    fn namespaces(&self) -> Option<Vec<Text>> {
+        let mut lists =
+            self.match_conditions.iter().filter_map(|test| test.expression.strip_prefix("request.namespace in "));
+        serde_json::from_str(lists.next()?).ok()
+    }
+
     fn is_ours(&self, endpoint: &str) -> bool {
         let paths = [&self.client_config["service"]["path"], &self.client_config["url"]];
         paths.iter().any(|path| path.as_str().is_some_and(|path| path.ends_with(endpoint)))
@@ -64,8 +75,10 @@ impl Webhook {
 pub struct Webhooks {
     /// The names of the configuration and of the entry that send new Nodes.
     nodes: Option<(Text, String)>,
-    /// The namespaces whose DaemonSets are sent, if any are.
-    daemon_sets: Option<Selector>,
+    node_claims: bool,
+    daemon_sets: bool,
+    /// Set if only the DaemonSets of these namespaces are sent.
+    namespaces: Option<Vec<Text>>,
 }
 
 impl Webhooks {
@@ -79,20 +92,23 @@ impl Webhooks {
         };
         Ok(Self {
             nodes: find("/mutate-node").map(|(config, entry)| (config.metadata.name.clone(), entry.name.clone())),
-            daemon_sets: find("/mutate-daemonset")
-                .map(|(_, entry)| Selector::try_from(&entry.namespace_selector).unwrap_or_default()),
+            node_claims: find("/mutate-nodeclaim").is_some(),
+            daemon_sets: find("/mutate-daemonset").is_some(),
+            namespaces: find("/mutate-daemonset").and_then(|(_, entry)| entry.namespaces()),
         })
     }
 
     /// What the user must do before the namespace's DaemonSets are sent, if anything.
     pub(super) fn to_inject(&self, namespace: &Text) -> Option<String> {
-        let Some(selector) = &self.daemon_sets else { return Some(TURN_ON.to_owned()) };
-        let is_left_out = selector.0.iter().any(|test| &*test.key == NAMESPACE_NAME && !test.accepts(Some(namespace)));
+        if !self.daemon_sets {
+            return Some(TURN_ON.to_owned());
+        }
+        let is_left_out = self.namespaces.as_ref().is_some_and(|sent| !sent.contains(namespace));
         is_left_out.then(|| format!("add {namespace} to the chart's webhook.daemonSets.namespaces"))
     }
 
-    pub fn inject_nowhere(&self) -> bool {
-        self.daemon_sets.is_none()
+    pub fn inform_autoscalers(&self) -> bool {
+        self.node_claims
     }
 
     pub fn gate_nodes(&self) -> bool {
@@ -123,7 +139,7 @@ pub(super) async fn check(client: &Client, cluster: &Cluster<'_>, pre_tainted: b
             lease::PODS
         ),
     };
-    let (mut missing, mut is_answered, mut is_expected) = (BTreeSet::new(), false, false);
+    let (mut missing, mut is_answered) = (BTreeSet::new(), false);
     for probe in probes(cluster) {
         let admitted = match (dry_run(client, &probe).await, webhook) {
             (Err(error), Some((name, hook)))
@@ -134,15 +150,12 @@ pub(super) async fn check(client: &Client, cluster: &Cluster<'_>, pre_tainted: b
             (admitted, _) => admitted?,
         };
         is_answered |= admitted.labels.has(keys::PROBE, keys::PROBE_ANSWERED);
-        is_expected |= !probe.expected.is_empty();
         missing.extend(probe.expected.into_iter().filter(|id| !admitted.carries(id)));
     }
     let finding = match webhook {
         // An answer that differs comes from a replica with other flags, or that is a moment behind.
-        Some(_) if is_answered || (is_expected && missing.is_empty()) => None,
-        Some((name, _)) if missing.is_empty() => {
-            Some(unreachable(name, "no replica of this version answered a dry run".to_owned()))
-        }
+        Some(_) if is_answered => None,
+        Some((name, _)) if missing.is_empty() => Some(unreachable(name, "no replica answered a dry run".to_owned())),
         Some((name, _)) => {
             Some(unreachable(name, format!("in a dry run, a new node did not get {}", joined(&missing))))
         }
@@ -163,8 +176,7 @@ fn no_admission(missing: &BTreeSet<TaintId>) -> Finding {
             "no webhook or admission policy gives a new node {}, so a workload can land before the operator adds it",
             joined(missing)
         ),
-        fix: "set the chart's webhook.enabled or admissionPolicies.taintNewNodes; or, if every node pool sets the \
-              taint itself, pass --pre-tainted"
+        fix: "set the chart's webhook.enabled; or, if every node pool sets the taint itself, pass --pre-tainted"
             .to_owned(),
     }
 }

@@ -1,23 +1,19 @@
-//! cluster-autoscaler keeps adding nodes unless it knows that a taint means "still starting".
+//! What an autoscaler makes of a held node.
 
 use std::time::Duration;
 
 use serde::de::IgnoredAny;
-use taintgate_api::policy::Mode;
 use taintgate_base::{Text, taint::Taint};
 use taintgate_cluster::{Client, Error, now, watch::Target};
 use taintgate_core::{facts::Node, rules::Gate};
 
-use super::{
-    Cluster, Finding,
-    keys::{STARTUP, STATUS, under},
-};
+use super::{Cluster, Finding};
 use crate::{
     output::{count, some_of},
-    rehearsal::pools::KARPENTER,
     workload::Id,
 };
 
+const STARTUP: &str = "startup-taint.cluster-autoscaler.kubernetes.io/";
 const IGNORE: &str = "ignore-taint.cluster-autoscaler.kubernetes.io/";
 /// Managed autoscalers run out of sight, and leave only this.
 const STATUS_MAP: &str = "cluster-autoscaler-status";
@@ -26,22 +22,21 @@ const STARTING: Duration = Duration::from_secs(15 * 60);
 
 pub struct Autoscaler {
     object: String,
-    /// Absent when it is managed, and takes no flags.
-    words: Option<Vec<String>>,
+    /// Its command line. A managed one takes no flags.
+    words: Vec<String>,
 }
 
 impl Autoscaler {
-    /// `words` are those of its command line.
     pub(super) fn deployed(deployment: &Id, words: &[String]) -> Self {
-        Self { object: deployment.to_string(), words: Some(words.to_vec()) }
+        Self { object: deployment.to_string(), words: words.to_vec() }
     }
 
     pub(super) fn managed() -> Self {
-        Self { object: "cluster-autoscaler (managed)".to_owned(), words: None }
+        Self { object: "cluster-autoscaler (managed)".to_owned(), words: Vec::new() }
     }
 
     fn values(&self, flag: &'static str) -> impl Iterator<Item = &str> {
-        let words = self.words.as_deref().unwrap_or_default();
+        let words = &self.words;
         words.iter().enumerate().filter_map(move |(at, word)| {
             match word.trim_start_matches('-').strip_prefix(flag)? {
                 "" => words.get(at + 1).map(String::as_str),
@@ -54,10 +49,6 @@ impl Autoscaler {
         [STARTUP, IGNORE].into_iter().chain(self.values("startup-taint-prefix")).any(|prefix| key.starts_with(prefix))
             || self.values("startup-taint").chain(self.values("ignore-taint")).any(|known| known == key)
     }
-
-    fn is_status(&self, key: &str) -> bool {
-        key.starts_with(STATUS) || self.values("status-taint").any(|known| known == key)
-    }
 }
 
 pub(super) async fn leaves_a_status(client: &Client) -> Result<bool, Error> {
@@ -65,57 +56,34 @@ pub(super) async fn leaves_a_status(client: &Client) -> Result<bool, Error> {
     Ok(maps.find::<IgnoredAny>(client, STATUS_MAP).await?.is_some())
 }
 
-pub(super) fn check(cluster: &Cluster<'_>) -> Vec<Finding> {
-    let of = |autoscaler| {
-        let gates = cluster.startup_gates().filter(|gate| !is_for_karpenter(gate));
-        gates.filter_map(move |gate| misread(autoscaler, gate, cluster)).chain(unready(autoscaler, cluster))
+/// Gates whose keys an autoscaler does not know, in a cluster whose webhook does not tell it.
+pub(super) fn uninformed(cluster: &Cluster<'_>) -> Vec<Finding> {
+    let finding = |gate: &Gate| {
+        let taint = gate.taints().next()?;
+        let misled = cluster.pools.iter().filter(|pool| gate.selects(&pool.next) && cluster.misleads(pool, taint));
+        let misled: Vec<&String> = misled.map(|pool| &pool.name).collect();
+        (!misled.is_empty()).then(|| Finding {
+            reason: "StartupTaintUnknown",
+            object: format!("NodeTaintPolicy {}", gate.name),
+            message: format!(
+                "no webhook tells the autoscaler of {} that {} will go, so it adds nodes while one is held",
+                some_of(misled),
+                taint.id()
+            ),
+            fix: "set the chart's webhook.enabled, or give the autoscaler that key as a startup taint".to_owned(),
+        })
     };
-    cluster.around.autoscalers.iter().flat_map(of).collect()
+    let is_told = cluster.around.webhooks.as_ref().map_or(true, |webhooks| webhooks.inform_autoscalers());
+    cluster.startup_gates().filter(|_| !is_told).filter_map(finding).collect()
 }
 
-/// Whether it selects none but Karpenter's nodes.
-pub(super) fn is_for_karpenter(gate: &Gate) -> bool {
-    let mut tests = gate.policy.claim.iter().flat_map(|claim| &claim.selector.0);
-    tests.any(|test| test.key == KARPENTER && !test.accepts(None))
-}
-
-fn misread(autoscaler: &Autoscaler, gate: &Gate, cluster: &Cluster<'_>) -> Option<Finding> {
-    let claim = gate.policy.claim.as_ref()?;
-    let (policy, key, retaint) = (&gate.name, &claim.taint.key, &claim.retaint.key);
-    let is_status = !autoscaler.is_startup(retaint) && autoscaler.is_status(retaint);
-    let status = (gate.policy.mode == Mode::Continuous && !is_status).then(|| under(STATUS, key));
-    let object = autoscaler.object.clone();
-    if autoscaler.is_startup(key) {
-        let message =
-            format!("{policy} taints old nodes again with {retaint}, which is no status taint, so it misjudges them");
-        let fix = cluster.rekeying(gate, None, Some(status?)).map_or_else(
-            || "gate these nodes with a NodeTaintPolicy that sets retaint.key, or the mode Startup".to_owned(),
-            |steps| {
-                format!("give those nodes a status key; the tolerations for it come first, and roll the pods:{steps}")
-            },
-        );
-        return Some(Finding { reason: "StatusTaintUnknown", object, message, fix });
-    }
-    let message =
-        format!("it does not know {key} as a startup taint, so it keeps adding nodes while {policy} holds them");
-    let fix = match cluster.rekeying(gate, Some(under(STARTUP, key)), status) {
-        _ if cluster.around.readable_pools().any(|pool| pool.may_be_held_by(gate, cluster)) => format!(
-            "no key suits both it and Karpenter; keep {policy} to the nodes that have the label {KARPENTER}, and give \
-             the others a policy with a key under {STARTUP}, as `kubectl ntp init` does"
-        ),
-        Some(steps) => format!(
-            "use keys that it knows, also in any pool or admission policy that sets this one; the tolerations for them \
-             come first, and roll the pods:{steps}"
-        ),
-        None => format!("start cluster-autoscaler with --startup-taint={key}, or use a key under {STARTUP}"),
+/// Nodes that are held long after their creation.
+pub(super) fn unready(cluster: &Cluster<'_>) -> Option<Finding> {
+    let autoscaler = cluster.around.autoscalers.first()?;
+    let holds = |taint: &Taint| {
+        taint.is_marker()
+            || (autoscaler.is_startup(&taint.key) && cluster.startup_gates().any(|gate| gate.has(&taint.id())))
     };
-    Some(Finding { reason: "StartupTaintUnknown", object, message, fix })
-}
-
-/// Nodes that are held long after their creation, as after a reboot.
-fn unready(autoscaler: &Autoscaler, cluster: &Cluster<'_>) -> Option<Finding> {
-    let holds =
-        |taint: &Taint| autoscaler.is_startup(&taint.key) && cluster.startup_gates().any(|gate| gate.has(&taint.id()));
     let is_unready = |node: &&Node| now().since(node.created) > STARTING && node.taints.iter().any(holds);
     let names: Vec<&Text> =
         cluster.decisions.iter().map(|(node, _)| *node).filter(is_unready).map(|node| &node.name).collect();
@@ -130,8 +98,6 @@ fn unready(autoscaler: &Autoscaler, cluster: &Cluster<'_>) -> Option<Finding> {
             count(cluster.decisions.len(), "node"),
             some_of(&names)
         ),
-        fix: format!(
-            "reboot no more nodes until these are released; to see what one waits for:\nkubectl ntp why {first}"
-        ),
+        fix: format!("fix what these nodes wait for; to see it:\nkubectl ntp why {first}"),
     })
 }

@@ -66,8 +66,9 @@ pub(super) fn policies(cluster: &Cluster<'_>) -> Vec<Finding> {
 }
 
 pub fn fault(gate: &Gate) -> Option<Finding> {
-    let (fault, object) = (gate.fault.as_ref()?, format!("NodeTaintPolicy {}", gate.name));
-    Some(Finding::of(fault.reason(), object, &fault.problem().at("the policy is not enforced")))
+    let (fault, object) = (gate.flaw()?, format!("NodeTaintPolicy {}", gate.name));
+    let outcome = if gate.fault.is_some() { "the policy is not enforced" } else { "new nodes are held" };
+    Some(Finding::of(fault.reason(), object, &fault.problem().at(outcome)))
 }
 
 pub(super) fn bypasses(cluster: &Cluster<'_>) -> Vec<Finding> {

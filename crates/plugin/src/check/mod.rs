@@ -5,7 +5,6 @@ mod autoscaler;
 pub mod fix;
 pub mod gates;
 mod karpenter;
-pub mod keys;
 pub mod node_pool;
 mod operator;
 mod surroundings;
@@ -92,14 +91,12 @@ impl<'a> Cluster<'a> {
         Trial::new(self.engine, &self.around.workloads, &self.pools)
     }
 
-    /// Whether the pool's autoscaler would take a node with this taint for one that is finished, and add another.
+    /// Whether the pool's autoscaler, unless the webhook tells it, would take a node with this taint for one that is
+    /// finished, and add another.
     pub fn misleads(&self, pool: &Pool, taint: &Taint) -> bool {
         match pool.node_pool() {
             _ if taint.effect == Effect::PreferNoSchedule || pool.next.labels.get(CONTROL_PLANE).is_some() => false,
-            Some(name) => self
-                .around
-                .readable_pools()
-                .any(|pool| pool.name == *name && !karpenter::knows(pool, taint, self.around)),
+            Some(name) => self.around.readable_pools().any(|pool| pool.name == *name && !karpenter::knows(pool, taint)),
             None => self.around.autoscalers.iter().any(|autoscaler| !autoscaler.is_startup(&taint.key)),
         }
     }
@@ -137,6 +134,7 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
             rights::missing(client, config).await.map(|lacks| lacks.into_iter().map(finding).collect::<Vec<_>>());
         check.take("Nidhogg's rights", findings.map(Check::from));
     }
+    check.findings.extend(autoscaler::uninformed(&cluster));
     check.take("admission", admission::check(client, &cluster, flags.pre_tainted).await);
     output::report(format, &check)?;
     Ok(Outcome::clear_if(check.findings.is_empty()))
@@ -152,14 +150,13 @@ pub async fn of_gates(client: &Client, cluster: &Cluster<'_>) -> Check {
         gates::kept_out,
         gates::bypasses,
         taints::stranded,
-        taints::unknown,
     ];
     let mut check = Check::from(parts.into_iter().flat_map(|part| part(cluster)).collect::<Vec<_>>());
     let (contested, pending) = tokio::join!(taints::contested(client, cluster), gates::pending(client, cluster));
     check.take("contested taints", contested.map(Check::from));
     check.take("Pending pods", pending.map(Check::from));
     check.extend(karpenter::check(cluster));
-    check.findings.extend(autoscaler::check(cluster));
+    check.findings.extend(autoscaler::unready(cluster));
     cluster.around.unread.iter().for_each(|why| check.unread(why.clone()));
     check
 }

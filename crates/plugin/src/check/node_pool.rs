@@ -97,10 +97,6 @@ pub(super) async fn list(client: &Client) -> Result<Vec<Result<NodePool, Text>>,
 }
 
 impl NodePool {
-    pub fn lists(&self, taint: &Taint) -> bool {
-        self.startup_taints.iter().any(|known| known.is(&taint.id()))
-    }
-
     /// The pool as far as it describes its nodes.
     pub fn imagined(&self) -> Pool {
         Pool::imagined(&self.name, [&self.labels], self.taints.clone())

@@ -13,18 +13,13 @@ use crate::{
     partial::Gaps,
     rehearsal::{Pool, pools},
     snapshot::list_failure,
-    workload::{
-        self, Kind, Profile, Workloads,
-        scaler::{Scaler, Version},
-    },
+    workload::{self, Kind, Profile, Workloads},
 };
 
 pub struct Surroundings {
     pub workloads: Workloads,
     /// For one that cannot be decoded, its name.
     pub node_pools: Vec<Result<NodePool, Text>>,
-    /// The lowest version that a Karpenter states.
-    pub karpenter: Option<Version>,
     pub autoscalers: Vec<Autoscaler>,
     pub webhooks: Result<Webhooks, String>,
     /// What could not be read, of all but the webhooks.
@@ -62,16 +57,11 @@ impl Surroundings {
 
     /// With no cluster to ask.
     pub fn of(workloads: Workloads) -> Self {
-        let (mut autoscalers, mut versions) = (Vec::new(), Vec::new());
-        for deployment in workloads.of_kind(Kind::Deployment) {
-            match &deployment.scaler {
-                Some(Scaler::ClusterAutoscaler(words)) => autoscalers.push(Autoscaler::deployed(&deployment.id, words)),
-                Some(Scaler::Karpenter(version)) => versions.push(*version),
-                None => {}
-            }
-        }
-        let (karpenter, webhooks) = (versions.into_iter().min(), Err("there is no cluster".to_owned()));
-        Self { workloads, node_pools: Vec::new(), karpenter, autoscalers, webhooks, unread: Vec::new() }
+        let deployed =
+            |deployment: &Profile| Some(Autoscaler::deployed(&deployment.id, deployment.autoscaler.as_ref()?));
+        let autoscalers = workloads.of_kind(Kind::Deployment).filter_map(deployed).collect();
+        let webhooks = Err("there is no cluster".to_owned());
+        Self { workloads, node_pools: Vec::new(), autoscalers, webhooks, unread: Vec::new() }
     }
 
     pub fn readable_pools(&self) -> impl Iterator<Item = &NodePool> {
@@ -82,6 +72,11 @@ impl Surroundings {
     pub fn to_inject<'k>(&self, daemon_sets: impl IntoIterator<Item = &'k Key>) -> Option<String> {
         let webhooks = self.webhooks.as_ref().ok()?;
         daemon_sets.into_iter().find_map(|key| webhooks.to_inject(&key.namespace))
+    }
+
+    /// The same, but before taintgate is installed the chart's defaults are assumed.
+    pub fn to_keep_injecting<'k>(&self, daemon_sets: impl IntoIterator<Item = &'k Key>) -> Option<String> {
+        self.to_inject(daemon_sets).filter(|_| self.webhooks.as_ref().is_ok_and(Webhooks::gate_nodes))
     }
 
     /// The pools of the present nodes, and Karpenter's empty ones. With neither, one of plain Linux nodes.

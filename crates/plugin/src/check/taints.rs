@@ -1,28 +1,19 @@
-//! Findings in the nodes' taints: those that nothing removes, that hide a node from a gate, or that keep coming back.
+//! Findings in the nodes' taints: those that nothing removes, and those that keep coming back.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::Deserialize;
 use taintgate_api::status::TAINT_CONTESTED;
 use taintgate_base::{
-    Key, Text,
-    taint::{Taint, TaintId, is_prefixed, is_reserved, is_startup, says_it_passes},
+    Text,
+    taint::{Taint, TaintId, is_prefixed, is_startup, says_it_passes},
 };
 use taintgate_cluster::{Client, Error, now, watch::Target};
-use taintgate_core::{
-    decide::{Obstacles, Stranding},
-    facts::Node,
-};
+use taintgate_core::{decide::Stranding, facts::Node};
 use taintgate_gate_client::rival;
 
 use super::{Cluster, Finding};
-use crate::{
-    kept_out::daemon_set_patch,
-    output::{count, some_of},
-};
+use crate::output::{count, some_of};
 
 /// How long another agent may take to remove a startup taint of its own.
 const AGENT_PATIENCE: Duration = Duration::from_secs(15 * 60);
@@ -48,7 +39,7 @@ pub(super) fn stranded(cluster: &Cluster<'_>) -> Vec<Finding> {
                 .flat_map(|verdict| verdict.gate.taints());
             own.any(|own| own.is(&taint.id())) || decision.changes().iter().any(|change| change.taint.is(&taint.id()))
         };
-        for taint in &node.taints {
+        for taint in node.taints.iter().filter(|taint| !node.was_admitted_with(taint)) {
             let gate =
                 decision.verdicts.iter().find(|verdict| verdict.strays.contains(taint)).map(|verdict| verdict.gate);
             let is_overdue = expects_a_policy(&taint.key) || (is_startup(&taint.key) && !is_young(node));
@@ -69,52 +60,6 @@ pub(super) fn stranded(cluster: &Cluster<'_>) -> Vec<Finding> {
             message: format!("no policy will remove it from {many}: {}{}", some_of(&nodes), cause.unwrap_or_default()),
             fix: format!("{fix}, or stop setting it and remove it:\nkubectl taint node{names} {id}-"),
         }
-    };
-    found.into_iter().map(finding).collect()
-}
-
-/// A taint that only young nodes carry may be someone's startup taint. If so, the gate is open when it goes.
-pub(super) fn unknown(cluster: &Cluster<'_>) -> Vec<Finding> {
-    let old = cluster.decisions.iter().filter(|(node, _)| !is_young(node));
-    let lasting: BTreeSet<&Text> = old.flat_map(|(node, _)| &node.taints).map(|taint| &taint.key).collect();
-    let mut found: BTreeMap<(TaintId, &Key), BTreeSet<&Text>> = BTreeMap::new();
-    for (node, decision) in cluster.decisions.iter().filter(|(node, _)| is_young(node) && node.runs_daemon_sets()) {
-        let obstacles = Obstacles::of(cluster.engine.rules(), node);
-        let suspects = || {
-            obstacles.foreign().iter().filter(|taint| {
-                !lasting.contains(&taint.key) && !is_reserved(&taint.key) && !expects_a_policy(&taint.key)
-            })
-        };
-        for verdict in decision.verdicts.iter().filter(|verdict| verdict.selected && !verdict.gate.policy.dry_run) {
-            let applies = |key: &Key| {
-                verdict
-                    .checks
-                    .iter()
-                    .filter_map(|check| check.requirement.need.daemon_set())
-                    .any(|need| need.key == *key)
-            };
-            for need in verdict.gate.daemon_sets().filter(|need| !applies(&need.key)) {
-                let Some(placement) = need.placement.as_ref().filter(|placement| placement.targets(node)) else {
-                    continue;
-                };
-                for taint in suspects().filter(|taint| placement.is_kept_out_by(taint)) {
-                    found.entry((taint.id(), &need.key)).or_default().insert(&node.name);
-                }
-            }
-        }
-    }
-    let finding = |((id, key), nodes): ((TaintId, &Key), BTreeSet<&Text>)| Finding {
-        reason: "TaintMayPass",
-        object: format!("Taint {id}"),
-        message: format!(
-            "only new nodes carry it, and it rules out DaemonSet {key}, so they do not wait for that: {}",
-            some_of(nodes)
-        ),
-        fix: format!(
-            "if it goes by itself, start the operator with --transient-taint={}, or tolerate it:\n{}",
-            id.key,
-            daemon_set_patch(cluster.engine, key, &[id.clone()].into())
-        ),
     };
     found.into_iter().map(finding).collect()
 }

@@ -1,13 +1,12 @@
 //! Findings in the tolerations of what the gates await and need.
 
 use taintgate_api::keys;
-use taintgate_base::{Key, Text};
+use taintgate_base::Text;
 use taintgate_core::rules::Gate;
 
 use super::{
     Cluster, Finding,
-    admission::TURN_ON,
-    fix::{Edit, Step, listed},
+    fix::{Step, listed},
 };
 use crate::{
     kept_out::joined,
@@ -36,8 +35,7 @@ pub fn missing(cluster: &Cluster<'_>) -> Vec<Finding> {
         };
         rehearsal::merge(&mut lacks, own);
         let gates = || lack.policies.iter().filter_map(|name| rules.gate(name));
-        let is_injected = |gate: &&Gate| cluster.injects(gate) && !gate.policy.dry_run;
-        let injecting: Vec<Step> = gates().filter_map(|gate| cluster.injecting(gate, &lacks)).collect();
+        let is_injected = |gate: &&Gate| gate.policy.injects_tolerations && !gate.policy.dry_run;
         let fix = match gates().all(|gate| is_injected(&gate)) && cluster.around.to_inject([&id.key]).is_none() {
             true => {
                 let first = if gates().any(|gate| cluster.in_file.contains(&gate.name)) { APPLY_FIRST } else { "" };
@@ -45,9 +43,7 @@ pub fn missing(cluster: &Cluster<'_>) -> Vec<Finding> {
                 format!("{first}have the webhook add it, which rolls its pods{also}:{}", listed(steps))
             }
             false => {
-                let first = if injecting.is_empty() { String::new() } else { first_turn_on(cluster, [&id.key]) };
-                let steps = injecting.into_iter().chain(cluster.tolerating(&lacks)).collect();
-                format!("{first}add the toleration to it{also}; that rolls the pods:{}", listed(steps))
+                format!("add the toleration to it{also}; that rolls the pods:{}", listed(cluster.tolerating(&lacks)))
             }
         };
         let message =
@@ -59,10 +55,6 @@ pub fn missing(cluster: &Cluster<'_>) -> Vec<Finding> {
 
 fn tolerate(gate: &Gate) -> Step {
     Step::Run(format!("kubectl ntp tolerate {}", gate.name))
-}
-
-fn first_turn_on<'k>(cluster: &Cluster<'_>, daemon_sets: impl IntoIterator<Item = &'k Key>) -> String {
-    cluster.around.to_inject(daemon_sets).map(|step| format!("{step}, and ")).unwrap_or_default()
 }
 
 /// What these policies' agents need, and a gate keeps out for good.
@@ -103,32 +95,20 @@ pub fn reverts(profile: &Profile, gate: &Gate) -> bool {
     profile.is_reset && gate.taints_in_use().any(is_by_key)
 }
 
-/// Tolerations that will not last.
+/// Tolerations that will not last, because their injection has been turned off.
 pub(super) fn fragile(cluster: &Cluster<'_>) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for gate in &cluster.engine.rules().gates {
-        let object = format!("NodeTaintPolicy {}", gate.name);
+    let finding = |gate: &Gate| {
         let awaited = gate.daemon_sets().filter_map(|need| cluster.around.workloads.get(&Id::daemon_set(&need.key)));
         let reverting: Vec<&Id> = awaited.filter(|agent| reverts(agent, gate)).map(|agent| &agent.id).collect();
-        let is_off = cluster.around.webhooks.as_ref().is_ok_and(|webhooks| webhooks.inject_nowhere());
-        let to_inject = cluster.around.to_inject(gate.daemon_sets().map(|need| &need.key));
-        if let Some(fix) = to_inject.or(is_off.then(|| TURN_ON.to_owned())).filter(|_| cluster.injects(gate)) {
-            let message = "it sets injectTolerations, and the webhook is not called for its DaemonSets".to_owned();
-            findings.push(Finding { reason: "InjectionOff", object, message, fix });
-        } else if !cluster.injects(gate) && !reverting.is_empty() {
-            let message = format!(
-                "the add-on manager will take its toleration off {}, which then is no longer awaited",
-                some_of(&reverting)
-            );
-            let fix = match cluster.editing(gate, &Edit::Inject) {
-                Some(step) => {
-                    let first = first_turn_on(cluster, reverting.iter().map(|id| &id.key));
-                    format!("{first}have the webhook keep it there:{}", listed(vec![step]))
-                }
-                None => "gate it with a NodeTaintPolicy that sets injectTolerations".to_owned(),
-            };
-            findings.push(Finding { reason: "TolerationReverts", object, message, fix });
-        }
-    }
-    findings
+        let fix = match gate.policy.injects_tolerations {
+            true => cluster.around.to_keep_injecting(reverting.iter().map(|id| &id.key))?,
+            false => reverting.first().map(|_| "remove injectTolerations: false from the policy".to_owned())?,
+        };
+        let message = format!(
+            "the add-on manager will take its toleration off {}, which then is no longer awaited",
+            some_of(&reverting)
+        );
+        Some(Finding { reason: "TolerationReverts", object: format!("NodeTaintPolicy {}", gate.name), message, fix })
+    };
+    cluster.engine.rules().gates.iter().filter_map(finding).collect()
 }

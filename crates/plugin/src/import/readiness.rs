@@ -132,7 +132,7 @@ fn spec(rule: Spec) -> NodeTaintPolicySpec {
         mode: if is_once { Mode::Startup } else { Mode::Continuous },
         // A rule taints at once, and any number of nodes.
         retaint: Retaint {
-            after: evicts.then(|| "0s".to_owned()),
+            after: (evicts || !is_once).then(|| "0s".to_owned()),
             max: (evicts || !is_once).then(|| IntOrString::String("100%".to_owned())),
             key: String::new(),
         },

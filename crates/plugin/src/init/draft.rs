@@ -1,29 +1,28 @@
 //! One policy, built up agent by agent. Each is tried in the rehearsal, and kept only if nothing then lacks a toleration.
 
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use taintgate_api::{
     NodeTaintPolicySpec, duration,
     policy::Mode,
     selector::{Expression, Operator},
 };
-use taintgate_base::{Text, taint::Taint};
-use taintgate_core::rules::{Gate, policy::MAX_ENTRIES};
-
-use super::{
-    agents::{Group, entry},
-    segments::{Segment, refuges, test},
+use taintgate_base::Text;
+use taintgate_core::rules::{
+    Gate,
+    policy::{DEFAULT_RETAINT_AFTER, MAX_ENTRIES},
 };
+
+use super::agents::{Group, entry};
 use crate::{
     check::{Cluster, fix::Step, tolerations::reverts},
     kept_out::joined,
     output::{count, some_of},
     policy_file::Comment::{self, Command, Prose},
-    rehearsal::{Lacks, Trial, pools::KARPENTER},
+    rehearsal::{
+        Lacks, Trial,
+        pools::{CONTROL_PLANE, KARPENTER},
+    },
     workload::{Id, Profile},
 };
-
-/// A bad release of an agent closes no more of the running nodes.
-const RETAINT_MAX: &str = "20%";
 
 pub struct Draft<'a> {
     pub name: Text,
@@ -37,7 +36,7 @@ pub struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    pub fn of(group: &Group<'_>, segment: &Segment, cluster: &'a Cluster<'a>, trial: &'a Trial<'a>) -> Self {
+    pub fn of(group: &Group<'_>, cluster: &'a Cluster<'a>, trial: &'a Trial<'a>) -> Self {
         let stored = |name: &Text| cluster.engine.index().policy(name);
         let extensible = |name: &Text| {
             let spec = stored(name).filter(|policy| !policy.mirrored)?.spec.clone().ok()?;
@@ -46,12 +45,12 @@ impl<'a> Draft<'a> {
                 .any(|listed| group.agents.iter().any(|agent| *listed == entry(&agent.id.key, listed.optional)))
                 .then_some(spec)
         };
-        let names = ["", "-agents"].map(|end| Text::from(format!("{}{}{end}", group.name, segment.suffix)));
+        let names = ["", "-agents"].map(|end| Text::from(format!("{}{end}", group.name)));
         let name =
             names.iter().find(|name| stored(name).is_none() || extensible(name).is_some()).unwrap_or(&names[1]).clone();
         let (present, reasons, left_out) = (extensible(&name), Vec::new(), Vec::new());
         let mut draft = Self {
-            spec: present.clone().unwrap_or_else(|| blank(group, segment)),
+            spec: present.clone().unwrap_or_else(|| NodeTaintPolicySpec { mode: group.mode, ..Default::default() }),
             name,
             reasons,
             left_out,
@@ -61,11 +60,8 @@ impl<'a> Draft<'a> {
         let agents: Vec<&Profile> =
             group.agents.iter().copied().filter(|agent| draft.is_candidate(agent, group)).collect();
         match present {
-            Some(_) => draft.review(group, segment),
-            None => {
-                draft.avoid_surplus();
-                draft.leave_a_refuge(&agents);
-            }
+            Some(_) => draft.review(group),
+            None => draft.leave_a_refuge(&agents),
         }
         let added: Vec<&Profile> = agents.into_iter().filter(|agent| draft.add(agent, group)).collect();
         if present.is_none() {
@@ -75,13 +71,10 @@ impl<'a> Draft<'a> {
     }
 
     /// For a policy that exists: lets it gate the nodes that it had to leave to what its agents need, if it now can.
-    fn review(&mut self, group: &Group<'_>, segment: &Segment) {
+    fn review(&mut self, group: &Group<'_>) {
         self.reasons.push(Prose("This policy exists. It is shown as it is, with any new agent added.".to_owned()));
-        if !self.spec.taint.key.starts_with(segment.prefix) {
-            self.reasons.push(Prose("It keeps its key. If an autoscaler needs another, `plan` says how.".to_owned()));
-        }
         let tests = &self.spec.node_selector.match_expressions;
-        let is_left = |(test, _): &(Expression, _)| tests.contains(test) && segment.selector.as_ref() != Some(test);
+        let is_left = |(test, _): &(Expression, _)| tests.contains(test);
         let Some((test, nodes)) = refuges().into_iter().find(is_left) else { return };
         let mut wider = self.spec.clone();
         wider.node_selector.match_expressions.retain(|other| *other != test);
@@ -120,31 +113,6 @@ impl<'a> Draft<'a> {
         };
         self.left_out.push(why);
         false
-    }
-
-    /// Leaves out the NodePools for which Karpenter would not know the key.
-    fn avoid_surplus(&mut self) {
-        let Ok(taint) = self.spec.taint.key.parse::<Taint>() else { return };
-        let is_misled = |name: &Text| {
-            let pool = self.cluster.pools.iter().find(|pool| pool.node_pool() == Some(name));
-            pool.is_some_and(|pool| selects(&self.spec, &pool.next.labels) && self.cluster.misleads(pool, &taint))
-        };
-        let misled: Vec<_> = self.cluster.around.readable_pools().filter(|pool| is_misled(&pool.name)).collect();
-        if !misled.is_empty() {
-            let names: Vec<&str> = misled.iter().map(|pool| &*pool.name).collect();
-            let why = format!(
-                "{} does not gate the NodePools {}, for which Karpenter would launch surplus nodes. Upgrade it, or list the key, which replaces those nodes:",
-                self.name,
-                some_of(&names)
-            );
-            self.left_out.push(
-                [Prose(why)]
-                    .into_iter()
-                    .chain(misled.iter().map(|autoscaler| Command(autoscaler.listing(&[&taint]))))
-                    .collect(),
-            );
-            self.spec.node_selector.match_expressions.push(test(KARPENTER, Operator::NotIn, &names));
-        }
     }
 
     /// Leaves some nodes ungated, if more agents can be awaited when what they need can start there.
@@ -205,7 +173,7 @@ impl<'a> Draft<'a> {
                 );
                 self.allowing(why, &lacks)
             }
-            None if will_revert && let Some(step) = self.cluster.around.to_inject([&agent.id.key]) => {
+            None if will_revert && let Some(step) = self.cluster.around.to_keep_injecting([&agent.id.key]) => {
                 vec![Prose(format!("{opening} the add-on manager will take its toleration off. To allow it, {step}."))]
             }
             None => {
@@ -217,16 +185,8 @@ impl<'a> Draft<'a> {
                         some_of(failing.iter().map(|failure| failure.0))
                     )
                 });
-                let kept = will_revert
-                    .then_some(" The webhook keeps its toleration, which the add-on manager would take off.");
-                self.reasons.push(Prose(format!(
-                    "{} {}.{}{}",
-                    agent.id,
-                    agent.sign,
-                    held.unwrap_or_default(),
-                    kept.unwrap_or_default()
-                )));
-                self.spec = NodeTaintPolicySpec { inject_tolerations: spec.inject_tolerations || will_revert, ..spec };
+                self.reasons.push(Prose(format!("{} {}.{}", agent.id, agent.sign, held.unwrap_or_default())));
+                self.spec = spec;
                 return true;
             }
         };
@@ -235,22 +195,20 @@ impl<'a> Draft<'a> {
     }
 
     fn finish(&mut self, group: &Group<'_>, agents: &[&Profile]) {
-        let Some(patience) = agents.iter().map(|agent| agent.patience()).max().map(duration::format) else { return };
+        let Some(patience) = agents.iter().map(|agent| agent.patience()).max() else { return };
         if let Some(driver) = group.proven_driver(self.cluster) {
             self.spec.csi_drivers.push(driver.to_string());
             self.reasons.push(Prose(
                 "A node plugin is Ready before the kubelet has registered it, so the driver is awaited too.".to_owned(),
             ));
         }
-        self.reasons.push(Prose(match group.mode {
-            Mode::Continuous => format!(
-                "Any new pod needs this, so a node is tainted again if it fails for {patience}, which outlasts a rollout. A bad release closes {RETAINT_MAX} of the nodes at most."
-            ),
-            Mode::Startup | Mode::Always => "Only some pods need this, so a later failure does not close the node.".to_owned(),
-        }));
-        if group.mode == Mode::Continuous {
-            self.spec.retaint.after = Some(patience);
-            self.spec.retaint.max = Some(IntOrString::String(RETAINT_MAX.to_owned()));
+        if group.mode != Mode::Continuous {
+            self.reasons
+                .push(Prose("Only some pods need this, so a later failure does not close the node.".to_owned()));
+        } else if patience > DEFAULT_RETAINT_AFTER {
+            let patience = self.spec.retaint.after.insert(duration::format(patience));
+            self.reasons
+                .push(Prose(format!("Replacing one of its pods can take {patience}, so a failure must last as long.")));
         }
     }
 
@@ -272,7 +230,7 @@ impl<'a> Draft<'a> {
                 "{why} The add-on manager would take a toleration off {id}, so it needs a pool that is not gated."
             ))];
         }
-        let first = match self.cluster.around.to_inject(lacks.keys().filter(is_reset).map(|id| &id.key)) {
+        let first = match self.cluster.around.to_keep_injecting(lacks.keys().filter(is_reset).map(|id| &id.key)) {
             Some(step) => format!(" {step}, which keeps the toleration against the add-on manager, and run"),
             None => String::new(),
         };
@@ -290,16 +248,18 @@ impl<'a> Draft<'a> {
     }
 }
 
-fn blank(group: &Group<'_>, segment: &Segment) -> NodeTaintPolicySpec {
-    let mut spec = NodeTaintPolicySpec { mode: group.mode, ..NodeTaintPolicySpec::default() };
-    spec.taint.key = format!("{}{}", segment.prefix, group.name);
-    spec.retaint.key = segment
-        .again
-        .filter(|_| group.mode == Mode::Continuous)
-        .map(|prefix| format!("{prefix}{}", group.name))
-        .unwrap_or_default();
-    spec.node_selector.match_expressions.extend(segment.selector.clone());
-    spec
+/// Ways to leave some nodes ungated for what the agents need, each with those nodes in words.
+fn refuges() -> [(Expression, &'static str); 3] {
+    let test = |key: &str, operator, values: &[&str]| Expression {
+        key: key.to_owned(),
+        operator,
+        values: values.iter().map(|value| (*value).to_owned()).collect(),
+    };
+    [
+        (test(CONTROL_PLANE, Operator::DoesNotExist, &[]), "the control plane"),
+        (test("kubernetes.azure.com/mode", Operator::NotIn, &["system"]), "the system pools"),
+        (test(KARPENTER, Operator::Exists, &[]), "the nodes that Karpenter does not launch"),
+    ]
 }
 
 fn with(spec: &NodeTaintPolicySpec, agents: &[&Profile]) -> NodeTaintPolicySpec {

@@ -2,7 +2,6 @@
 
 mod agents;
 mod draft;
-mod segments;
 
 use anyhow::Result;
 use clap::Args;
@@ -69,9 +68,8 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
 /// The file, and whether anything is left out of it.
 fn write(cluster: &Cluster<'_>, groups: &[Group<'_>], unread: &[String]) -> (PolicyFile, bool) {
     let (mut file, mut trial, mut left_out) = (PolicyFile::default(), cluster.trial(), Vec::<Vec<Comment>>::new());
-    let segments = segments::of(cluster);
-    for (group, segment) in groups.iter().flat_map(|group| segments.iter().map(move |segment| (group, segment))) {
-        let Draft { name, spec, reasons, left_out: more, .. } = Draft::of(group, segment, cluster, &trial);
+    for group in groups {
+        let Draft { name, spec, reasons, left_out: more, .. } = Draft::of(group, cluster, &trial);
         left_out.extend(more.into_iter().filter(|paragraph| !left_out.contains(paragraph)).collect::<Vec<_>>());
         if !spec.daemon_sets.is_empty() {
             file.policies.push((reasons, NodeTaintPolicy::new(&name, spec.clone())));
@@ -82,7 +80,6 @@ fn write(cluster: &Cluster<'_>, groups: &[Group<'_>], unread: &[String]) -> (Pol
         Prose("Gates for this cluster, from `kubectl ntp init`. Next:".to_owned()),
         Command("kubectl ntp plan --strict -f FILE && kubectl apply -f FILE".to_owned()),
     ];
-    file.head.extend(segments.into_iter().map(|segment| Prose(segment.reason)));
     file.head.extend(unread.iter().map(|why| Prose(format!("Not checked: {why}"))));
 
     let is_any_left = !left_out.is_empty();

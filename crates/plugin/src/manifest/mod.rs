@@ -22,7 +22,7 @@ use taintgate_core::{
         DaemonSet, Namespace, StoredPolicy,
         index::{Event, Feed, Object},
     },
-    rules::injection,
+    rules::preview,
 };
 
 use self::document::Document;
@@ -153,12 +153,12 @@ impl Manifest {
                 Object::Policy(StoredPolicy::unsaved(&name, spec, created).into()),
             );
         }
-        let rules = engine.rules().compile(engine.index(), now()).rules;
         for mut daemon_set in self.daemon_sets.drain(..) {
-            let missing = injection::missing(&rules, engine.index(), &daemon_set);
-            let is_sent = injects(&daemon_set.key);
-            let added = missing.into_iter().filter(|(gate, _)| is_sent && !gate.policy.dry_run);
-            daemon_set.placement.tolerations.extend(added.map(|(_, taint)| Toleration::from(&taint.id())));
+            if injects(&daemon_set.key) {
+                let preview = preview::daemon_set(engine.rules(), engine.index(), &daemon_set, now());
+                let added = preview.to_tolerate.iter().filter(|(_, dry_run)| !dry_run);
+                daemon_set.placement.tolerations.extend(added.map(|(taint, _)| Toleration::from(&taint.id())));
+            }
             put(engine, Feed::DaemonSets, daemon_set.key.clone(), Object::DaemonSet(daemon_set.into()));
         }
         while !engine.catch_up(now()) {}

@@ -105,6 +105,7 @@ impl Flags {
                 .map(LabelSelector::try_from)
                 .transpose()
                 .map_err(anyhow::Error::msg)?,
+            all_nodes: self.node.is_empty() && self.selector.is_none(),
             until: meta::Time((now + self.duration).into()),
             reason: self.reason.clone(),
         };

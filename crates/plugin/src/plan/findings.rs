@@ -81,7 +81,7 @@ pub(super) fn of_nodes(cluster: &Cluster<'_>, gates: &[&Gate]) -> Vec<Finding> {
             fix: "mend that first, correct the requirement, or leave those nodes out of the nodeSelector".to_owned(),
         })
     };
-    let sound = gates.iter().filter(|gate| gate.fault.is_none());
+    let sound = gates.iter().filter(|gate| gate.flaw().is_none());
     sound
         .flat_map(|gate| gate.requirements.iter().map(move |requirement| (*gate, requirement)))
         .filter_map(finding)

@@ -19,7 +19,7 @@ use taintgate_cluster::{Client, now};
 use taintgate_core::{
     engine::{Change, Engine, Write},
     facts::index::Feed,
-    rules::{Fault, Gate, Settings},
+    rules::{Gate, Settings},
 };
 use taintgate_gate_client::settings::SettingsFlags;
 
@@ -150,8 +150,7 @@ const NOT_CHECKED: &str = "NotChecked";
 
 /// Whether what it would do depends on something that could not be read.
 fn is_unknown(gate: &Gate, gaps: &Gaps) -> bool {
-    let is_missing = matches!(gate.fault, Some(Fault::DaemonSetNotFound(_)));
-    (is_missing && gaps.has(&Feed::DaemonSets))
+    (!gate.missing.is_empty() && gaps.has(&Feed::DaemonSets))
         || gate.requirements.iter().filter_map(|requirement| requirement.need.feed()).any(|feed| gaps.has(feed))
 }
 

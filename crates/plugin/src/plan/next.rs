@@ -26,11 +26,13 @@ pub struct Hold {
 /// The policies that are meant count as enforced, whatever their `dryRun`.
 pub fn nodes(cluster: &Cluster<'_>, is_meant: &dyn Fn(&Text) -> bool) -> Vec<NextNode> {
     let stage = cluster.trial().enforcing(is_meant).stage();
+    // A plan may come before the install, whose webhook tells the autoscalers.
+    let is_untold = cluster.around.webhooks.as_ref().is_ok_and(|all| all.gate_nodes() && !all.inform_autoscalers());
     let next = |pool: &Pool| {
         let decision = stage.decide(pool);
         let held = || decision.verdicts.iter().filter(|verdict| verdict.holds_node());
-        let surplus =
-            held().filter_map(|verdict| verdict.gate.taints().next()).any(|taint| cluster.misleads(pool, taint));
+        let surplus = is_untold
+            && held().filter_map(|verdict| verdict.gate.taints().next()).any(|taint| cluster.misleads(pool, taint));
         NextNode { pool: pool.name.clone(), held_by: held().map(hold).collect(), surplus }
     };
     cluster.pools.iter().map(next).collect()

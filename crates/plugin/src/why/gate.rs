@@ -40,7 +40,7 @@ struct Requirement {
 
 pub fn explain(engine: &Engine, node: &Node, verdict: &Verdict<'_>) -> Gate {
     let (gate, policy) = (verdict.gate, &verdict.gate.policy);
-    let mut notes: Vec<String> = gate.fault.iter().map(|fault| format!("{}: {fault}", fault.reason())).collect();
+    let mut notes: Vec<String> = gate.flaw().iter().map(|fault| format!("{}: {fault}", fault.reason())).collect();
     let state = if verdict.strays.is_empty() { name(verdict) } else { "Stranded" };
     notes.extend(verdict.strays.iter().map(|taint| {
         let (problem, taint) = (Stranding::of(gate, taint).explain(gate), taint.id());

@@ -92,7 +92,11 @@ fn explain(engine: &Engine, decisions: &[(&Node, Decision<'_>); 1], fencing: Opt
         orphans.contains(&taint) || decision.verdicts.iter().any(|verdict| verdict.strays.contains(taint))
     };
     let explained = |taint: &&Taint| {
-        ours(taint.id()) || is_stray(taint) || unknown(taint) || (fencing.is_some() && owners.is_fencing(taint))
+        ours(taint.id())
+            || taint.is_marker()
+            || is_stray(taint)
+            || unknown(taint)
+            || (fencing.is_some() && owners.is_fencing(taint))
     };
     let other_taints = node.taints.iter().filter(|taint| !explained(taint)).map(ToString::to_string).collect();
     let gates: Vec<Gate> = decision.verdicts.iter().map(|verdict| gate::explain(engine, node, verdict)).collect();

@@ -3,7 +3,6 @@
 mod needs;
 mod profile;
 mod role;
-pub mod scaler;
 
 use serde::Deserialize;
 use serde_json::Value;

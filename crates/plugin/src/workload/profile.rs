@@ -9,7 +9,7 @@ use taintgate_base::{Key, Text};
 use taintgate_cluster::watch::{Slim, Target};
 use taintgate_core::facts::placement::Placement;
 
-use super::{Role, Workload, role, scaler::Scaler};
+use super::{Container, Role, Workload, role};
 
 /// The least time in which a pod is replaced, but for its probes' delays.
 const QUICKEST_START: Duration = Duration::from_secs(10);
@@ -61,7 +61,8 @@ pub struct Profile {
     pub role: Option<Role>,
     /// What shows the role. It completes "it ...".
     pub sign: String,
-    pub scaler: Option<Scaler>,
+    /// If it runs cluster-autoscaler, the words of its command line.
+    pub autoscaler: Option<Vec<String>>,
     /// Whether Kubernetes' add-on manager, as on GKE and AKS, keeps applying it.
     pub is_reset: bool,
     /// The kind of the object that controls it, and so may undo a patch.
@@ -83,7 +84,7 @@ pub struct Profile {
 impl Profile {
     fn of(kind: Kind, workload: Workload) -> Self {
         let (role, sign) = role::of(kind, &workload).unzip();
-        let scaler = if kind == Kind::Deployment { Scaler::of(&workload) } else { None };
+        let autoscaler = workload.pods().containers.iter().find_map(Container::cluster_autoscaler);
         let Workload { metadata, spec } = workload;
         let (pods, strategy) = (spec.template.spec, spec.update_strategy);
         let settings: Vec<Text> =
@@ -96,7 +97,7 @@ impl Profile {
             id: Id { kind, key: metadata.identity().0 },
             role,
             sign: sign.unwrap_or_default(),
-            scaler,
+            autoscaler,
             is_reset: metadata.labels.has("addonmanager.kubernetes.io/mode", "Reconcile"),
             controller: metadata.owner_references.iter().find(|owner| owner.controller).map(|owner| owner.kind.clone()),
             is_unneeded: metadata.labels.has(keys::NEEDED, "false"),
@@ -118,6 +119,15 @@ impl Profile {
     /// A `retaint.after` that outlasts the replacement of its pod, in whole minutes.
     pub fn patience(&self) -> Duration {
         Duration::from_secs((self.stopping + self.starting + SLOW_START).as_secs().next_multiple_of(60))
+    }
+}
+
+impl Container {
+    fn cluster_autoscaler(&self) -> Option<Vec<String>> {
+        let words: Vec<String> =
+            self.command.iter().chain(&self.args).flat_map(|arg| arg.split_whitespace()).map(str::to_owned).collect();
+        let names_it = |path: &str| path.rsplit('/').next().is_some_and(|name| name.starts_with("cluster-autoscaler"));
+        (names_it(&self.image) || words.first().is_some_and(|program| names_it(program))).then_some(words)
     }
 }
 

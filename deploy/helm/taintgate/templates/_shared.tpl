@@ -107,3 +107,19 @@ dnsPolicy: Default
 {{- $root := index . 0 -}}
 {{ $root.Files.Get (index . 1) | replace "docs/runbook.md" ($root.Values.metrics.runbookUrl | default "docs/runbook.md") }}
 {{- end }}
+
+{{- /* The newest API version of MutatingAdmissionPolicy that the cluster serves. Empty if there is none, or it is off. */ -}}
+{{- define "taintgate.admissionPolicyVersion" -}}
+{{- $version := "" -}}
+{{- range list "admissionregistration.k8s.io/v1beta1" "admissionregistration.k8s.io/v1" -}}
+{{- if $.Capabilities.APIVersions.Has (printf "%s/MutatingAdmissionPolicy" .) -}}
+{{- $version = . -}}
+{{- end -}}
+{{- end -}}
+{{ if ne (toString .Values.admissionPolicies.taintNewNodes) "false" }}{{ $version }}{{ end }}
+{{- end }}
+
+{{- /* Empty if the marker is off. An upgrade with --reuse-values may lack the value. */ -}}
+{{- define "taintgate.marksForAutoscaler" -}}
+{{ if ne (toString (.Values.clusterAutoscaler).marker) "false" }}true{{ end }}
+{{- end }}

@@ -9,13 +9,9 @@ annotations:
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
 
-{{- if and (include "taintgate.enabled" .) .Values.cleanup.enabled }}
+{{- /* `helm template` prints hooks too, and applying this one would run it. Only a real release can look a namespace up. */}}
+{{- if and (include "taintgate.enabled" .) .Values.cleanup.enabled (lookup "v1" "Namespace" "" "kube-system") }}
 {{- $namespace := .Release.Namespace }}
-{{- /* Helm deletes these only after the Job, and until then they would taint nodes that nothing cleans. */}}
-{{- $admission := list "taintgate" }}
-{{- range $name, $_ := .Values.admissionPolicies.taintNewNodes }}
-{{- $admission = append $admission (printf "taintgate-%s" $name) }}
-{{- end }}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -38,9 +34,10 @@ rules:
   - {apiGroups: [taintgate.dev], resources: [nodetaintoverrides], verbs: [list, delete]}
   {{- end }}
   - {apiGroups: [taintgate.dev], resources: [nodefences], verbs: [list]}
+  {{- /* Helm deletes these only after the Job, and until then they would taint nodes that nothing cleans. */}}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, mutatingadmissionpolicybindings]
-    resourceNames: {{ toJson $admission }}
+    resourceNames: [taintgate]
     verbs: [delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -119,9 +116,7 @@ spec:
           args:
             - cleanup
             - --yes
-            {{- range $admission }}
-            - {{ printf "--delete-admission=%s" . | quote }}
-            {{- end }}
+            - --delete-admission=taintgate
             - {{ printf "--stop-operator=%s/taintgate" $namespace | quote }}
             - {{ printf "--leader-namespace=%s" $namespace | quote }}
             {{- if .Values.cleanup.deletePolicies }}

@@ -86,6 +86,9 @@ spec:
             - --webhook-cert-secret=taintgate-certificate
             {{- end }}
             {{- end }}
+            {{- if not (include "taintgate.marksForAutoscaler" .) }}
+            - --no-autoscaler-marker
+            {{- end }}
             {{- range .Values.transientTaints }}
             - {{ printf "--transient-taint=%s" . | quote }}
             {{- end }}

@@ -1,70 +1,89 @@
-{{- if include "taintgate.enabled" . -}}
-{{- range $name, $entry := .Values.admissionPolicies.taintNewNodes }}
-{{- $path := printf "admissionPolicies.taintNewNodes.%s" $name }}
-{{- $version := "" }}
-{{- range list "admissionregistration.k8s.io/v1beta1" "admissionregistration.k8s.io/v1" }}
-{{- if $.Capabilities.APIVersions.Has (printf "%s/MutatingAdmissionPolicy" .) }}
-{{- $version = . }}
-{{- end }}
-{{- end }}
-{{- if not $version }}
-{{- fail (printf "%s needs MutatingAdmissionPolicy, which this cluster does not serve: use the webhook, or Kubernetes 1.36, or turn it on in 1.34 or 1.35. For `helm template`, pass --api-versions admissionregistration.k8s.io/v1/MutatingAdmissionPolicy" $path) }}
-{{- end }}
-
-{{- $policy := get ($.Values.policies | default dict) $name | default dict }}
-{{- if $policy.dryRun }}
-{{- fail (printf "%s would add a taint that nothing removes, because policies.%s.dryRun is set: remove one of them" $path $name) }}
-{{- end }}
-{{- $chosen := merge (dict) ($entry.taint | default dict) ($policy.taint | default dict) }}
-{{- $key := $chosen.key | default (printf "taintgate.dev/%s" $name) | toString }}
-{{- $effect := $chosen.effect | default "NoSchedule" }}
-{{- $reserved := and (regexMatch "^([^/]*\\.)?(kubernetes|k8s)\\.io/" $key) (not (regexMatch "^(readiness\\.k8s|[^/]*\\.cluster-autoscaler\\.kubernetes)\\.io/" $key)) }}
-{{- if or $reserved (eq $key "taintgate.dev/fencing") }}
-{{- fail (printf "%s: the key %s is reserved, so no policy could remove it: set taint.key to the key of a NodeTaintPolicy" $path $key) }}
-{{- end }}
-{{- /* A JSON string is a CEL string too, and so is an object of them a CEL map. */}}
-{{- $taint := dict "key" $key "effect" $effect }}
-{{- with $chosen.value }}
-{{- $_ := set $taint "value" (toString .) }}
-{{- end }}
----
-apiVersion: {{ $version }}
+{{- with and (include "taintgate.enabled" .) (include "taintgate.admissionPolicyVersion" .) }}
+apiVersion: {{ . }}
 kind: MutatingAdmissionPolicy
 metadata:
-  name: taintgate-{{ $name }}
+  name: taintgate
   labels:
     {{- include "taintgate.labels" (list $ "admission") | nindent 4 }}
 spec:
   failurePolicy: Ignore
-  reinvocationPolicy: IfNeeded
+  # The webhook comes later, and takes off what the node does not need.
+  reinvocationPolicy: Never
+  # It runs once for each policy.
+  paramKind: {apiVersion: taintgate.dev/v1alpha1, kind: NodeTaintPolicy}
   matchConstraints:
     resourceRules:
-      # A taint added on UPDATE would make the kubelet's own writes forbidden.
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [nodes]}
   variables:
-    - name: taint
-      expression: {{ toJson $taint | replace "'" "''" | squote }}
+    - name: labels
+      expression: object.metadata.?labels.orValue({})
+    - name: taints
+      expression: object.?spec.?taints.orValue([])
+    - name: key
+      expression: "params.spec.?taint.?key.orValue('') == '' ? 'taintgate.dev/' + params.metadata.name : params.spec.taint.key"
+    - name: effect
+      expression: params.spec.?taint.?effect.orValue('NoSchedule')
+    - name: dedicates
+      expression: params.spec.?mode.orValue('') == 'Always'
+    - name: enforced
+      expression: >-
+        !params.spec.?dryRun.orValue(false)
+        && !params.?status.?conditions.orValue([]).exists(condition,
+          condition.reason in ['Invalid', 'Conflict', 'NoRequirements']
+          && condition.?observedGeneration.orValue(0) == params.metadata.generation)
+    - name: selected
+      expression: >-
+        params.spec.?nodeSelector.?matchLabels.orValue({}).all(key,
+          key in variables.labels && variables.labels[key] == params.spec.nodeSelector.matchLabels[key])
+        && params.spec.?nodeSelector.?matchExpressions.orValue([]).all(test,
+          (test.operator in ['In', 'Exists']) == (test.key in variables.labels
+            && (test.operator in ['Exists', 'DoesNotExist'] || variables.labels[test.key] in test.values)))
+    # Its labels may still arrive.
+    - name: unlabelled
+      expression: >-
+        variables.taints.exists(taint,
+          taint.key in ['karpenter.sh/unregistered', 'node.cloudprovider.kubernetes.io/uninitialized'])
+    # It has the bypass label, or runs no DaemonSet.
+    - name: exempt
+      expression: >-
+        variables.labels[?'node-restriction.kubernetes.io/taintgate-bypass'].orValue('') == 'true'
+        || variables.labels[?'eks.amazonaws.com/compute-type'].orValue('') == 'fargate'
+        || variables.labels[?'type'].orValue('') == 'virtual-kubelet'
+    - name: holds
+      expression: >-
+        variables.enforced && !variables.dedicates && !variables.exempt
+        && (variables.selected || (variables.unlabelled && variables.effect == 'NoSchedule'))
+    # timeAdded marks a taint as taintgate's, so that it goes even if its policy goes first.
+    - name: wanted
+      expression: >-
+        (variables.holds || (variables.enforced && variables.dedicates && variables.selected)
+          ? [{'key': string(variables.key), 'value': string(params.spec.?taint.?value.orValue('')),
+              'effect': string(variables.effect), 'timeAdded': '1970-01-01T00:00:01Z'}] : [])
+        {{- if include "taintgate.marksForAutoscaler" $ }}
+        + (variables.holds && variables.effect != 'PreferNoSchedule' && !('karpenter.sh/nodepool' in variables.labels)
+          && !variables.taints.exists(taint, taint.key == 'karpenter.sh/unregistered')
+          ? [{'key': 'startup-taint.cluster-autoscaler.kubernetes.io/taintgate', 'value': '',
+              'effect': 'PreferNoSchedule', 'timeAdded': '1970-01-01T00:00:01Z'}] : [])
+        {{- end }}
+    # A second taint with the same key and effect would make the Node invalid.
+    - name: added
+      expression: >-
+        variables.wanted.filter(new, !variables.taints.exists(taint, taint.key == new.key && taint.effect == new.effect))
   mutations:
     - patchType: JSONPatch
       jsonPatch:
-        # A second taint with the same key and effect would make the Node invalid.
         expression: >-
-          !has(object.spec.taints)
-          ? [JSONPatch{op: "add", path: "/spec/taints", value: [variables.taint]}]
-          : object.spec.taints.exists(it, it.key == variables.taint.key && it.effect == variables.taint.effect)
-          ? []
-          : [JSONPatch{op: "add", path: "/spec/taints/-", value: variables.taint}]
+          size(variables.added) == 0 ? []
+          : size(variables.taints) == 0 ? [JSONPatch{op: 'add', path: '/spec/taints', value: variables.added}]
+          : variables.added.map(taint, JSONPatch{op: 'add', path: '/spec/taints/-', value: taint})
 ---
-apiVersion: {{ $version }}
+apiVersion: {{ . }}
 kind: MutatingAdmissionPolicyBinding
 metadata:
-  name: taintgate-{{ $name }}
+  name: taintgate
   labels:
     {{- include "taintgate.labels" (list $ "admission") | nindent 4 }}
 spec:
-  policyName: taintgate-{{ $name }}
-  matchResources:
-    objectSelector:
-      {{- $entry.nodeSelector | default $policy.nodeSelector | default dict | toYaml | nindent 6 }}
-{{- end }}
+  policyName: taintgate
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
 {{- end }}

@@ -1,16 +1,35 @@
-{{- if include "taintgate.enabled" . -}}
-{{- $daemonSets := .Values.webhook.daemonSets | default dict }}
-{{- if and $daemonSets.enabled (not .Values.webhook.enabled) }}
-{{- fail "webhook.daemonSets.enabled needs the webhook: set webhook.enabled=true" }}
+{{- /* What every entry has. Takes (list $ PATH CA-BUNDLE). */ -}}
+{{- define "taintgate.webhookClient" -}}
+{{- $root := index . 0 -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+clientConfig:
+  service:
+    name: taintgate-webhook
+    namespace: {{ $root.Release.Namespace | quote }}
+    port: {{ int $root.Values.webhook.port }}
+    path: {{ index . 1 }}
+  {{- with index . 2 }}
+  caBundle: {{ quote . }}
+  {{- end }}
 {{- end }}
-{{- if .Values.webhook.enabled }}
+
+{{- if and (include "taintgate.enabled" .) .Values.webhook.enabled }}
+{{- $daemonSets := .Values.webhook.daemonSets | default dict }}
+{{- $timeout := int .Values.webhook.timeoutSeconds }}
+{{- $notOperator := printf "request.userInfo.username != 'system:serviceaccount:%s:taintgate'" .Release.Namespace }}
 {{- $source := .Values.webhook.certificate.source }}
 {{- $labels := include "taintgate.labels" (list . "webhook") }}
 {{- $authority := "" }}
 {{- if and .Values.webhook.certificate.issuerRef (ne $source "cert-manager") }}
 {{- fail "webhook.certificate.issuerRef is for cert-manager: set webhook.certificate.source=cert-manager, or remove it" }}
 {{- end }}
-{{- if eq $source "helm" }}
+{{- if eq $source "operator" }}
+{{- /* The bundle that is there stays, so that the old replicas are trusted while the source changes. */}}
+{{- range (lookup "admissionregistration.k8s.io/v1" "MutatingWebhookConfiguration" "" "taintgate").webhooks }}
+{{- $authority = $authority | default .clientConfig.caBundle }}
+{{- end }}
+{{- else if eq $source "helm" }}
 {{- /* A new certificate on upgrade would fail every call until the kubelets had refreshed the pods' volumes. */}}
 {{- $data := (lookup "v1" "Secret" .Release.Namespace "taintgate-webhook").data | default dict }}
 {{- if not (and (get $data "ca.crt") (get $data "tls.crt") (get $data "tls.key")) }}
@@ -52,78 +71,92 @@ metadata:
   name: taintgate
   labels:
     {{- $labels | nindent 4 }}
-  {{- if eq $source "cert-manager" }}
   annotations:
+    {{- /* Without it AKS keeps the webhook out of kube-system. It edits namespaceSelectors too, so none is used. */}}
+    admissions.enforcer/disabled: "true"
+    {{- if eq $source "cert-manager" }}
     cert-manager.io/inject-ca-from: {{ printf "%s/taintgate-webhook" .Release.Namespace | quote }}
-  {{- end }}
+    {{- end }}
 webhooks:
   - name: nodes.taintgate.dev
-    admissionReviewVersions: [v1]
-    sideEffects: None
+    {{- include "taintgate.webhookClient" (list . "/mutate-node" $authority) | nindent 4 }}
     failurePolicy: {{ .Values.webhook.failurePolicy }}
-    timeoutSeconds: {{ int .Values.webhook.timeoutSeconds }}
+    timeoutSeconds: {{ $timeout }}
     {{- /* A later webhook may add the labels that a policy selects. */}}
     reinvocationPolicy: IfNeeded
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [nodes], scope: Cluster}
-    clientConfig:
-      service:
-        name: taintgate-webhook
-        namespace: {{ .Release.Namespace | quote }}
-        port: {{ int .Values.webhook.port }}
-        path: /mutate-node
-      {{- with $authority }}
-      caBundle: {{ quote . }}
-      {{- end }}
+  - name: node-updates.taintgate.dev
+    {{- include "taintgate.webhookClient" (list . "/mutate-node" $authority) | nindent 4 }}
+    failurePolicy: Ignore
+    {{- /* A patch that meets a heartbeat is admitted a second time. */}}
+    timeoutSeconds: {{ max 1 (div $timeout 2) }}
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes], scope: Cluster}
+    matchConditions:
+      {{- /* NodeRestriction would refuse a kubelet's write to which a taint was added. */}}
+      - name: not-a-kubelet
+        expression: "!('system:nodes' in request.userInfo.?groups.orValue([]))"
+      - name: not-the-operator
+        expression: {{ quote $notOperator }}
+      {{- /* Every node loses these when it turns Ready, and no requirement depends on them. */}}
+      - name: changes-a-label-or-removes-a-taint
+        expression: >-
+          object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})
+          || oldObject.?spec.?taints.orValue([]).exists(was,
+            !(was.key in ['node.kubernetes.io/not-ready', 'node.kubernetes.io/unreachable'])
+            && !object.?spec.?taints.orValue([]).exists(now, now.key == was.key && now.effect == was.effect))
+  - name: nodeclaims.taintgate.dev
+    {{- include "taintgate.webhookClient" (list . "/mutate-nodeclaim" $authority) | nindent 4 }}
+    failurePolicy: Ignore
+    timeoutSeconds: {{ $timeout }}
+    rules:
+      - {apiGroups: [karpenter.sh], apiVersions: ["*"], operations: [CREATE], resources: [nodeclaims], scope: Cluster}
+  - name: warnings.taintgate.dev
+    {{- include "taintgate.webhookClient" (list . "/warn" $authority) | nindent 4 }}
+    failurePolicy: Ignore
+    {{- /* An override may be written because the operator is in trouble. */}}
+    timeoutSeconds: {{ max 1 (div $timeout 2) }}
+    rules:
+      - apiGroups: [taintgate.dev]
+        apiVersions: [v1alpha1]
+        operations: [CREATE, UPDATE]
+        resources: [nodetaintpolicies, nodetaintoverrides]
+        scope: Cluster
+    matchConditions:
+      - name: not-the-operator
+        expression: {{ quote $notOperator }}
   {{- if $daemonSets.enabled }}
   - name: daemonsets.taintgate.dev
-    admissionReviewVersions: [v1]
-    sideEffects: None
+    {{- include "taintgate.webhookClient" (list . "/mutate-daemonset" $authority) | nindent 4 }}
     failurePolicy: {{ $daemonSets.failurePolicy | default "Ignore" }}
-    timeoutSeconds: {{ int .Values.webhook.timeoutSeconds }}
+    timeoutSeconds: {{ $timeout }}
     reinvocationPolicy: IfNeeded
     {{- with $daemonSets.namespaces }}
-    namespaceSelector:
-      matchExpressions: [{key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}]
+    matchConditions:
+      - name: namespaces
+        expression: {{ printf "request.namespace in %s" (toJson .) | quote }}
     {{- end }}
-    {{- /* With Fail, a broken operator would otherwise block the upgrade that mends it. */}}
+    {{- /* With Fail, a broken operator would otherwise block the upgrade that fixes it. */}}
     objectSelector:
       matchExpressions: [{key: app.kubernetes.io/name, operator: NotIn, values: [taintgate]}]
     rules:
       - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [daemonsets], scope: Namespaced}
-    clientConfig:
-      service:
-        name: taintgate-webhook
-        namespace: {{ .Release.Namespace | quote }}
-        port: {{ int .Values.webhook.port }}
-        path: /mutate-daemonset
-      {{- with $authority }}
-      caBundle: {{ quote . }}
-      {{- end }}
   {{- end }}
   {{- if not .Values.tolerations }}
   - name: replicas.taintgate.dev
-    admissionReviewVersions: [v1]
-    sideEffects: None
+    {{- include "taintgate.webhookClient" (list . "/mutate-replica" $authority) | nindent 4 }}
     {{- /* With no replica to answer, the next one must start wherever it can. */}}
     failurePolicy: Ignore
     timeoutSeconds: 2
-    namespaceSelector:
-      matchLabels: {kubernetes.io/metadata.name: {{ .Release.Namespace | quote }}}
+    matchConditions:
+      - name: own-namespace
+        expression: {{ printf "request.namespace == '%s'" .Release.Namespace | quote }}
     objectSelector:
       matchLabels:
         {{- include "taintgate.selectorLabels" (list . "operator") | nindent 8 }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
-    clientConfig:
-      service:
-        name: taintgate-webhook
-        namespace: {{ .Release.Namespace | quote }}
-        port: {{ int .Values.webhook.port }}
-        path: /mutate-replica
-      {{- with $authority }}
-      caBundle: {{ quote . }}
-      {{- end }}
   {{- end }}
-{{- end }}
 {{- end }}

@@ -2,11 +2,12 @@
 
 use http::Method;
 use taintgate_e2e::prelude::*;
-use taintgate_testbed::{api::Refusal, tools::kubernetes_minor};
+use taintgate_testbed::{api::Refusal, operator::Webhook, tools::kubernetes_minor};
 
-use crate::site::{GATE, Site, api_only, gated};
+use crate::site::GATE;
 
 const STATE: &str = "taintgate.dev/state";
+const BYPASS: &str = "node-restriction.kubernetes.io/taintgate-bypass";
 const KEPT: [&str; 3] = [STATE, "taintgate.dev/first-time-ready", "taintgate.dev/ready-since"];
 
 #[tokio::test]
@@ -31,7 +32,9 @@ async fn a_kubelet_cannot_forge_or_erase_the_operators_annotations_and_its_other
     }
 
     // The operator writes all three.
-    world.enforce([policy("network", &[]).spec(json!({"conditions": [{"type": "Ready", "status": "True"}]}))]).await;
+    world
+        .enforce([policy("network", &[]).spec(json!({"conditions": [{"type": "Ready", "status": "True"}]})).prompt()])
+        .await;
     let annotations = async || world.node("a").await["metadata"]["annotations"].take();
     let written = found("the annotations", async || {
         Some(annotations().await).filter(|annotations| KEPT.iter().all(|key| annotations[key].is_string()))
@@ -66,53 +69,87 @@ fn assert_refused(answer: Result<Value, Refusal>, key: &str) {
     assert!(refusal.message.contains(&format!("may not set, change or remove the annotation {key}")), "{refusal:?}");
 }
 
-#[tokio::test]
-async fn since_1_34_the_charts_policy_taints_the_chosen_nodes_with_the_operator_stopped() {
-    let site = Site::start(api_only()).await;
-    let pool = json!({"matchExpressions": [{"key": "pool", "operator": "In", "values": ["gpu", "true"]}]});
-    let gpu = json!({"taint": {"key": "example.com/gpu", "value": "007", "effect": "NoExecute"}, "nodeSelector": pool});
-    let values = json!({
-        "webhook": {"enabled": false},
-        "policies": {"network": {"taint": {"key": "example.com/cni"}, "nodeSelector": {"matchLabels": {"cni": "yes"}}}},
-        "admissionPolicies": {"taintNewNodes": {"network": {}, "gpu": gpu}},
-    });
-    site.release("install", gated().merged(values)).await;
-
-    let (cni, gpu) = ("example.com/cni", "example.com/gpu=007:NoExecute");
-    site.expect_admitted(&node("probe").labelled("cni", "yes").labelled("pool", "gpu"), [cni, gpu]).await;
-    let cases: [(Value, &[&str]); 5] = [
-        (node("unselected").labelled("pool", "web"), &[]),
-        (node("bare").labelled("pool", "true"), &[gpu]),
-        (node("other-taint").labelled("cni", "yes").tainted(&["a"]), &["a", cni]),
-        (node("pre-tainted").labelled("cni", "yes").tainted(&["example.com/cni=pool"]), &["example.com/cni=pool"]),
-        (node("other-effect").labelled("pool", "gpu").tainted(&["example.com/gpu"]), &["example.com/gpu", gpu]),
-    ];
-    for (node, expected) in cases {
-        let name = site.join(node).await.name;
-        assert_eq!(site.taints(&name).await, expected, "{name}");
+/// Seeded policies and nodes over a few labels, so that every kind of test both passes and fails.
+fn generated(rng: &mut fastrand::Rng) -> (Vec<Value>, Vec<Value>) {
+    const KEYS: [&str; 3] = ["pool", "example.com/zone", "type"];
+    const VALUES: [&str; 4] = ["a", "b", "", "virtual-kubelet"];
+    fn some<T: Copy>(rng: &mut fastrand::Rng, all: &[T], one_in: u8) -> Vec<T> {
+        all.iter().copied().filter(|_| rng.u8(..one_in) == 0).collect()
     }
-
-    // It leaves existing nodes alone, so a taint can be removed and the kubelet can go on writing.
-    site.api.edit_taints("bare", Vec::clear).await.expect("a release");
-    site.kubelet("bare").api.patch(&format!("{NODES}/bare"), &json!({"metadata": {"labels": {"cni": "yes"}}})).await;
-    assert_eq!(site.taints("bare").await, NONE);
+    let labels = |rng: &mut fastrand::Rng, one_in| -> serde_json::Map<String, Value> {
+        some(rng, &KEYS, one_in).into_iter().map(|key| (key.to_owned(), json!(rng.choice(VALUES)))).collect()
+    };
+    let test = |rng: &mut fastrand::Rng| {
+        let (key, operator) = (rng.choice(KEYS), rng.choice(["In", "NotIn", "Exists", "DoesNotExist"]).unwrap());
+        let values = [some(rng, &VALUES[1..], 2), vec![VALUES[0]]].concat();
+        json!({"key": key, "operator": operator, "values": if operator.ends_with("In") { values } else { Vec::new() }})
+    };
+    let policies = (0..40).map(|number| {
+        let tests: Vec<Value> = (0..rng.u8(..3)).map(|_| test(rng)).collect();
+        let dedicates = !tests.is_empty() && rng.u8(..5) == 0;
+        let key = if rng.bool() { String::new() } else { format!("example.com/k{number}") };
+        policy(&format!("p{number}"), &[]).prompt().spec(json!({
+            "nodeSelector": {"matchLabels": labels(rng, 4), "matchExpressions": tests},
+            "taint": {"key": key, "value": rng.choice(["", "007"]), "effect": rng.choice(["NoSchedule", "NoSchedule", "PreferNoSchedule", "NoExecute"])},
+            "mode": if dedicates { "Always" } else { "Continuous" },
+            "resources": if dedicates { json!([]) } else { json!(["example.com/gpu"]) },
+            "dryRun": rng.u8(..10) == 0,
+        }))
+    });
+    let policies = policies.collect();
+    let nodes = (0..60).map(|number| {
+        let taints =
+            ["theirs", "karpenter.sh/unregistered:NoExecute", "node.cloudprovider.kubernetes.io/uninitialized"];
+        let special = [(BYPASS, "true"), ("eks.amazonaws.com/compute-type", "fargate"), ("karpenter.sh/nodepool", "a")];
+        let plain = node(&format!("n{number}"))
+            .merged(json!({"metadata": {"labels": labels(rng, 2)}}))
+            .tainted(&some(rng, &taints, 6));
+        some(rng, &special, 8).into_iter().fold(plain, |node, (key, value)| node.labelled(key, value))
+    });
+    (policies, nodes.collect())
 }
 
 #[tokio::test]
-async fn since_1_34_the_plain_policy_keeps_a_waiting_pod_off_a_new_node_until_the_operator_releases_it() {
-    let mut site = Site::start(Options::default()).await;
+async fn since_1_34_the_mutating_policy_gives_each_node_what_the_operators_own_rules_would() {
+    let mut world = World::idle(Options::api_only()).await;
+    let (policies, nodes) = generated(&mut fastrand::Rng::with_seed(1));
+    world
+        .apply(policies.into_iter().chain([policy("empty", &[]), policy("all", &[]).spec(json!({"resources": ["a"]}))]))
+        .await;
+    let webhook = Webhook::new(&world);
+    world.start_operator(&webhook.flags()).await;
+    world.observed("empty").await;
+    let admitted = async |world: &World, node: &Value| {
+        let mut taints = items(&world.api.dry_run(node).await.unwrap()["spec"]["taints"]).to_vec();
+        taints.sort_by_key(Value::to_string);
+        taints
+    };
+    let answers = async |world: &World, expected: bool| {
+        eventually("admission", expected, async || !admitted(world, &node("probe")).await.is_empty()).await;
+        let each = nodes.iter().filter(|_| expected).map(|node| admitted(world, node));
+        futures::future::join_all(each).await
+    };
+    let mut configuration = webhook.configuration();
+    configuration["webhooks"][0]["failurePolicy"] = json!("Fail");
+    world.apply([configuration.clone()]).await;
+    let decided = answers(&world, true).await;
+    assert!(decided.iter().map(Vec::len).collect::<std::collections::BTreeSet<_>>().len() > 10);
+
+    world.kill_operator();
+    world.api.delete(&api::path_of(&configuration)).await;
+    eventually("the webhook to go", true, async || world.api.dry_run(&node("probe")).await.is_ok()).await;
     let version = if kubernetes_minor() < 36 { "v1beta1" } else { "v1" };
-    site.apply_file(&format!("deploy/admission/taint-new-nodes-{version}.yaml")).await;
-    site.apply([daemon_set("agent").tolerating_all(), policy("network", &["agent"]), pod("workload")]).await;
-    site.expect_admitted(&node("a"), [GATE]).await;
+    world.apply_file(&format!("deploy/admission/taint-new-nodes-{version}.yaml")).await;
+    for ((node, expected), got) in nodes.iter().zip(decided).zip(answers(&world, true).await) {
+        assert_eq!(got, expected, "{}", node["metadata"]);
+    }
 
-    let kubelet = site.join(node("a")).await;
-    kubelet.start("agent").await;
-    let only_ours = async || site.node("a").await["spec"]["taints"].take();
-    eventually("Kubernetes to lift its own taint", json!([taint(GATE)]), only_ours).await;
-    stays("the workloads on the node", 0, QUIET, async || kubelet.pods("workload").await.len()).await;
-
-    site.0.start_operator(&[]).await;
-    kubelet.pod("workload").await;
-    assert_eq!(site.taint_history("a").await, [GATE, ""]);
+    // It adds no second taint of a key and effect, leaves existing nodes alone, and follows the policies.
+    let kubelet = world.join(node("n1").tainted(&["taintgate.dev/all=pool"])).await;
+    assert!(world.taints("n1").await.contains(&"taintgate.dev/all=pool".to_owned()));
+    world.api.edit_taints("n1", Vec::clear).await.expect("a release");
+    kubelet.api.patch(&format!("{NODES}/n1"), &json!({}).labelled("pool", "a")).await;
+    assert_eq!(world.taints("n1").await, NONE);
+    world.kubectl(&["delete", "ntp", "--all"]).await.ok();
+    answers(&world, false).await;
 }

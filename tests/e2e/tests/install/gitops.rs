@@ -1,5 +1,6 @@
 //! An install that a GitOps controller can keep: the same bytes each time, and a certificate of the operator's own.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use taintgate_e2e::prelude::*;
 use taintgate_testbed::{helm::helm, process::Output, repository};
 
@@ -12,9 +13,9 @@ const CONFIGURATION: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebho
 
 #[tokio::test]
 async fn the_operator_makes_and_renews_a_certificate_that_applying_again_leaves_alone() {
-    let webhook = json!({"certificate": {"source": "operator"}, "timeoutSeconds": 30, "daemonSets": {"enabled": true}});
-    let values = json!({"webhook": webhook, "extraArgs": ["--webhook-cert-lifetime=18s"], "policies": {"network": {"injectTolerations": true}}});
-    let render = async || template(gated().merged(values.clone()), &["--no-hooks"]).await.ok();
+    let webhook = json!({"timeoutSeconds": 30});
+    let values = json!({"webhook": webhook, "extraArgs": ["--webhook-cert-lifetime=18s"]});
+    let render = async || template(gated().merged(values.clone()), &[]).await.ok();
     let rendered = render().await;
     assert_eq!(render().await, rendered);
 
@@ -60,6 +61,54 @@ async fn the_operator_makes_and_renews_a_certificate_that_applying_again_leaves_
         operator.request(http::Method::PATCH, CONFIGURATION, "application/json-patch+json", &widen).await.unwrap_err();
     assert!(refusal.message.contains("may change only the caBundle"), "{refusal:?}");
     drop(replicas);
+}
+
+#[tokio::test]
+async fn a_damaged_certificate_in_the_secret_is_replaced_and_never_published() {
+    let (site, _replica) = Site::install(json!({"webhook": {"timeoutSeconds": 30}})).await;
+    let bundles =
+        History::record(&site.api, "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations").await;
+    let secret = format!("/api/v1/namespaces/{NAMESPACE}/secrets/taintgate-certificate");
+    let decoded = |encoded: &Value| String::from_utf8(BASE64_STANDARD.decode(text(encoded)).unwrap()).unwrap();
+    let pairs = async || {
+        serde_json::from_str::<Value>(&decoded(&site.api.get(&secret).await["data"]["certificates.json"])).unwrap()
+    };
+    let mut damaged = pairs().await;
+    let whole = text(&damaged[0]["certificate"]).to_owned();
+    damaged[0]["certificate"] = json!(whole[..200]);
+    site.api.patch(&secret, &json!({"stringData": {"certificates.json": damaged.to_string()}})).await;
+
+    let replaced = found("a new pair", async || Some(pairs().await).filter(|pairs| *pairs != damaged)).await;
+    let new = text(&replaced[0]["certificate"]);
+    let bundle = |configuration: &Value| decoded(&configuration["webhooks"][0]["clientConfig"]["caBundle"]);
+    eventually("the bundle", new, async || bundle(&site.api.get(CONFIGURATION).await)).await;
+    assert!(bundles.of("taintgate").await.iter().all(|revision| [&whole, new].contains(&&*bundle(revision))));
+    site.enforce([policy("network", &["absent"])]).await;
+    site.expect_admitted(&node("new"), [GATE]).await;
+}
+
+#[tokio::test]
+async fn an_upgrade_succeeds_after_a_provider_has_edited_the_webhooks_namespace_selectors() {
+    let values = json!({"webhook": {"daemonSets": {"namespaces": ["kube-system"]}}});
+    let (site, _replica) = Site::install(values.clone()).await;
+    let mut configuration = site.api.get(CONFIGURATION).await;
+    let selector = json!({"matchExpressions": [{"key": "control-plane", "operator": "NotIn", "values": ["true"]}]});
+    configuration["webhooks"]
+        .as_array_mut()
+        .unwrap()
+        .iter_mut()
+        .for_each(|webhook| webhook["namespaceSelector"] = selector.clone());
+    let provider = site.api.with_header("user-agent", "admissionsenforcer");
+    provider.request(http::Method::PUT, CONFIGURATION, "application/json", &configuration).await.unwrap();
+
+    site.release("upgrade", values.merged(json!({"webhook": {"timeoutSeconds": 30}}))).await;
+    let upgraded = site.api.get(CONFIGURATION).await;
+    assert_eq!(upgraded["webhooks"][0]["clientConfig"], configuration["webhooks"][0]["clientConfig"]);
+    site.enforce([policy("network", &["agent"]).spec(json!({"pods": [{"namespace": "default"}]}))]).await;
+    for (namespace, is_injected) in [("kube-system", true), ("default", false)] {
+        let admitted = site.api.dry_run(&daemon_set("agent").in_namespace(namespace)).await.unwrap();
+        assert_eq!(admitted.to_string().contains(GATE), is_injected);
+    }
 }
 
 #[tokio::test]

@@ -29,11 +29,12 @@ async fn the_base_installs_the_crds_and_an_operator_that_works() {
             |crd: &Value| crd["spec"]["versions"][0]["schema"].to_string().replace(".0,", ",").replace(".0}", "}");
         assert_eq!(schema(&world.api.get(&api::path_of(&crd)).await), schema(&crd));
     }
-    let _replica = Replica::start(&world, &pods::scheduled(&world, "operator", 2).await[0], false).await;
+    let _replica = Replica::start(&world, &pods::scheduled(&world, "operator", 2).await[0], true).await;
     world.enforce([daemon_set("agent").tolerating_all(), policy("network", &["agent"])]).await;
     world.expect_taints("a", [GATE]).await;
     kubelet.start("agent").await;
     world.expect_taints("a", NONE).await;
+    eventually("the webhook", [GATE], async || taints(&world.api.dry_run(&node("b")).await.unwrap())).await;
 }
 
 #[tokio::test]
@@ -41,10 +42,11 @@ async fn the_webhook_overlay_gives_the_charts_pod_and_takes_its_certificate_from
     let mut kubectl = Command::new(Kit::kubernetes().program("kubectl"));
     kubectl.args(["kustomize", "--kubeconfig=/dev/null"]).arg(repository("deploy/webhook"));
     let overlay = api::documents(&Output::of(kubectl, "").await.ok());
-    let chart = api::documents(&template(json!({}), &[]).await.ok());
+    let chart =
+        api::documents(&template(json!({"webhook": {"certificate": {"source": "cert-manager"}}}), &[]).await.ok());
     let deployment = &the(&overlay, "Deployment", "taintgate")["spec"];
     assert_eq!(deployment, &the(&chart, "Deployment", "taintgate")["spec"]);
-    assert!(overlay.iter().all(|object| object["kind"] != "Secret"));
+    assert!(overlay.iter().all(|object| api::name(object) != "taintgate-certificate"));
 
     let webhook = the(&overlay, "MutatingWebhookConfiguration", "taintgate");
     let source = text(&webhook["metadata"]["annotations"]["cert-manager.io/inject-ca-from"]);

@@ -15,7 +15,7 @@ async fn the_whole_lifecycle_runs_under_the_charts_service_account() {
     site.apply([daemon_set("agent").tolerating_all().pod_spec(json!({"nodeSelector": {"pool": "work"}}))]).await;
     let values = gated().merged(json!({"policies": {"network": {"publishCondition": true}}}));
     // On a busy machine a late answer would count as none.
-    let values = values.merged(json!({"webhook": {"timeoutSeconds": 30}}));
+    let values = values.merged(json!({"webhook": {"timeoutSeconds": 30, "certificate": {"source": "helm"}}}));
     site.release("install", values.clone()).await;
     let pods = pods::scheduled(&site, "operator", 2).await;
     let first = Replica::start(&site, &pods[0], false).await;

@@ -1,7 +1,9 @@
 //! What `deploy/` ships: the chart, the kustomize base, the admission policies, the alerts and the dashboard.
 
 mod admission;
+mod defaults;
 mod gitops;
+mod joins;
 mod kustomize;
 mod lifecycle;
 mod monitoring;
@@ -10,3 +12,4 @@ mod pods;
 mod site;
 mod uninstall;
 mod values;
+mod warnings;

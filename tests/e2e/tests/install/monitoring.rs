@@ -51,7 +51,7 @@ async fn promtool_accepts_the_metrics_and_every_query_finds_data_in_them() {
     world.expect_taints("a", [GATE]).await;
     world.join(node("held")).await;
     world.join(node("spared")).await;
-    world.api.create(&open_for_an_hour("spared").spec(json!({"nodes": ["spared"]}))).await;
+    world.api.create(&open_for_an_hour("spared").spec(json!({"allNodes": false, "nodes": ["spared"]}))).await;
     let spared = async || world.operator().metric("taintgate_override_nodes{override=\"spared\"}").await;
     eventually("the spared nodes", Some(1.0), spared).await;
     let before = world.operator().http("/metrics").await.1;

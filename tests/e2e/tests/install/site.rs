@@ -5,9 +5,12 @@ use std::ops::Deref;
 use taintgate_e2e::prelude::*;
 use taintgate_testbed::{helm::helm, process::Output, repository};
 
+use crate::pods::{self, Replica};
+
 /// Not the usual one, so that a namespace written into a template shows.
 pub const NAMESPACE: &str = "gates";
 pub const GATE: &str = "taintgate.dev/network";
+pub const SYSTEM: &str = "example.com/system";
 const CHART: &str = "deploy/helm/taintgate";
 
 /// A whole control plane that also runs Deployments and Jobs.
@@ -17,13 +20,9 @@ pub fn with_workloads() -> Options {
     options
 }
 
-pub fn api_only() -> Options {
-    Options { install: false, ..Options::api_only() }
-}
-
 /// Values for a policy that waits for the DaemonSet `agent`.
 pub fn gated() -> Value {
-    json!({"policies": {"network": policy("network", &["agent"])["spec"]}})
+    json!({"policies": {"network": policy("network", &["agent"]).prompt()["spec"]}})
 }
 
 pub struct Site(pub World);
@@ -56,6 +55,24 @@ impl Site {
         let output = self.helm(&[verb, "gate", &chart.to_string_lossy(), "--values=-"], &with_image(values)).await;
         assert!(!output.stderr.contains("Warning:"), "{}", output.stderr);
         output.ok();
+    }
+
+    /// Installs the chart with these values, and starts the replica that the API server calls, on the node `system`.
+    /// Only what tolerates [`SYSTEM`] runs there.
+    pub async fn install(values: Value) -> (Self, Replica) {
+        let site = Self::start(with_workloads()).await;
+        site.join(node("system").tainted(&[SYSTEM])).await;
+        site.release("install", values).await;
+        let replica = site.replica().await;
+        let probe = node("probe").labelled("taintgate.dev/probe", "sent");
+        let answered =
+            async || site.api.dry_run(&probe).await.unwrap()["metadata"]["labels"]["taintgate.dev/probe"].take();
+        eventually("the webhook", "answered", answered).await;
+        (site, replica)
+    }
+
+    pub async fn replica(&self) -> Replica {
+        Replica::start(self, &pods::scheduled(self, "operator", 2).await[0], true).await
     }
 
     /// Waits until admission gives a new node like this one exactly these taints.

@@ -12,16 +12,17 @@ const FOREIGN: &str = "example.com/theirs";
 #[tokio::test]
 async fn uninstalling_with_held_nodes_leaves_no_taint_and_no_object() {
     // A webhook that fails closed must be gone before the operator is, or no node could join meanwhile.
-    uninstall(json!({"webhook": {"failurePolicy": "Fail"}})).await;
+    uninstall(json!({"webhook": {"failurePolicy": "Fail"}, "cleanup": {"deletePolicies": true}})).await;
 }
 
 #[tokio::test]
 async fn since_1_34_uninstalling_stops_the_admission_policy_before_it_cleans_the_nodes() {
-    uninstall(json!({"webhook": {"enabled": false}, "admissionPolicies": {"taintNewNodes": {"network": {}}}})).await;
+    uninstall(json!({"webhook": {"enabled": false}})).await;
 }
 
 async fn uninstall(admission: Value) {
     let site = Site::start(with_workloads()).await;
+    let deletes_policies = admission["cleanup"]["deletePolicies"] == true;
     let replica = hold_every_node(&site, admission).await;
     assert!(leftovers(&site).await.contains(&"deployment.apps/taintgate".to_owned()));
 
@@ -57,9 +58,11 @@ async fn uninstall(admission: Value) {
         let expected: &[&str] = if api::name(node) == "b" { &[FOREIGN] } else { &[] };
         assert_eq!(taints(node), expected, "{}", api::name(node));
         let marks = json!([node["metadata"]["annotations"], node["status"]["conditions"]]).to_string();
-        assert!(!marks.contains("taintgate"), "{}: {marks}", api::name(node));
+        assert!(!marks.contains("taintgate") && !has_marker(node), "{}: {marks}", api::name(node));
     }
-    assert_eq!([site.api.list(POLICIES).await, site.api.list(OVERRIDES).await].concat(), [] as [Value; 0]);
+    let kept = [site.api.list(POLICIES).await, site.api.list(OVERRIDES).await].concat();
+    let expected: &[&str] = if deletes_policies { &[] } else { &["kube-system.logs", "elsewhere"] };
+    assert_eq!(kept.iter().map(api::name).collect::<Vec<_>>(), expected);
     eventually("what is left", NONE, async || leftovers(&site).await).await;
 }
 
@@ -75,7 +78,7 @@ async fn hold_every_node(site: &Site, admission: Value) -> Replica {
     site.expect_taints("a", ["example.com/logs", GATE]).await;
     site.expect_taints("b", ["example.com/logs", FOREIGN, GATE]).await;
     site.observed("kube-system.logs").await;
-    site.api.create(&open_for_an_hour("elsewhere").spec(json!({"nodes": ["absent"]}))).await;
+    site.api.create(&open_for_an_hour("elsewhere").spec(json!({"allNodes": false, "nodes": ["absent"]}))).await;
     eventually("the condition", "False", async || condition_of(&site.node("a").await, GATE)["status"].clone()).await;
     let admitted =
         async || taints(&site.api.dry_run(&node("new")).await.unwrap_or_default()).contains(&GATE.to_owned());

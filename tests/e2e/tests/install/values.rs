@@ -8,10 +8,6 @@ use crate::site::{NAMESPACE, template, the};
 const BETA: &str = "--api-versions=admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy";
 const STABLE: &str = "--api-versions=admissionregistration.k8s.io/v1/MutatingAdmissionPolicy";
 
-fn tainting(entry: Value) -> Value {
-    json!({"admissionPolicies": {"taintNewNodes": {"network": entry}}})
-}
-
 #[tokio::test]
 async fn bad_values_are_refused_by_name() {
     let policy = |spec: Value| json!({"policies": {"network": spec}});
@@ -32,10 +28,7 @@ async fn bad_values_are_refused_by_name() {
             policy(json!({"daemonSets": [{"nam": "a"}]})),
             "daemonSets[0].nam is not a field of a NodeTaintPolicy: use one of",
         ),
-        (tainting(json!({"taint": {"key": "a\" + \"b"}})), "key"),
-        (tainting(json!({"taint": {"key": "node.kubernetes.io/not-ready"}})), "is reserved"),
-        (tainting(json!({"nodeSelector": {"pool": "gpu"}})), "pool"),
-        (tainting(json!({})).merged(policy(json!({"dryRun": true}))), "a taint that nothing removes"),
+        (json!({"admissionPolicies": {"taintNewNodes": "yes"}}), "taintNewNodes"),
     ];
     for (values, expected) in cases {
         let error = template(values.clone(), &[BETA]).await.err();
@@ -45,17 +38,35 @@ async fn bad_values_are_refused_by_name() {
 
 #[tokio::test]
 async fn the_mutating_policy_takes_the_newest_version_that_is_served() {
-    let values = tainting(json!({})).merged(json!({"webhook": {"enabled": false}}));
-    for (flags, version) in [(&[BETA][..], "v1beta1"), (&[BETA, STABLE], "v1")] {
+    let tainting = |value: Value| json!({"admissionPolicies": {"taintNewNodes": value}});
+    let cases = [(json!({}), &[BETA][..], "v1beta1"), (tainting(json!({"network": {}})), &[BETA, STABLE], "v1")];
+    for (values, flags, version) in cases {
         let objects = api::documents(&template(values.clone(), flags).await.ok());
         for kind in ["MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"] {
             assert_eq!(
-                the(&objects, kind, "taintgate-network")["apiVersion"],
+                the(&objects, kind, "taintgate")["apiVersion"],
                 format!("admissionregistration.k8s.io/{version}")
             );
         }
     }
-    assert!(template(values, &[]).await.err().contains("which this cluster does not serve: use the webhook"));
+    for (values, flags) in [(json!({}), &[][..]), (tainting(json!(false)), &[BETA])] {
+        assert!(!template(values, flags).await.ok().contains("kind: MutatingAdmissionPolicy"));
+    }
+}
+
+#[tokio::test]
+async fn the_marker_can_be_turned_off() {
+    for marker in [true, false] {
+        let rendered = template(json!({"clusterAutoscaler": {"marker": marker}}), &[BETA]).await.ok();
+        assert_eq!([rendered.contains(MARKER), !rendered.contains("--no-autoscaler-marker")], [marker; 2]);
+    }
+}
+
+#[tokio::test]
+async fn what_helm_template_prints_has_no_uninstall_job_and_is_the_same_each_time() {
+    let rendered = template(json!({"cleanup": {"deletePolicies": true}}), &[]).await.ok();
+    assert!(!rendered.contains("helm.sh/hook") && !rendered.contains("taintgate-cleanup"), "{rendered}");
+    assert_eq!(template(json!({}), &[]).await.ok(), rendered);
 }
 
 #[tokio::test]

@@ -1,10 +1,7 @@
 //! The webhook, and the window at a node's creation that it closes.
 
-use std::collections::HashMap;
-
-use futures::{StreamExt, stream};
 use http::Method;
-use taintgate_testbed::{history::version, operator::Webhook, process::Signal, tls};
+use taintgate_testbed::{operator::Webhook, process::Signal, tls};
 
 use crate::*;
 
@@ -26,7 +23,7 @@ async fn a_node_is_created_with_exactly_the_taints_it_needs_and_no_duplicate() {
         .apply([
             health_policy("pool", pool),
             health_policy("dry", json!({"dryRun": true})),
-            policy("frozen", &["absent"]),
+            frozen_policy("frozen", json!({})),
         ])
         .await;
     let _webhook = admit(&mut world, node("probe")).await;
@@ -112,41 +109,9 @@ async fn the_webhook_serves_on_a_standby_reloads_its_certificate_and_bounds_its_
     found("the new certificate", async || review("CREATE", node("n1")).await.ok()).await;
 }
 
-/// Joins nodes under pending workloads, and counts the workloads bound before their node's agents were all Ready.
+/// Joins nodes under pending workloads, and counts the workloads that were bound early.
 async fn early_binds(world: &World, nodes: usize) -> usize {
-    let pods = History::record(&world.api, PODS).await;
-    // One workload fills a node, so every node gets one.
-    let hungry = json!({"containers": [{"name": "main", "image": "app", "resources": {"requests": {"cpu": "9"}}}]});
-    stream::iter(0..nodes)
-        .for_each_concurrent(8, async |number| {
-            drop(world.api.create(&pod(&format!("w{number}")).spec(hungry.clone())).await)
-        })
-        .await;
-    let _kubelets =
-        world.run_kubelets(|pod| (pod["metadata"]["namespace"] == "kube-system").then_some(Duration::from_secs(2)));
-    stream::iter(0..nodes)
-        .for_each_concurrent(8, async |number| drop(world.join(node(&format!("n{number}"))).await))
-        .await;
-    let mut unbound = nodes;
-    while unbound > 0 {
-        let pending =
-            async || world.api.list("/api/v1/namespaces/default/pods?fieldSelector=spec.nodeName%3D").await.len();
-        unbound =
-            found("another workload to be bound", async || Some(pending().await).filter(|now| *now < unbound)).await;
-        tokio::time::sleep(Duration::from_millis(500)).await;
-    }
-
-    let mut revisions = pods.all().await;
-    revisions.sort_by_key(|revision| version(&revision.object));
-    let mut ready_agents: HashMap<String, usize> = HashMap::new();
-    let bound =
-        revisions.iter().filter_map(|revision| Some((revision.object["spec"]["nodeName"].as_str()?, &revision.object)));
-    let early = bound.filter(|(node, pod)| {
-        let agents = ready_agents.entry((*node).to_owned()).or_default();
-        *agents += usize::from(condition_of(pod, "Ready")["status"] == "True");
-        pod["metadata"]["namespace"] == "default" && *agents < 2
-    });
-    early.count()
+    taintgate_e2e::joins::early_binds(world, nodes, 2, async |node| drop(world.join(node).await), async || ()).await
 }
 
 fn two_agents() -> [Value; 3] {

@@ -66,7 +66,7 @@ async fn annotations_count_only_in_namespaces_that_allow_them() {
 #[tokio::test]
 async fn a_daemon_set_joins_policies_by_annotation() {
     let world = World::start().await;
-    world.enforce([policy("gate", &[])]).await;
+    world.enforce([policy("gate", &[]).prompt()]).await;
     world.expect_condition("gate", "Ready", "False", "NoRequirements").await;
     let kubelet = world.join(node("n1").tainted(&[T])).await;
     world.expect_waiting("gate", "n1", "NoRequirements").await;

@@ -175,3 +175,15 @@ async fn a_replica_whose_crd_is_out_of_date_does_nothing_until_it_is_applied() {
     let _operator = operator.ready().await;
     world.expect_taints("n1", [T]).await;
 }
+
+#[tokio::test]
+async fn a_taint_goes_although_the_node_has_no_room_for_the_record() {
+    let world = World::with(Options::api_only()).await;
+    world.enforce([health_policy("gate", json!({}))]).await;
+    let padding = "x".repeat(256 * 1024 - "padding".len() - 150);
+    let kubelet = world.join(node("n1").tainted(&[T]).annotated("padding", &padding)).await;
+    world.expect_event("n1", "WriteDenied", "Too long").await;
+    assert_eq!(world.taints("n1").await, [T]);
+    kubelet.set_condition("Healthy", "True", "").await;
+    world.expect_taints("n1", NONE).await;
+}

@@ -74,7 +74,7 @@ async fn a_driver_is_not_awaited_where_the_plugin_that_would_bring_it_is_not() {
 }
 
 #[tokio::test]
-async fn a_missing_daemon_set_freezes_its_policy_unless_it_is_optional() {
+async fn a_missing_daemon_set_holds_new_nodes_unless_it_is_optional() {
     let world = World::start().await;
     world
         .enforce([
@@ -89,10 +89,10 @@ async fn a_missing_daemon_set_freezes_its_policy_unless_it_is_optional() {
     );
     world.join(node("bare")).await;
     world.join(healthy(node("preset")).tainted(&[T])).await.start("agent").await;
-    world.expect_taints("bare", ["taintgate.dev/other"]).await;
-    world.expect_waiting("gate", "preset", "DaemonSetNotFound").await;
-    world.expect_counts("gate", [2, 1, 1, 0]).await;
-    assert_eq!(world.carrying(T).await, ["preset"]);
+    world.expect_taints("bare", [T, "taintgate.dev/other"]).await;
+    let waiting = world.expect_waiting("gate", "preset", "DaemonSetNotFound").await;
+    assert_eq!(waiting["message"], "DaemonSet kube-system/absent does not exist");
+    world.expect_counts("gate", [2, 0, 2, 0]).await;
 
     let entries = json!([{"namespace": "kube-system", "name": "agent"}, {"namespace": "kube-system", "name": "absent", "optional": true}]);
     world.edit_policy("gate", json!({"daemonSets": entries})).await;
@@ -103,6 +103,23 @@ async fn a_missing_daemon_set_freezes_its_policy_unless_it_is_optional() {
     world.expect_taints("bare", ["taintgate.dev/other"]).await;
     world.observed("gate").await;
     assert_says(&world.expect_condition("gate", "Ready", "True", "Enforced").await, &["applies to no node"]);
+}
+
+#[tokio::test]
+async fn deleting_the_agents_namespace_leaves_no_running_node_tainted() {
+    let mut options = Options::default();
+    options.controllers.push("namespace-controller");
+    let world = World::with(options).await;
+    let awaited = json!({"daemonSets": [{"namespace": "agents", "name": "agent"}]});
+    world.apply([namespace("agents"), daemon_set("agent").in_namespace("agents").tolerating_all()]).await;
+    world.enforce([policy("gate", &[]).prompt().spec(awaited)]).await;
+    released(&world, "n1").await;
+    // Kubernetes deletes the pods first, and this one is slow to end.
+    world.kubectl(&["delete", "namespace", "agents", "--wait=false"]).await.ok();
+    world.expect_taints("n1", [T]).await;
+    let _kubelets = world.run_kubelets(|_| None);
+    world.expect_condition("gate", "Ready", "False", "DaemonSetNotFound").await;
+    world.expect_taints("n1", NONE).await;
 }
 
 #[tokio::test]
@@ -124,7 +141,7 @@ async fn deleting_a_daemon_set_in_the_foreground_taints_no_node() {
 }
 
 #[tokio::test]
-async fn a_frozen_policy_still_releases_by_bypass_timeout_and_deletion() {
+async fn a_policy_whose_daemon_set_is_missing_still_releases_by_bypass_timeout_and_deletion() {
     let world = World::start().await;
     world.enforce(gate(json!({}))).await;
     for name in ["bypassed", "deleted"] {

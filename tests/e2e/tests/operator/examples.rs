@@ -46,10 +46,9 @@ async fn the_recipes_for_agents_hold_and_release_a_node() {
     world.apply([namespace("istio-system")]).await;
     world.apply(mesh.map(|name| daemon_set(name).in_namespace("istio-system").tolerating_all())).await;
     let both = async |kubelet: &Kubelet| drop(futures::future::join_all(mesh.map(|app| kubelet.start(app))).await);
-    recipe(&world, "istio-ambient", node("mesh"), "readiness.k8s.io/mesh", both).await;
+    recipe(&world, "istio-ambient", node("mesh"), "taintgate.dev/mesh", both).await;
     world.apply([daemon_set("netd").tolerating_all()]).await;
-    recipe(&world, "gke", node("gke"), "startup-taint.cluster-autoscaler.kubernetes.io/gke-agents", starting("netd"))
-        .await;
+    recipe(&world, "gke", node("gke"), "taintgate.dev/gke-agents", starting("netd")).await;
     let register = async |kubelet: &Kubelet| {
         kubelet.start("ebs-csi-node").await;
         let spec = json!({"drivers": [{"name": "ebs.csi.aws.com", "nodeID": "i-1"}]});
@@ -72,30 +71,11 @@ async fn the_recipes_for_agents_hold_and_release_a_node() {
 }
 
 #[tokio::test]
-async fn the_recipes_for_autoscalers_and_node_problems_hold_and_release_a_node() {
+async fn the_recipes_for_aks_and_node_problems_hold_and_release_a_node() {
     let world = World::start().await;
     world.apply([daemon_set("node-agent").tolerating_all()]).await;
     let start = async |kubelet: &Kubelet| drop(kubelet.start("node-agent").await);
 
-    recipe(
-        &world,
-        "cluster-autoscaler",
-        node("scaled"),
-        "startup-taint.cluster-autoscaler.kubernetes.io/agents",
-        start,
-    )
-    .await;
-    let key = "taintgate.dev/karpenter-agents";
-    recipe(
-        &world,
-        "karpenter",
-        node("karpenter").labelled("karpenter.sh/nodepool", "default").tainted(&[key]),
-        key,
-        start,
-    )
-    .await;
-    let launched = node("readiness").labelled("karpenter.sh/nodepool", "default");
-    recipe(&world, "karpenter-readiness", launched, "readiness.k8s.io/agents", start).await;
     let initialization = "example.com/agents=starting";
     recipe(&world, "aks", node("aks").tainted(&[initialization]), initialization, start).await;
     let conditions =

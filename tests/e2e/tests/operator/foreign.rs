@@ -15,7 +15,7 @@ async fn set_taint(world: &World, node: &str, key: &str, present: bool) {
 }
 
 async fn start(world: &World) {
-    world.enforce([daemon_set("agent").tolerating(&[T]), policy("gate", &["agent"])]).await;
+    world.enforce([daemon_set("agent").tolerating(&[T]), policy("gate", &["agent"]).prompt()]).await;
 }
 
 #[tokio::test]
@@ -47,7 +47,7 @@ async fn a_hold_outlasts_a_taint_that_arrives_after_it_and_a_restart_too() {
 }
 
 #[tokio::test]
-async fn a_daemon_set_applies_where_its_pod_has_stayed_behind_a_taint() {
+async fn a_daemon_set_applies_where_its_pod_has_stayed_behind_a_taint_and_the_hold_outlasts_that_pod() {
     let world = World::start().await;
     start(&world).await;
     let kubelet = released(&world, "n1").await;
@@ -56,11 +56,12 @@ async fn a_daemon_set_applies_where_its_pod_has_stayed_behind_a_taint() {
     kubelet.fail("agent").await;
     world.expect_taints("n1", [PARKED, T]).await;
     kubelet.stop("agent").await;
-    world.expect_taints("n1", [PARKED]).await;
+    world.expect_waiting("gate", "n1", "TaintNotTolerated").await;
+    assert_eq!(world.taints("n1").await, [PARKED, T]);
 }
 
 #[tokio::test]
-async fn a_key_that_says_it_will_pass_does_and_check_names_one_that_does_not_say_so() {
+async fn a_key_that_says_it_will_pass_does() {
     let world = World::start().await;
     start(&world).await;
     let vendor = "agent.datadoghq.com/not-ready";
@@ -69,19 +70,16 @@ async fn a_key_that_says_it_will_pass_does_and_check_names_one_that_does_not_say
     world.apply([pod("system").in_namespace("kube-system")]).await;
     world.expect_taints("vendor", [vendor, T]).await;
 
-    let (names, all) = findings(&world).await;
-    assert_eq!(names, ["TaintMayPass Taint example.com/wait:NoSchedule", "PodKeptOut Pod kube-system/system"]);
-    assert_says(text(&all[0]["fix"]), &["--transient-taint=example.com/wait"]);
-    run_fix(&world, &all[0]).await;
-    world.expect_taints("mute", ["example.com/wait", T]).await;
+    assert_eq!(world.taints("mute").await, ["example.com/wait"]);
     assert_eq!(findings(&world).await.0, ["PodKeptOut Pod kube-system/system"]);
 }
 
 #[tokio::test]
 async fn a_rival_that_puts_the_taint_back_is_named_and_waited_out_and_holds_up_no_other_gate() {
     let world = World::with(Options::api_only()).await;
-    let other =
-        policy("other", &[]).spec(json!({"conditions": [{"type": "Other", "status": "True", "ifAbsent": "Pass"}]}));
+    let other = policy("other", &[])
+        .spec(json!({"conditions": [{"type": "Other", "status": "True", "ifAbsent": "Pass"}]}))
+        .prompt();
     world.enforce([health_policy("gate", json!({})), other]).await;
     let kubelet = world.join(healthy(node("n1"))).await;
     world.expect_counts("gate", [1, 1, 0, 0]).await;

@@ -35,14 +35,20 @@ const T: &str = "taintgate.dev/gate";
 const STATE: &str = "taintgate.dev/state";
 const BYPASS: &str = "node-restriction.kubernetes.io/taintgate-bypass";
 
-/// The DaemonSet `agent`, and the policy `gate` that waits for it, with more of a spec.
+/// The DaemonSet `agent`, and a [prompt](Fixture::prompt) policy `gate` that waits for it, with more of a spec.
 fn gate(spec: Value) -> [Value; 2] {
-    [daemon_set("agent").tolerating_all(), policy("gate", &["agent"]).spec(spec)]
+    [daemon_set("agent").tolerating_all(), policy("gate", &["agent"]).prompt().spec(spec)]
 }
 
-/// A policy that waits for the Node condition `Healthy`, and so needs no controller and no pod.
+/// A prompt policy that waits for the Node condition `Healthy`, and so needs no controller and no pod.
 fn health_policy(name: &str, spec: Value) -> Value {
-    policy(name, &[]).spec(json!({"conditions": [{"type": "Healthy", "status": "True"}]})).spec(spec)
+    policy(name, &[]).spec(json!({"conditions": [{"type": "Healthy", "status": "True"}]})).prompt().spec(spec)
+}
+
+/// A policy that is frozen, because the prefix of a label in it is longer than the CRD can tell.
+fn frozen_policy(name: &str, spec: Value) -> Value {
+    let selector = json!({"matchExpressions": [{"key": format!("{}/a", "a".repeat(254)), "operator": "Exists"}]});
+    policy(name, &[]).spec(json!({"pods": [{"namespace": "kube-system", "selector": selector}]})).spec(spec)
 }
 
 fn healthy(node: Value) -> Value {
@@ -108,10 +114,7 @@ fn stream(objects: &[Value]) -> String {
 }
 
 async fn install_node_pools(cluster: &Cluster) {
-    let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}});
-    cluster.api.apply(&json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "nodepools.karpenter.sh"},
-        "spec": {"group": "karpenter.sh", "scope": "Cluster", "names": {"kind": "NodePool", "plural": "nodepools"}, "versions": [version]}})).await;
-    found("the CRD", async || cluster.api.try_get("/apis/karpenter.sh/v1/nodepools").await.ok()).await;
+    taintgate_e2e::install_karpenter_kind(cluster, "NodePool").await;
 }
 
 fn node_pool(name: &str, team: &str, spec: Value) -> Value {

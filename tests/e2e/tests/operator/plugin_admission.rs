@@ -48,14 +48,11 @@ async fn it_proves_the_webhooks_path_with_or_without_a_policy_and_stores_no_node
 }
 
 #[tokio::test]
-async fn since_1_34_an_admission_policy_counts_for_the_taint_that_it_adds() {
+async fn since_1_34_the_admission_policy_counts() {
     let world = World::with(Options::api_only()).await;
     let version = if taintgate_testbed::tools::kubernetes_minor() < 36 { "v1beta1" } else { "v1" };
     world.apply_file(&format!("deploy/admission/taint-new-nodes-{version}.yaml")).await;
     world.enforce([health_policy("network", json!({}))]).await;
     world.api.create(&node("n1").labelled(BYPASS, "true")).await;
     expect(&world, None).await;
-    world.enforce([health_policy("gate", json!({}))]).await;
-    expect(&world, Some(&format!("NoAdmission: no webhook or admission policy gives a new node {T}:NoSchedule, so")))
-        .await;
 }

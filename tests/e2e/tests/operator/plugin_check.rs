@@ -57,56 +57,6 @@ async fn it_names_the_deployment_that_the_taint_keeps_pending() {
 }
 
 #[tokio::test]
-async fn a_readiness_key_passes_only_with_a_karpenter_that_is_known_to_understand_it() {
-    let world = World::with(Options::api_only()).await;
-    world.enforce([health_policy("gate", json!({"taint": {"key": "readiness.k8s.io/gate"}}))]).await;
-    install_node_pools(&world).await;
-    world.apply([node_pool("default", "a", json!({}))]).await;
-    assert_says(
-        &ntp(&world, &["check", "--pre-tainted"]).await.ok(),
-        &["Not checked: NodePool default", "before 1.13"],
-    );
-
-    let karpenter = |image: &str| {
-        let container = json!({"name": "main", "image": format!("example.invalid:5000/{image}")});
-        daemon_set("scaler").merged(json!({"kind": "Deployment"})).pod_spec(json!({"containers": [container]}))
-    };
-    world.apply([karpenter(&format!("karpenter/controller:1.9.1@sha256:{}", "0".repeat(64)))]).await;
-    let (names, all) = findings(&world).await;
-    assert_eq!(names, ["StartupTaintUnknown NodePool default"]);
-    assert_says(text(&all[0]["fix"]), &["upgrade Karpenter from 1.9 to 1.13", "drifts the pool's nodes"]);
-
-    let labelled = karpenter("mirror:stable").labelled("app.kubernetes.io/name", "karpenter");
-    world.apply([labelled.labelled("app.kubernetes.io/version", "v1.13.0")]).await;
-    assert_eq!(ntp(&world, &["check", "--pre-tainted"]).await.ok(), "No findings.\n");
-}
-
-#[tokio::test]
-async fn an_empty_node_pool_is_expected_to_get_its_providers_labels_and_a_full_one_shows_them() {
-    let world = World::with(Options::api_only()).await;
-    let needs = json!({"kubernetes.azure.com/cluster": "c", "karpenter.azure.com/sku-cpu": "8"});
-    world
-        .enforce([
-            daemon_set("agent").tolerating_all().pod_spec(json!({"nodeSelector": needs})),
-            policy("gate", &["agent"]),
-        ])
-        .await;
-    install_node_pools(&world).await;
-    let large = json!({"requirements": [{"key": "karpenter.azure.com/sku-cpu", "operator": "Gte", "values": ["4"]}]});
-    world
-        .apply([
-            node_pool("empty", "a", large),
-            node_pool("full", "a", json!({})),
-            node_pool("odd", "a", json!({"taints": 1})),
-        ])
-        .await;
-    world.join(node("n1").labelled("karpenter.sh/nodepool", "full")).await;
-
-    assert_eq!(findings(&world).await.0, ["StartupTaintUnknown NodePool empty"]);
-    assert_says(&ntp(&world, &["check"]).await.stdout, &["Not checked: NodePool odd: it cannot be decoded"]);
-}
-
-#[tokio::test]
 async fn a_node_pool_must_list_the_taint_that_dedicates_its_nodes() {
     let world = World::with(Options::api_only()).await;
     let dedicated =
@@ -123,7 +73,7 @@ async fn a_node_pool_must_list_the_taint_that_dedicates_its_nodes() {
 }
 
 #[tokio::test]
-async fn it_names_the_node_pool_and_the_autoscaler_that_do_not_know_the_key() {
+async fn without_the_webhook_it_names_the_gate_whose_key_an_autoscaler_does_not_know() {
     let world = World::with(Options::api_only()).await;
     world.enforce([health_policy("gate", json!({"nodeSelector": {"matchLabels": {"team": "a"}}}))]).await;
     install_node_pools(&world).await;
@@ -136,10 +86,19 @@ async fn it_names_the_node_pool_and_the_autoscaler_that_do_not_know_the_key() {
         .await;
 
     let (names, all) = findings(&world).await;
-    assert_eq!(names, ["StartupTaintUnknown NodePool unaware", "TaintStranded NodePool wedged"]);
+    assert_eq!(names, ["TaintStranded NodePool wedged", "StartupTaintUnknown NodeTaintPolicy gate"]);
+    assert_says(text(&all[1]["message"]), &["the autoscaler of unaware"]);
     run_fix(&world, &all[0]).await;
-    run_fix(&world, &all[1]).await;
+    world
+        .apply([
+            node_pool("unaware", "a", json!({"startupTaints": [taint(T)]})),
+            node_pool("odd", "a", json!({"taints": 1})),
+        ])
+        .await;
     assert_eq!(findings(&world).await.0, NONE);
+    assert_says(&ntp(&world, &["check"]).await.stdout, &["Not checked: NodePool odd: it cannot be decoded"]);
+    world.join(node("held").labelled("team", "a")).await;
+    world.expect_taints("held", [T]).await;
 
     let autoscaler = |args: &[&str]| {
         let container =
@@ -147,17 +106,11 @@ async fn it_names_the_node_pool_and_the_autoscaler_that_do_not_know_the_key() {
         daemon_set("scaler").merged(json!({"kind": "Deployment"})).pod_spec(json!({"containers": [container]}))
     };
     world.apply([autoscaler(&[])]).await;
-    assert_eq!(findings(&world).await.0, ["StartupTaintUnknown Deployment kube-system/scaler"]);
+    assert_eq!(findings(&world).await.0, ["StartupTaintUnknown NodeTaintPolicy gate"]);
     world.apply([autoscaler(&["--startup-taint", T])]).await;
-    let (names, all) = findings(&world).await;
-    assert_eq!(names, ["StatusTaintUnknown Deployment kube-system/scaler"]);
-    run_fix(&world, &all[0]).await;
     assert_eq!(findings(&world).await.0, NONE);
 
     // A held node is starting while it is new. No client can set its age, so the proxy does.
-    world.join(node("held").labelled("team", "a")).await;
-    world.expect_taints("held", [T]).await;
-    assert_eq!(findings(&world).await.0, NONE);
     let created = text(&world.node("held").await["metadata"]["creationTimestamp"]).to_owned().leak();
     let aged = Fault::Replace(created, "2020-01-01T00:00:00Z");
     let proxy = Proxy::before(world.api.clone()).await;

@@ -61,7 +61,7 @@ async fn it_opens_what_it_is_asked_to_while_the_policies_are_applied_again_and_c
 async fn with_the_operator_down_it_removes_the_taints_and_an_expiry_meanwhile_counts_at_its_return() {
     let mut world = held().await;
     world.kill_operator();
-    world.apply([health_policy("dry", json!({"dryRun": true})), policy("frozen", &["absent"])]).await;
+    world.apply([health_policy("dry", json!({"dryRun": true})), frozen_policy("frozen", json!({}))]).await;
     let staying = ["example.com/theirs", "taintgate.dev/fencing", "taintgate.dev/orphan"];
     world.join(node("c").tainted(&[&staying[..], &[T, "taintgate.dev/dry", "taintgate.dev/frozen"]].concat())).await;
 

@@ -100,9 +100,10 @@ async fn plan_writes_nothing_and_foretells_what_applying_does() {
         &plan(health_policy("gate", json!({"dryRun": true}))).await.ok(),
         &["Would release 1 node:", "failing"],
     );
-    let frozen = plan(policy("new", &["absent"])).await;
-    assert_eq!(frozen.code, Some(1));
-    assert_says(&frozen.stdout, &["DaemonSetNotFound", "Would taint 0 nodes."]);
+    // The nodes are young, so they count as new.
+    let misspelt = plan(policy("new", &["absent"])).await;
+    assert_eq!(misspelt.code, Some(1));
+    assert_says(&misspelt.stdout, &["DaemonSetNotFound", "Would taint 3 nodes:"]);
     assert_says(
         &plan(health_policy("gate", json!({"retaint": {"mx": 1}}))).await.err(),
         &["unknown field spec.retaint.mx"],

@@ -117,21 +117,6 @@ async fn without_the_right_to_list_events_a_missed_reboot_taints_nothing_until_t
 }
 
 #[tokio::test]
-async fn a_kubelets_restart_taints_nothing_under_the_readmes_policy() {
-    let world = World::start().await;
-    let policy = taintgate_e2e::readme_policy();
-    let key = text(&policy["spec"]["taint"]["key"]).to_owned();
-    world.enforce([daemon_set("cilium").tolerating(&[&key]), policy]).await;
-    let kubelet = world.join(node("n1")).await;
-    world.expect_taints("n1", [&key]).await;
-    kubelet.start("cilium").await;
-    world.expect_taints("n1", NONE).await;
-
-    kubelet.restart("cilium").await;
-    stays("the taints so far", ["", &key, ""], QUIET, async || world.taint_history("n1").await).await;
-}
-
-#[tokio::test]
 async fn a_new_boot_id_closes_the_gate_outside_the_cap_until_the_kubelet_reports_anew() {
     let mut world = World::start().await;
     world

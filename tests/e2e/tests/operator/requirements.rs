@@ -9,8 +9,7 @@ async fn conditions_combine_by_all_of_or_any_of_and_read_messages() {
         {"type": "KernelDeadlock", "status": "False", "ifAbsent": "Pass"},
         {"type": "Ready", "messageExcludes": "NetworkReady=false"},
     ]);
-    let spec =
-        |combine: &str| json!({"conditions": conditions, "conditionPolicy": combine, "retaint": {"max": "100%"}});
+    let spec = |combine: &str| json!({"conditions": conditions, "conditionPolicy": combine, "retaint": {"after": "0s", "max": "100%"}});
     world.enforce([policy("all", &[]).spec(spec("AllOf")), policy("any", &[]).spec(spec("AnyOf"))]).await;
     let no_network = condition("Ready", "False", "runtime not ready: NetworkReady=false\u{1b}[2J");
     let kubelet = world.join(node("n1").merged(json!({"status": {"conditions": [no_network]}}))).await;
@@ -130,7 +129,7 @@ async fn selected_daemon_sets_and_a_conditions_age_count_for_the_operator_and_th
     let selectors =
         json!([{"namespace": "kube-system", "selector": {"matchLabels": {"driver": "yes"}}, "everywhere": true}]);
     let conditions = json!([{"type": "Healthy", "status": "True", "maxAge": "1h"}]);
-    let gate = policy("gate", &[]).spec(json!({"daemonSetSelectors": selectors, "conditions": conditions}));
+    let gate = policy("gate", &[]).prompt().spec(json!({"daemonSetSelectors": selectors, "conditions": conditions}));
     let refused = async |spec: Value| world.api.dry_run(&gate.clone().spec(spec)).await.unwrap_err().message;
     assert_says(&refused(json!({"daemonSetSelectors": [{}]})).await, &["namespace: Required"]);
     assert_says(

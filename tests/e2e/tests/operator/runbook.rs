@@ -128,5 +128,6 @@ async fn a_deleted_daemon_set() {
     pool(&world).await;
     diagnose(&world, "TaintgatePolicyNotReady", "DaemonSet kube-system/agent does not exist").await;
     expect_running_after(&world, &commands("TaintgatePolicyNotReady")[1].replace("POLICY", "gate")).await;
-    assert_says(&ntp(&world, &["close", "--all"]).await.ok(), &["Frozen: gate."]);
+    ntp(&world, &["close", "--all"]).await.ok();
+    world.expect_taints("n1", [T]).await;
 }

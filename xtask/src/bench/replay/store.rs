@@ -10,6 +10,9 @@ use taintgate_testbed::{
 
 use crate::bench::objects::{self, AGENTS, agent_name, node_name};
 
+/// In seconds: old enough to have joined before the operator started, and young enough to be held at once.
+const AGE: i64 = 125;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Nodes,
@@ -31,7 +34,7 @@ impl Template {
         }
         object["metadata"]["managedFields"] =
             json!([{"manager": "kubelet", "operation": "Update", "fieldsV1": fields(&object)}]);
-        let metadata = json!({"metadata": {"uid": "@x-0000-4000-8000-000000000000", "resourceVersion": "@v", "creationTimestamp": timestamp_in(-3600)}});
+        let metadata = json!({"metadata": {"uid": "@x-0000-4000-8000-000000000000", "resourceVersion": "@v", "creationTimestamp": timestamp_in(-AGE)}});
         let text = object.merged(metadata).to_string().replace("@sha256", ":sha256").replace(&node_name(0), "@n");
         Self(edit(text).split('@').map(str::to_owned).collect())
     }

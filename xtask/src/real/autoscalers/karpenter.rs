@@ -6,54 +6,28 @@ use anyhow::{Context, Result, ensure};
 use taintgate_e2e::prelude::*;
 use taintgate_testbed::{ports::Port, process::Process};
 
-use super::{Autoscaler::Karpenter, Flags, Policy, Setup};
+use super::{Autoscaler::Karpenter, Flags, Setup, Story};
 
 const POOL: &str = "/apis/karpenter.sh/v1/nodepools/default";
-const UNKNOWN: Option<&str> = Some("StartupTaintUnknown");
-const PLAIN: Setup =
-    Setup { name: "", policy: Policy::Defaults, agent_needs: &[], autoscaler: Karpenter("{}"), finding: None };
+const PLAIN: Setup = Setup { name: "default-key", spec: "{}", autoscaler: Karpenter("{}"), story: Story::ScaleUp };
 
 pub const SETUPS: &[Setup] = &[
-    Setup { name: "readme", policy: Policy::Readme, ..PLAIN },
-    Setup { name: "recipe-readiness", policy: Policy::Example("examples/karpenter-readiness.yaml"), ..PLAIN },
+    Setup { name: "broken-agent", story: Story::BrokenAgent, ..PLAIN },
+    Setup { name: "retainted", story: Story::Retainted, ..PLAIN },
+    PLAIN,
+    Setup { name: "own-key", spec: r#"{"taint": {"key": "example.com/own", "value": "a"}}"#, ..PLAIN },
     Setup {
-        name: "recipe-startup-taints",
-        policy: Policy::Example("examples/karpenter.yaml"),
-        autoscaler: Karpenter(
-            r#"{"startupTaints": [{"key": "taintgate.dev/karpenter-agents", "effect": "NoSchedule"}]}"#,
-        ),
+        name: "unselected",
+        spec: r#"{"nodeSelector": {"matchLabels": {"example.com/late": "yes"}}}"#,
+        story: Story::Unselected,
         ..PLAIN
     },
-    Setup { name: "trap-default-key", finding: UNKNOWN, ..PLAIN },
-    Setup {
-        name: "trap-other-recipe",
-        policy: Policy::Example("examples/cluster-autoscaler.yaml"),
-        finding: UNKNOWN,
-        ..PLAIN
-    },
-    Setup {
-        name: "trap-other-effect",
-        autoscaler: Karpenter(r#"{"startupTaints": [{"key": "taintgate.dev/network", "effect": "PreferNoSchedule"}]}"#),
-        finding: UNKNOWN,
-        ..PLAIN
-    },
-    Setup {
-        name: "trap-providers-label",
-        agent_needs: &[("kwok.x-k8s.io/node", "fake")],
-        autoscaler: Karpenter(
-            r#"{"requirements": [{"key": "karpenter.kwok.sh/instance-cpu", "operator": "Gte", "values": ["2"]}]}"#,
-        ),
-        finding: UNKNOWN,
-        ..PLAIN
-    },
+    Setup { name: "trap-no-webhook", story: Story::Trap("StartupTaintUnknown", false), ..PLAIN },
     Setup {
         name: "trap-dedicated",
-        policy: Policy::Example("examples/dedicated-pool.yaml"),
-        autoscaler: Karpenter(
-            r#"{"requirements": [{"key": "example.com/pool", "operator": "In", "values": ["database"]}]}"#,
-        ),
-        finding: Some("DedicationUnknown"),
-        ..PLAIN
+        spec: r#"{"mode": "Always", "daemonSets": [], "nodeSelector": {"matchLabels": {"example.com/pool": "a"}}}"#,
+        autoscaler: Karpenter(r#"{"requirements": [{"key": "example.com/pool", "operator": "In", "values": ["a"]}]}"#),
+        story: Story::Trap("DedicationUnknown", true),
     },
 ];
 
@@ -113,15 +87,17 @@ pub async fn start(world: &World, flags: &Flags, more: &str) -> Process {
     karpenter
 }
 
-/// Shows what `check` and the recipes warn of.
-pub async fn expect_drift(world: &World, policy: &Value) {
-    let drifted = async || {
-        let claims = world.api.list("/apis/karpenter.sh/v1/nodeclaims").await;
-        claims.iter().any(|claim| condition_of(claim, "Drifted")["status"] == "True")
-    };
-    assert!(!drifted().await, "a node drifted with no cause");
-    let listed = json!({"startupTaints": [taint(&format!("taintgate.dev/{}", api::name(policy)))]});
-    world.api.patch(POOL, &json!({"spec": {"template": {"spec": listed}}})).await;
-    eventually("a node to drift", true, drifted).await;
-    println!("adding the taint to startupTaints drifted the pool's nodes");
+/// Every NodeClaim has a gate's taint to start with, has initialised and has not drifted. The pool is as it was made.
+pub async fn expect_settled(world: &World) {
+    let claims = async || world.api.list("/apis/karpenter.sh/v1/nodeclaims").await;
+    let is = |claim: &Value, kind: &str| condition_of(claim, kind)["status"] == "True";
+    eventually("the NodeClaims to initialise", true, async || {
+        claims().await.iter().all(|claim| is(claim, "Initialized"))
+    })
+    .await;
+    for claim in claims().await {
+        assert!(items(&claim["spec"]["startupTaints"]).len() == 1 && !is(&claim, "Drifted"), "{claim}");
+    }
+    assert_eq!(world.api.get(POOL).await["metadata"]["generation"], 1);
+    assert!(!world.nodes.all().await.iter().any(|revision| has_marker(&revision.object)));
 }

@@ -1,27 +1,18 @@
-//! One pending pod and an agent that takes 45 s, beside a real autoscaler with its kwok provider.
+//! Pending pods and an agent that takes 45 s, beside a real autoscaler with its kwok provider.
 //!
-//! A recipe must launch exactly one node and pass `check`. A trap launches more, and `check` must have said so. The
-//! autoscaler creates its Nodes itself, so their kubelets are simulated.
+//! The webhooks and the admission policy are those of the chart's default values. The autoscaler creates its Nodes
+//! itself, so their kubelets are simulated.
 
 mod cluster_autoscaler;
 mod karpenter;
+mod stories;
 
 use std::{ffi::OsString, fmt, path::PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use taintgate_e2e::{assert_says, ntp, prelude::*, readme_policy};
-use taintgate_testbed::{
-    history::{Task, follow},
-    kubelet::Kubelet,
-    operator::Webhook,
-    repository,
-};
 
-const AGENT_TAKES: Duration = Duration::from_secs(45);
-/// More nodes than can be launched while the agent starts.
-const RUNAWAY: usize = 8;
-const BOOT_TAKES: Duration = Duration::from_secs(3);
+pub use self::stories::play;
 
 #[derive(Args, Default)]
 #[group(skip)]
@@ -39,33 +30,37 @@ pub struct Flags {
 
 pub struct Setup {
     name: &'static str,
-    policy: Policy,
-    /// The labels that the agent's DaemonSet selects.
-    agent_needs: &'static [(&'static str, &'static str)],
+    /// More of the README's policy, as JSON.
+    spec: &'static str,
     autoscaler: Autoscaler,
-    /// For a trap, the reason that `check` gives.
-    finding: Option<&'static str>,
+    story: Story,
 }
 
-enum Policy {
-    Readme,
-    Example(&'static str),
-    /// Nothing but the DaemonSet, and so the key `taintgate.dev/network`.
-    Defaults,
+#[derive(Clone, Copy, PartialEq)]
+enum Story {
+    /// One pod gets exactly one node.
+    ScaleUp,
+    /// The same for a node that the policy turns out not to select.
+    Unselected,
+    /// The agent is broken for twenty minutes, and then fixed.
+    BrokenAgent,
+    /// The only node is tainted again, and another pod needs a node.
+    Retainted,
+    /// Nodes run away, and `check` has given this reason beforehand. The webhook is on or off.
+    Trap(&'static str, bool),
 }
 
 enum Autoscaler {
     /// With more of its NodePool's `spec.template.spec`, as JSON.
     Karpenter(&'static str),
-    /// With more flags.
-    ClusterAutoscaler(&'static [&'static str]),
+    ClusterAutoscaler,
 }
 
 impl fmt::Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.autoscaler {
             Autoscaler::Karpenter(_) => write!(f, "karpenter-{}", self.name),
-            Autoscaler::ClusterAutoscaler(_) => write!(f, "cluster-autoscaler-{}", self.name),
+            Autoscaler::ClusterAutoscaler => write!(f, "cluster-autoscaler-{}", self.name),
         }
     }
 }
@@ -101,74 +96,4 @@ impl Flags {
         let pairs = self.paths().map(|(flag, path)| Ok([flag.into(), std::path::absolute(path)?.into()]));
         Ok(pairs.collect::<Result<Vec<[OsString; 2]>>>()?.concat())
     }
-}
-
-pub async fn play(flags: &Flags, setup: &Setup) {
-    let mut world = World::around(Cluster::start().await).await;
-    let webhook = Webhook::new(&world);
-    world.start_operator(&webhook.flags()).await;
-    let policy = match setup.policy {
-        Policy::Readme => readme_policy(),
-        Policy::Example(path) => {
-            api::documents(&std::fs::read_to_string(repository(path)).expect("read the example")).remove(0)
-        }
-        Policy::Defaults => policy("network", &["node-agent"]),
-    };
-    let needs: Value = setup.agent_needs.iter().copied().collect();
-    let agents = items(&policy["spec"]["daemonSets"]).iter().map(|awaited| daemon_set(text(&awaited["name"])));
-    let agents = agents.map(|agent| agent.pod_spec(json!({"nodeSelector": needs})).tolerating_all());
-    world.enforce(agents.chain([webhook.configuration(), policy.clone()])).await;
-    let _machines = boot_new_nodes(&world);
-    let _kubelets = world.run_kubelets(|pod| {
-        Some(if pod["metadata"]["namespace"] == "kube-system" { AGENT_TAKES } else { Duration::ZERO })
-    });
-    let autoscaler = match setup.autoscaler {
-        Autoscaler::Karpenter(pool) => karpenter::start(&world, flags, pool).await,
-        Autoscaler::ClusterAutoscaler(more) => cluster_autoscaler::start(&world, flags, more).await,
-    };
-
-    let check = ntp(&world, &["check"]).await;
-    let container = json!({"name": "main", "image": "example.invalid/app", "resources": {"requests": {"cpu": "500m"}}});
-    let workload = pod("workload").spec(json!({"containers": [container]}));
-    let created = Instant::now();
-    world.api.create(&workload).await;
-    let launched = async || world.nodes.all().await.iter().filter(|revision| revision.kind == "ADDED").count();
-    found("the workload to be bound, or the launches to run away", async || {
-        assert!(autoscaler.status().is_none(), "the autoscaler exited:\n{}", autoscaler.tail(20));
-        let is_bound = world.api.get(&api::path_of(&workload)).await["spec"]["nodeName"].is_string();
-        (is_bound || launched().await >= RUNAWAY).then_some(())
-    })
-    .await;
-    let waited = created.elapsed();
-    // A launch that was under way at that moment counts too.
-    tokio::time::sleep(Duration::from_secs(12)).await;
-    let (launched, said) = (launched().await, check.stdout.lines().next().unwrap_or_default());
-    println!("nodes launched: {launched}; the pod waited {} s; `check` had said: {said}", waited.as_secs());
-
-    assert!(waited >= AGENT_TAKES || launched >= RUNAWAY, "the pod was bound before its agent was ready");
-    match setup.finding {
-        None => assert_eq!((launched, check.ok().lines().last()), (1, Some("No findings."))),
-        Some(reason) => {
-            assert!(launched > 1, "this is no trap");
-            assert_says(&check.stdout, &[reason]);
-            assert_eq!(check.code, Some(1));
-        }
-    }
-    if let (Autoscaler::Karpenter(_), Some(_)) = (&setup.autoscaler, setup.finding) {
-        karpenter::expect_drift(&world, &policy).await;
-    }
-}
-
-/// Reports each new node as Ready after a moment, as its kubelet would.
-fn boot_new_nodes(world: &World) -> Task {
-    let admin = world.api.clone();
-    follow(&world.api, NODES, "0", move |kind, node| {
-        if kind == "ADDED" {
-            let kubelet = Kubelet::new(&admin, api::name(&node));
-            tokio::spawn(async move {
-                tokio::time::sleep(BOOT_TAKES).await;
-                kubelet.set_condition("Ready", "True", "").await;
-            });
-        }
-    })
 }

@@ -9,6 +9,7 @@ use taintgate_api::policy::{Mode, TimeoutAction};
 use taintgate_base::Time;
 
 use super::{
+    onset::Onset,
     readiness::Readiness,
     state::{Hold, HoldTimes, Opening, Past, State},
 };
@@ -33,7 +34,8 @@ pub(super) struct Situation<'a> {
     pub carried: bool,
     /// Whether tainting the node would newly evict pods, so that `retaint.after` and `retaint.max` govern it.
     pub would_evict: bool,
-    /// Whether the node has just joined, so that it is held even before its facts are known.
+    pub onset: Onset,
+    /// Whether the node has just joined and has no record yet, so that it is held even before its facts are known.
     pub joined: bool,
     /// Whether the bypass label or an override opens the gate.
     pub bypassed: bool,
@@ -104,8 +106,9 @@ pub(super) fn step(situation: &Situation<'_>, clock: &mut Clock) -> State {
 fn row(stage: Stage, situation: &Situation<'_>, clock: &mut Clock) -> Next {
     use {Readiness::*, Demand::*, Next::*, Opening as By, Phase::*, Stage::*};
 
-    let Situation { policy, since, carried, would_evict, joined, bypassed, has_room, placed, .. } = *situation;
+    let Situation { policy, since, carried, would_evict, onset, joined, bypassed, has_room, placed, .. } = *situation;
     let open = |past, why| Rest(State::Open(past, why));
+    let spared = |stage, why| open(if let ThisBoot(Some(Pending)) = stage { Past::Pending } else { Past::Released }, why);
     let held = |hold, clock: &mut Clock| Rest(State::Held(hold, hold_times(situation, clock)));
     let frozen_hold = |phase: Option<Phase>| phase != Some(Dedicated) && (carried || phase.is_some_and(Phase::is_held));
     let times_out = |clock: &mut Clock| policy.timeout_action == TimeoutAction::Release && clock.reached(since + policy.timeout);
@@ -138,28 +141,32 @@ fn row(stage: Stage, situation: &Situation<'_>, clock: &mut Clock) -> Next {
         // What holds may be left over from the boot before, so `releaseDelay` must pass first.
         (ThisBoot(Some(Pending)), Await(MetSince(_))) if situation.reboot == Some(Reboot::Seen) && !would_evict => Via(Some(Held)),
 
-        // Whatever the phase.
         (ThisBoot(phase), Await(Nothing)) => open(lifted(phase), By::NothingAwaited),
         (ThisBoot(None | Some(Pending | Released | TimedOut)), Await(MetSince(_))) => Rest(State::Ready),
+
+        // What happens to one node cancels its release. A node that was running before the gate came counts as released.
+        (ThisBoot(None | Some(Released | TimedOut)), _) if onset == Onset::Exposed && !would_evict => Via(Some(Pending)),
+        (ThisBoot(None), Await(Unknown | Unsure)) if !joined => open(Past::Unrecorded, By::Doubt),
+        (ThisBoot(None), _) if onset != Onset::Running && !would_evict => Via(Some(Pending)),
+        (ThisBoot(None), Await(UnmetSince(_))) => Via(Some(Released)),
+        (ThisBoot(None), _) => open(Past::Unrecorded, By::Doubt),
+
         (_, Await(MetSince(_))) if bypassed => open(Past::Released, By::Bypassed),
-        (ThisBoot(None | Some(Pending | Held | Evicting)), _) if bypassed => open(Past::Pending, By::Bypassed),
+        (ThisBoot(Some(Pending | Held | Evicting)), _) if bypassed => open(Past::Pending, By::Bypassed),
         (ThisBoot(phase), _) if bypassed => open(lifted(phase), By::Bypassed),
 
-        // The gate has opened in this boot.
-        (ThisBoot(Some(Released | Retainted)), _) if policy.mode == Mode::Startup => open(Past::Released, By::Startup),
-        (ThisBoot(Some(TimedOut)), _) => open(Past::TimedOut, By::TimedOut),
-        (ThisBoot(Some(Released)), Await(UnmetSince(failing))) if !lasted(failing, clock) => open(Past::Released, By::Brief),
-        (ThisBoot(Some(Released)), Await(UnmetSince(_))) if !has_room => open(Past::Released, By::Capped),
-        (ThisBoot(Some(Released)), Await(UnmetSince(_))) => held(Hold::Again, clock),
-        (ThisBoot(Some(Released)), _) => open(Past::Released, By::Doubt),
+        // The node is starting, so the gate closes at once. After a missed reboot it may have recovered long ago.
+        (ThisBoot(Some(Pending)), Await(Unsure)) if !joined => open(Past::Pending, By::Doubt),
+        (ThisBoot(Some(Pending)), _) if !would_evict => Via(Some(Held)),
 
-        // It has neither opened nor closed. Doubt never evicts, and taints a running node only after a reboot.
-        (ThisBoot(None | Some(Pending)), Await(UnmetSince(failing))) if would_evict && !lasted(failing, clock) => open(Past::Pending, By::Brief),
-        (ThisBoot(None | Some(Pending)), Await(UnmetSince(_))) if would_evict && !has_room => open(Past::Pending, By::Capped),
-        (ThisBoot(None | Some(Pending)), Await(UnmetSince(_))) if would_evict => held(Hold::Evicting, clock),
-        (ThisBoot(None), Await(readiness)) if would_evict || (!joined && matches!(readiness, Unknown | Unsure)) => open(Past::Unrecorded, By::Doubt),
-        (ThisBoot(Some(Pending)), Await(readiness)) if would_evict || readiness == Unsure => open(Past::Pending, By::Doubt),
-        (ThisBoot(None | Some(Pending)), _) => Via(Some(Held)),
+        // The node may have workloads, so only a lasting failure closes the gate, within the limits.
+        (ThisBoot(Some(TimedOut)), _) => open(Past::TimedOut, By::TimedOut),
+        (ThisBoot(Some(Pending | Released | Retainted)), _) if policy.mode == Mode::Startup => spared(stage, By::Startup),
+        (ThisBoot(Some(Pending | Released)), Await(UnmetSince(failing))) if !lasted(failing, clock) => spared(stage, By::Brief),
+        (ThisBoot(Some(Pending | Released)), Await(UnmetSince(_))) if !has_room => spared(stage, By::Capped),
+        (ThisBoot(Some(Pending)), Await(UnmetSince(_))) => held(Hold::Evicting, clock),
+        (ThisBoot(Some(Released)), Await(UnmetSince(_))) => held(Hold::Again, clock),
+        (ThisBoot(Some(Pending | Released)), _) => spared(stage, By::Doubt),
 
         // It is closed.
         (_, Await(MetSince(met))) if clock.reached(met + policy.release_delay) => Rest(State::Ready),

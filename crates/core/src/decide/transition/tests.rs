@@ -25,26 +25,28 @@ const TABLE: &str = "
     met was:none|was:Dedicated !carried => Ready
     met was:Pending !carried !reboot-seen => Ready
     met was:Pending !carried would-evict => Ready
-    met bypassed => Released by Bypassed
+    stranger !exposed unknown|unsure !joined => Unrecorded by Doubt
+    stranger running !failing => Unrecorded by Doubt
+
+    bypassed met|running => Released by Bypassed
     bypassed was:Retainted !must-ask => Released by Bypassed
-    bypassed was:Released|was:TimedOut => lifted by Bypassed
+    bypassed was:TimedOut !exposed => TimedOut by Bypassed
     bypassed => Pending by Bypassed
 
-    startup was:Released => Released by Startup
+    exposed|was:Pending !carried unsure !joined => Pending by Doubt
+    was:TimedOut !exposed => TimedOut by TimedOut
+    startup running => Released by Startup
     startup was:Retainted !must-ask => Released by Startup
-    was:TimedOut => TimedOut by TimedOut
-    was:Released failing !lasted => Released by Brief
-    was:Released failing !room => Released by Capped
-    was:Released failing => Again
-    was:Released => Released by Doubt
+    running failing !lasted => Released by Brief
+    running failing !room => Released by Capped
+    running failing => Again
+    running => Released by Doubt
 
-    unclosed would-evict failing !lasted => Pending by Brief
-    unclosed would-evict failing !room => Pending by Capped
-    unclosed would-evict failing => Evicting
-    unclosed would-evict was:Pending => Pending by Doubt
-    unclosed would-evict => Unrecorded by Doubt
-    unclosed was:Pending unsure => Pending by Doubt
-    unclosed !was:Pending !joined unknown|unsure => Unrecorded by Doubt
+    was:Pending !carried would-evict startup => Pending by Startup
+    was:Pending !carried would-evict failing !lasted => Pending by Brief
+    was:Pending !carried would-evict failing !room => Pending by Capped
+    was:Pending !carried would-evict failing => Evicting
+    was:Pending !carried would-evict => Pending by Doubt
 
     met lasted => Ready
     met releases overdue => Released by TimedOut
@@ -104,10 +106,15 @@ fn holds(word: &str, situation: &Situation<'_>, was: Option<Phase>) -> bool {
                 && situation.placed != Placed::Evicting
                 && situation.recorded.is_some_and(Phase::uses_budget)
         }
-        "unclosed" => {
-            let closed_by_reboot = was == Some(Phase::Pending) && holds("met", situation, was);
-            !was.is_some_and(Phase::is_held) && !situation.carried && !closed_by_reboot
+        "stranger" => matches!(was, None | Some(Phase::Dedicated)) && !situation.carried,
+        "exposed" => {
+            let is_open = was.is_some_and(Phase::is_open) || holds("stranger", situation, was);
+            is_open && situation.onset == Onset::Exposed && !situation.would_evict
         }
+        "running" => match holds("stranger", situation, was) {
+            true => situation.onset == Onset::Running || situation.would_evict,
+            false => was == Some(Phase::Released) && !holds("exposed", situation, was),
+        },
         "was:none" => was.is_none(),
         "was:Pending" => was == Some(Phase::Pending),
         "was:Held" => was == Some(Phase::Held),
@@ -148,7 +155,8 @@ fn situations(policy: &Policy) -> Vec<Situation<'_>> {
         for recorded in phases.map(Some).into_iter().chain([None]) {
             for placed in [Placed::Nothing, Placed::Mild, Placed::Evicting] {
                 for reboot in [None, Some(Reboot::Seen), Some(Reboot::Missed)] {
-                    all.extend((0..64).map(|bits| {
+                    all.extend((0..3 * 64).map(|bits: usize| {
+                        let onset = [Onset::Running, Onset::Young, Onset::Exposed][bits / 64];
                         let [carried, would_evict, joined, bypassed, has_room, overdue] =
                             std::array::from_fn(|at| bits >> at & 1 == 1);
                         let since = ago(if overdue { 100 } else { 99 });
@@ -161,6 +169,7 @@ fn situations(policy: &Policy) -> Vec<Situation<'_>> {
                             since,
                             carried,
                             would_evict,
+                            onset,
                             joined,
                             bypassed,
                             has_room,

@@ -11,7 +11,10 @@ use std::{
 };
 
 use ahash::HashMap;
-use taintgate_base::{Text, Time, taint::TaintId};
+use taintgate_base::{
+    Text, Time,
+    taint::{Taint, TaintId},
+};
 
 pub(super) use self::tally::{Mark, Tally};
 pub use self::waits::HoldReason;
@@ -21,8 +24,11 @@ use self::{
 };
 use super::{Notice, attempt::Attempts};
 use crate::{
-    decide::{Decision, Facts, Memory, decide},
-    facts::index::{Boot, Event, Feed, Index, NidhoggKeys, Touched},
+    decide::{Decision, Facts, Memory, decide, readmit},
+    facts::{
+        Node,
+        index::{Before, Boot, Event, Feed, Index, NidhoggKeys, Object, Seen, Touched},
+    },
     rules::{Gate, MirrorChange, Rules, Settings, Warning},
 };
 
@@ -48,6 +54,8 @@ pub struct Model {
     warnings: Vec<Warning>,
     rules_outdated: bool,
     leading: bool,
+    /// Set for a standby that has become the leader, until it has listed everything again.
+    relisting: bool,
     slots: HashMap<Text, Box<Slot>>,
     /// The nodes that must be decided again.
     outdated: BTreeSet<Text>,
@@ -89,6 +97,26 @@ impl Model {
         self.decide(&self.rules, name, &[], now)
     }
 
+    /// The whole list of taints with which to store a Node that is being updated.
+    pub fn admit_update(&self, old: &Node, new: Node, now: Time) -> Vec<Taint> {
+        let before = Before::of(old, &new).filter(|_| self.rules.settings.nidhogg.is_none());
+        if before.is_none() {
+            return new.taints.to_vec();
+        }
+        let known = self.index.node(&new.name).filter(|seen| seen.node.uid == new.uid);
+        let (boot_seen, boot_changed) = known.map_or((now, false), |seen| (seen.boot_seen, seen.boot_changed));
+        let (forgotten, slot) = (Memory::default(), self.slots.get(&new.name).filter(|slot| slot.uid == new.uid));
+        let seen =
+            Seen { boot_seen, boot_changed, arrived: known.map_or(Some(now), |seen| seen.arrived), before, node: new };
+        let memory = slot.map_or(&forgotten, |slot| &slot.memory);
+        readmit(
+            &self.rules,
+            Facts { seen: &seen, index: &self.index, memory, has_room: &|_| false, pinned: &[] },
+            old,
+            now,
+        )
+    }
+
     /// Whether every watch of the gate's requirements is current, so that its count of ready nodes is true.
     pub fn sees(&self, gate: &Gate) -> bool {
         gate.feeds().all(|feed| self.index.is_current(feed))
@@ -108,6 +136,7 @@ impl Model {
         self.leading = leading;
         if leading {
             self.index.invalidate();
+            self.relisting = self.index.synced;
             self.rules_outdated = true;
             self.outdate_all();
         }
@@ -119,6 +148,19 @@ impl Model {
             self.tallies.changed.insert(key.name.clone());
         }
         let touched = self.index.apply(feed, event, now);
+        self.absorb(touched)
+    }
+
+    /// The same for the answer to a write.
+    pub(super) fn apply_answer(&mut self, feed: &Feed, name: &Text, object: Object, now: Time) -> Touched {
+        if *feed == Feed::Policies {
+            self.tallies.changed.insert(name.clone());
+        }
+        let touched = self.index.apply_answer(feed, name.clone().into(), object, now);
+        self.absorb(touched)
+    }
+
+    fn absorb(&mut self, touched: Touched) -> Touched {
         self.rules_outdated |= touched.rules;
         if touched.all_nodes {
             self.outdate_all();
@@ -138,8 +180,7 @@ impl Model {
 
     /// Compiles the rules, if they are out of date and all that they are made of is known. Returns whether it did.
     pub(super) fn refresh_rules(&mut self, now: Time) -> bool {
-        let is_known = |feed: &Feed| !feed.shapes_rules() || self.index.is_current(feed);
-        if !(self.rules_outdated && self.index.feeds().all(is_known)) {
+        if !(self.rules_outdated && self.index.knows_rules()) {
             return false;
         }
         let compiled = self.rules.compile(&self.index, now);
@@ -160,6 +201,11 @@ impl Model {
         if !self.index.synced && is_listed() && !self.rules_outdated && !self.overriding.is_awaited() {
             self.index.synced = true;
             self.outdated.extend(self.index.nodes().map(|seen| seen.node.name.clone()));
+        }
+        if self.relisting {
+            // A lost watch of pods must not stop the gates that do not read it.
+            let is_lost = |feed: &Feed| *feed != Feed::Nodes && self.lost_feeds(now).any(|lost| lost == feed);
+            self.relisting = !self.index.feeds().all(|feed| self.index.is_current(feed) || is_lost(feed));
         }
         while self.timers.first().is_some_and(|(at, _)| *at <= now) {
             self.outdated.extend(self.timers.pop_first().map(|(_, name)| name));
@@ -203,7 +249,7 @@ impl Model {
 
     /// Whether a node can be decided for a write. The tallies may still be behind.
     pub(super) fn may_decide_writes(&self) -> bool {
-        self.leading && self.index.synced && !self.rules_outdated && !self.overriding.is_awaited()
+        self.leading && self.index.synced && !self.relisting && !self.rules_outdated && !self.overriding.is_awaited()
     }
 
     /// The same, for what depends on the tallies.
@@ -272,6 +318,7 @@ impl Model {
         notices: &mut VecDeque<Notice>,
         now: Time,
     ) {
+        self.index.settle(name);
         let Some(node) = self.index.node(name).map(|seen| &seen.node) else { return };
         let slot = self.slots.entry(name.clone()).or_default();
         if self.leading {

@@ -31,9 +31,19 @@ pub(super) struct Overriding {
     listed: Option<BTreeSet<Text>>,
     /// Until when writes wait for the first list.
     awaited_until: Option<Time>,
+    watch: Watch,
     next_expiry: Option<Time>,
     /// For each override, how many nodes it spares.
     spared: HashMap<Text, u32>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Watch {
+    #[default]
+    Working,
+    /// It counts as lost at this time.
+    Failing(Time),
+    Lost,
 }
 
 impl Overriding {
@@ -42,7 +52,8 @@ impl Overriding {
     }
 
     pub fn deadlines(&self) -> impl Iterator<Item = Time> {
-        self.awaited_until.into_iter().chain(self.next_expiry)
+        let lost_at = if let Watch::Failing(at) = self.watch { Some(at) } else { None };
+        self.awaited_until.into_iter().chain(self.next_expiry).chain(lost_at)
     }
 
     /// Replaces the overrides that spare one node.
@@ -90,9 +101,25 @@ impl Model {
                     .filter(|name| !listed.contains(name))
                     .for_each(|name| self.replace_override(name, None, now));
                 self.overriding.awaited_until = None;
+                self.set_override_watch(Watch::Working);
             }
-            Event::Interrupted | Event::Resumed => {}
+            Event::Interrupted if self.overriding.watch == Watch::Working => {
+                self.overriding.watch = Watch::Failing(now + super::PATIENCE)
+            }
+            Event::Interrupted => {}
+            Event::Resumed => self.set_override_watch(Watch::Working),
         }
+    }
+
+    fn set_override_watch(&mut self, watch: Watch) {
+        let before = std::mem::replace(&mut self.overriding.watch, watch);
+        if (before == Watch::Lost) != (watch == Watch::Lost) {
+            self.outdate_statuses();
+        }
+    }
+
+    pub(in crate::engine) fn has_lost_overrides(&self) -> bool {
+        self.overriding.watch == Watch::Lost
     }
 
     fn replace_override(&mut self, name: &Text, new: Option<Override>, now: Time) {
@@ -115,6 +142,9 @@ impl Model {
     /// Ends the wait for the list, and the overrides whose time has come.
     pub(super) fn expire_overrides(&mut self, now: Time) {
         self.overriding.awaited_until.take_if(|until| *until <= now);
+        if matches!(self.overriding.watch, Watch::Failing(at) if at <= now) {
+            self.set_override_watch(Watch::Lost);
+        }
         if self.overriding.next_expiry.is_some_and(|at| at <= now) {
             self.review_overrides(now);
         }

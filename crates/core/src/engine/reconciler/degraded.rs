@@ -116,6 +116,8 @@ fn frozen(known: &BTreeMap<Text, Policy>, node: &Node, model: &Model, now: Time)
         policy,
         requirements: Vec::new(),
         scoped: false,
+        annotated: false,
+        missing: Vec::new(),
         fault: Some(Fault::RulesUnknown),
     };
     Rules::new(model.rules().settings.clone(), all.into_iter().map(gate).collect())

@@ -120,7 +120,9 @@ impl Reconciler {
         }
         let Decision { verdicts, patch, conditions, .. } = partial.as_ref().unwrap_or(decision);
         let conditions = (!conditions.is_empty()).then(|| Change::Conditions(conditions.clone()));
-        let change = (patch.clone().map(Change::Node).into_iter().chain(conditions))
+        let is_bare = attempts.is_cramped() && patch.as_ref().is_some_and(|patch| !patch.changes.is_empty());
+        let patch = patch.clone().map(|patch| if is_bare { patch.without_record(node, model.rules()) } else { patch });
+        let change = (patch.map(Change::Node).into_iter().chain(conditions))
             .find(|change| !change.parts().iter().any(|part| attempts.blocks(part, now)))?;
         let takes_a_place = |verdict: &&Verdict<'_>| {
             verdict.takes_a_place(verdict.state.phase())
@@ -162,7 +164,7 @@ impl Reconciler {
         notices.extend(news.into_iter().map(|news| Notice { node: write.node.clone(), uid: write.uid.clone(), news }));
         match answer {
             Answer::Written(node) | Answer::Conflict(Some(node)) => Some(node),
-            Answer::Conflict(None) | Answer::Denied(_) | Answer::Refused | Answer::Unknown => None,
+            Answer::Conflict(None) | Answer::Denied(_) | Answer::NoRoom(_) | Answer::Refused | Answer::Unknown => None,
         }
     }
 }

@@ -13,11 +13,13 @@ use std::{
     sync::Arc,
 };
 
-use ahash::HashMap;
+use ahash::{HashMap, HashSet};
 use taintgate_api::keys;
 use taintgate_base::{
     Key, Text, Time,
+    selector::Labels,
     store::{Sweep, Table},
+    taint::{Taint, TaintId},
 };
 
 pub use self::boots::Boot;
@@ -34,6 +36,7 @@ use crate::facts::{
     overrides::{Overrides, is_labelled},
     placement::Placement,
     pod::Pod,
+    shared::Shared,
 };
 
 /// One watch.
@@ -97,6 +100,33 @@ pub struct Seen {
     pub boot_changed: bool,
     /// When it was seen being created. Absent if a list showed it first.
     pub arrived: Option<Time>,
+    /// Set from an event of its own until the next decision on it.
+    pub before: Option<Box<Before>>,
+}
+
+/// A node as it was before an event of its own, which may have brought it under a requirement.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Before {
+    pub labels: Labels,
+    pub taints: Shared<Vec<Taint>>,
+    pub boot_id: Text,
+}
+
+impl Before {
+    /// Absent unless the node has rebooted, changed its labels or lost a taint that no gate had put there.
+    pub(crate) fn of(old: &Node, new: &Node) -> Option<Box<Self>> {
+        let lost_a_taint = || {
+            let mut kept: HashSet<TaintId> = new.taints.iter().map(Taint::id).collect();
+            let entries = old.record.valid().into_iter().flat_map(|record| &record.gates);
+            kept.extend(entries.filter(|entry| entry.phase.is_held()).flat_map(|entry| &entry.taints).cloned());
+            old.taints.iter().any(|taint| !kept.contains(&taint.id()))
+        };
+        let is_event = old.labels != new.labels
+            || new.has_rebooted_since(&old.boot_id)
+            || (!old.taints.is_empty() && old.taints != new.taints && lost_a_taint());
+        let Node { labels, taints, boot_id, .. } = old;
+        is_event.then(|| Self { labels: labels.clone(), taints: taints.clone(), boot_id: boot_id.clone() }.into())
+    }
 }
 
 /// What an event may have changed.
@@ -167,6 +197,19 @@ impl Index {
     /// One that holds nothing but overrides.
     pub(crate) fn of(overrides: Arc<Overrides>) -> Self {
         Self { overrides, ..Self::default() }
+    }
+
+    /// A copy of all that rules are compiled from, in which a change can be tried.
+    pub fn rule_sources(&self) -> Self {
+        let mut copy = Self {
+            policies: self.policies.clone(),
+            daemon_sets: self.daemon_sets.clone(),
+            namespaces: self.namespaces.clone(),
+            runtime_classes: self.runtime_classes.clone(),
+            ..Self::default()
+        };
+        copy.follow(self.feeds().filter(|feed| feed.shapes_rules()).cloned().collect());
+        copy
     }
 
     pub fn node(&self, name: &Text) -> Option<&Seen> {
@@ -311,6 +354,32 @@ impl Index {
         touched
     }
 
+    /// Takes in the answer to a write. It can be older than the object's deletion, so it does not vouch for the object
+    /// to a list that is under way.
+    pub(crate) fn apply_answer(&mut self, feed: &Feed, key: Key, object: Object, now: Time) -> Touched {
+        let (node_listed, policy_listed) =
+            (self.nodes.get_marked(&key).is_some(), self.policies.get_marked(&key).is_some());
+        let touched = self.apply(feed, Event::Put(key.clone(), object), now);
+        match feed {
+            Feed::Nodes if !node_listed => self.nodes.unmark(&key),
+            Feed::Policies if !policy_listed => self.policies.unmark(&key),
+            _ => {}
+        }
+        touched
+    }
+
+    /// Forgets how the node was before its last event.
+    pub(crate) fn settle(&mut self, name: &Text) {
+        if let Some(seen) = self.nodes.get_mut(&cluster_key(name)) {
+            seen.before = None;
+        }
+    }
+
+    /// Whether every watch that the rules are compiled from is current.
+    pub(crate) fn knows_rules(&self) -> bool {
+        self.feeds().all(|feed| !feed.shapes_rules() || self.is_current(feed))
+    }
+
     /// Whether the feed's events come from its watch, which skips no change, and not from a list.
     fn is_watched(&self, feed: &Feed) -> bool {
         self.feeds.get(feed).is_some_and(|state| *state != WatchState::Unlisted)
@@ -392,6 +461,7 @@ impl Index {
             boot_changed: old.is_some_and(|old| old.boot_changed || node.has_rebooted_since(&old.node.boot_id)),
             boot_seen: old.filter(|old| old.node.boot_id == node.boot_id).map_or(now, |old| old.boot_seen),
             arrived: old.map_or(self.is_current(&Feed::Nodes).then_some(now), |old| old.arrived),
+            before: old.and_then(|old| old.before.clone().or_else(|| Before::of(&old.node, &node))),
             node,
         };
         self.recount(&key, Some(&seen.node));

@@ -44,16 +44,13 @@ impl Entries for DaemonSets<'_> {
             let key = Key::new(namespace, name);
             let placement =
                 listing.index.daemon_set(&key).map(|daemon_set| listing.index.certain_placement(daemon_set));
-            if placement.is_some() || (*everywhere && !optional) {
+            if placement.is_none() && !optional && !everywhere {
+                listing.missing.push(key.clone());
+            }
+            if placement.is_some() || !optional {
                 listing.needs.push(need(key, placement, *everywhere, true));
-            } else if !optional {
-                listing.missing.push(key);
             }
         }
-    }
-
-    fn awaits(&self, daemon_set: &DaemonSet) -> bool {
-        self.0.iter().any(|entry| Key::new(&entry.namespace, &entry.name) == daemon_set.key)
     }
 }
 

@@ -47,12 +47,6 @@ impl Entries for DaemonSetSelectors<'_> {
             }
         }
     }
-
-    fn awaits(&self, daemon_set: &DaemonSet) -> bool {
-        self.0.iter().any(|entry| {
-            Selector::try_from(&entry.selector).is_ok_and(|selector| selects(entry, &selector, daemon_set))
-        })
-    }
 }
 
 fn selects(entry: &DaemonSetSelector, selector: &Selector, daemon_set: &DaemonSet) -> bool {

@@ -55,10 +55,6 @@ pub(crate) trait Entries {
     fn size(&self) -> (&'static str, usize);
     fn validate(&self, errors: &mut Errors);
     fn list(&self, listing: &mut Listing<'_>);
-    /// Whether one of them would wait for this DaemonSet's pods.
-    fn awaits(&self, _: &DaemonSet) -> bool {
-        false
-    }
 }
 
 /// What a valid spec asks for in one cluster.
@@ -130,6 +126,11 @@ impl Need {
     /// The DaemonSet that decides where it applies. Any other need applies where its policy does.
     pub fn daemon_set(&self) -> Option<&DaemonSetNeed> {
         if let Self::DaemonSet(need) = self { Some(need) } else { None }
+    }
+
+    /// Whether it waits for a DaemonSet that does not exist.
+    pub(crate) fn is_missing(&self) -> bool {
+        self.daemon_set().is_some_and(|need| need.placement.is_none()) || self.stands_in_for() == Some(&[])
     }
 
     /// The DaemonSets that it stands in for, on the nodes to which none of them applies.

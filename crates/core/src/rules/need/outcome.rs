@@ -196,7 +196,7 @@ impl fmt::Display for Reason {
                     None => f.write_str("a taint or its namespace rules the node out"),
                 }
             }
-            Self::DaemonSetNotFound { wanted } => write!(f, "{wanted} does not exist yet"),
+            Self::DaemonSetNotFound { wanted } => write!(f, "{wanted} does not exist"),
             Self::ConditionNotMet(failures) => {
                 f.write_str(&failures.iter().map(ToString::to_string).collect::<Vec<_>>().join(", and "))
             }

@@ -47,13 +47,6 @@ impl Entries for Pods<'_> {
             listing.needs.push((format!("a pod in {namespace}{labelled}"), Need::Pods { feed, namespace, selector }));
         }
     }
-
-    fn awaits(&self, daemon_set: &DaemonSet) -> bool {
-        let mut here = self.0.iter().filter(|pods| *daemon_set.key.namespace == pods.namespace);
-        here.any(|pods| {
-            Selector::try_from(&pods.selector).is_ok_and(|selector| selector.matches(&daemon_set.pod_labels))
-        })
-    }
 }
 
 pub(super) fn providers<'a>(namespace: &Text, selector: &Selector, index: &'a Index) -> Vec<&'a DaemonSet> {

@@ -157,7 +157,7 @@ impl World {
 
     /// Lets some time pass, and changes one thing.
     pub fn act(&mut self, rng: &mut Rng) -> Act {
-        self.now += one_of(rng, &[1, 1, 1, 1, 4, 9, 10, 10, 50, 120]);
+        self.now += one_of(rng, &[1, 1, 1, 1, 1, 4, 9, 10, 10, 50, 120, 180]);
         if self.led.is_none() && chance(rng, 35) {
             self.led = Some(self.now);
             return Act::Start;
@@ -205,7 +205,7 @@ impl World {
     /// Someone else changes the Node.
     fn edit_node(&mut self, rng: &mut Rng, at: usize) -> Act {
         // A frozen policy records no hold, so whether parking came during one depends on which replica looks.
-        let may_park = (0..POLICIES).all(|policy| self.freeze(policy).is_none());
+        let may_park = (0..POLICIES).all(|policy| !self.is_frozen(policy));
         let node = self.nodes[at].as_mut().unwrap();
         match rng.u8(..100) {
             0..15 => node.ready = None,

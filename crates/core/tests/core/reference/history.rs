@@ -28,15 +28,18 @@ pub struct Step<'a> {
 pub fn violation(seed: u64, misreading: Option<Misreading>, mut observe: impl FnMut(Step<'_>)) -> Option<String> {
     let rng = &mut fastrand::Rng::with_seed(seed);
     let mut world = World::random(rng);
-    let mut system = System::new(&world, misreading);
+    // Every other history has the webhook on Node updates.
+    let admits_updates = seed % 2 == 1;
+    let mut system = System::new(&world, misreading, admits_updates);
     let (mut rules, mut windows, mut acts) = (Rules::default(), Windows::default(), Vec::new());
     for _ in 0..ACTS {
         let before = world.clone();
         let act = world.act(rng);
         acts.push((world.now, act));
+        let earlier = system.taints();
         system.play(&world, act);
         let played = system.taints();
-        let mut outcome = rules.note(&world, act, |node, policy| played[node][policy]);
+        let mut outcome = rules.note(&before, &world, act, |node, policy| played[node][policy]);
         windows.note(&world, act, &rules);
         let mut at_rest = played;
         if outcome.is_ok() && world.led.is_some() {
@@ -44,7 +47,19 @@ pub fn violation(seed: u64, misreading: Option<Misreading>, mut observe: impl Fn
             at_rest = system.taints();
             let tainted = |node: usize, policy: usize| at_rest[node][policy];
             let early = |node, started: &[i64]| system.early(&world, node, started);
-            outcome = rules.check(&world, tainted).and_then(|()| windows.check(&world, &rules, tainted, early));
+            // No window, and no needless taint.
+            let is_misjudged = |(node, policy): &(usize, usize)| match played[*node][*policy] {
+                true => !earlier[*node][*policy] && !tainted(*node, *policy),
+                false => rules.is_exposed(&world, *node, *policy),
+            };
+            if let Some(gate) =
+                world.gates().filter(|_| admits_updates && matches!(act, Act::Node(_))).find(is_misjudged)
+            {
+                outcome = Err(format!("the webhook misjudges an update for {gate:?}"));
+            }
+            outcome = outcome
+                .and_then(|()| rules.check(&world, tainted))
+                .and_then(|()| windows.check(&world, &rules, tainted, early));
         }
         if let Err(wrong) = outcome {
             return Some(format!("seed {seed}: {wrong}\nafter {acts:?}\nin {world:?}"));

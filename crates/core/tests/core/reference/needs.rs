@@ -11,7 +11,9 @@ pub enum Need {
     Selected(usize),
     /// One that has joined by annotation.
     Joined(usize),
-    /// What `everywhere` waits for while its agent does not exist, or its selector finds none for the node.
+    /// An agent of `daemonSets` that does not exist, or else any that a selector with `everywhere` would find.
+    Missing(Option<usize>),
+    /// What that selector waits for while none of its agents runs on the node.
     AgentToCome,
     Pod(usize),
     Condition(usize, ConditionTest),
@@ -38,8 +40,12 @@ impl Need {
         }
     }
 
-    fn is_named_agent(self) -> bool {
-        matches!(self, Self::Listed(_) | Self::Selected(_) | Self::AgentToCome)
+    pub fn is_missing(self) -> bool {
+        matches!(self, Self::Missing(_))
+    }
+
+    pub fn is_named_agent(self) -> bool {
+        matches!(self, Self::Listed(_) | Self::Selected(_) | Self::Missing(_) | Self::AgentToCome)
     }
 
     /// Whether its pod is that of a DaemonSet which does not tolerate the policy's taint.
@@ -57,7 +63,7 @@ impl Need {
             Self::Listed(pod) | Self::Selected(pod) | Self::Joined(pod) | Self::Pod(pod) => {
                 node.pods[pod].map_or(Health::Bad, |report| dated(report.good, report.at))
             }
-            Self::AgentToCome => Health::Bad,
+            Self::Missing(_) | Self::AgentToCome => Health::Bad,
             Self::Condition(kind, test) => {
                 let Some(condition) = node.conditions[kind] else { return undated(test.passes_if_absent) };
                 // The node dates the heartbeat, and the operator's clock judges it.
@@ -94,7 +100,7 @@ pub fn applying(world: &World, node: &Node, policy: usize, parked_late: bool) ->
     for at in 0..AGENTS {
         let entry = spec.agents[at];
         let Some(agent) = world.agents[at] else {
-            needs.extend(entry.filter(|entry| entry.everywhere && !entry.optional).map(|_| Need::AgentToCome));
+            needs.extend(entry.filter(|entry| !entry.optional).map(|_| Need::Missing(Some(at))));
             continue;
         };
         let may_run = !node.parked || agent.tolerates_parking || node.pods[at].is_some() || parked_late;
@@ -113,7 +119,8 @@ pub fn applying(world: &World, node: &Node, policy: usize, parked_late: bool) ->
         }
     }
     if spec.agent_selector.is_some_and(|selector| selector.everywhere) && !has_selected {
-        needs.push(Need::AgentToCome);
+        let exists = world.agents.iter().flatten().any(|agent| agent.labelled);
+        needs.push(if exists { Need::AgentToCome } else { Need::Missing(None) });
     }
     needs.extend(spec.pod.map(Need::Pod));
     if spec.any_of && spec.conditions.iter().any(Option::is_some) {
@@ -125,6 +132,20 @@ pub fn applying(world: &World, node: &Node, policy: usize, parked_late: bool) ->
     needs.extend(spec.resource.then_some(Need::Resource));
     drop_unled(spec, &mut needs);
     needs
+}
+
+/// Whether each of the policy's agents that parking keeps out has its pod on the node all the same.
+pub fn outlive_parking(world: &World, node: &Node, policy: usize) -> bool {
+    let Some(spec) = world.live(policy).filter(|spec| spec.selects(node)) else { return false };
+    let is_kept_out = |at: &usize| {
+        let Some(agent) = world.agents[*at] else { return false };
+        let is_awaited = match spec.agents[*at] {
+            Some(entry) => !entry.everywhere,
+            None => (spec.agent_selector.is_some() && agent.labelled) || world.has_joined(*at, policy),
+        };
+        is_awaited && !agent.tolerates_parking && (node.pooled || !agent.pooled)
+    };
+    (0..AGENTS).filter(is_kept_out).map(|at| node.pods[at].is_some()).min() == Some(true)
 }
 
 /// If a policy names DaemonSets, or else pods, its other lists count only beside one of those.

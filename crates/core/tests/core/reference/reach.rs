@@ -6,7 +6,8 @@ use super::{
     acts::Act,
     history::Step,
     needs::{Health, Need, each_condition},
-    world::{AgentEntry, ConditionTest, Max, Node, Policy, World},
+    rules::YOUTH,
+    world::{AGENTS, AgentEntry, ConditionTest, Max, Node, Policy, World},
 };
 
 const ENOUGH: u32 = 10;
@@ -52,6 +53,7 @@ impl Reach {
             if world.led.is_some() {
                 self.overrides(&sight);
                 if world.enforced(policy).is_some() && !world.is_bypassed(node, policy) {
+                    self.onsets(&sight);
                     self.limits(&sight);
                     self.requirements(&sight);
                 }
@@ -78,7 +80,7 @@ impl Reach {
         self.count("a join", "is held by NoExecute", held && world.evicts[policy]);
         self.count("a join", "awaits nothing", spared && is_enforced && sight.awaited.is_empty());
         self.count("a join", "meets all at once", spared && is_enforced && !sight.awaited.is_empty() && !fails);
-        self.count("a join", "is spared by a freeze", spared && !is_enforced && fails);
+        self.count("a join", "is held for a missing agent", held && sight.unmet.iter().all(|need| need.is_missing()));
         self.count("a join", "is spared by an override", spared && is_enforced && fails);
     }
 
@@ -89,11 +91,23 @@ impl Reach {
         self.count("an override by policy", "opens", opener.is_some_and(|opener| opener.policy.is_some()));
         self.count("an override by node", "opens", opener.is_some_and(|opener| opener.node.is_some()));
         self.count("an override by selector", "opens", opener.is_some_and(|opener| opener.pooled));
-        self.count("an override", "opens a frozen gate", opener.is_some() && world.freeze(policy).is_some());
+        self.count("an override", "opens a frozen gate", opener.is_some() && world.is_frozen(policy));
         let was_opened = closes && before.nodes[node].is_some() && before.is_overridden(node, policy);
         let is_deleted = matches!(act, Act::Override(at) if world.overrides[at].is_none());
         self.count("an override", "is deleted", was_opened && is_deleted);
         self.count("an override", "expires", was_opened && act == Act::Wait);
+    }
+
+    fn onsets(&mut self, sight: &Sight<'_>) {
+        let Sight { step: &Step { world, before, rules, act, .. }, node, policy, spec, .. } = *sight;
+        let is_young = world.now < world.node(node).created + YOUTH;
+        let arrives = act == Act::Policy(policy) && before.policies[policy].is_none() && !sight.unmet.is_empty();
+        self.count("a new policy", "holds a young node at once", arrives && is_young && sight.is_tainted);
+        self.count("a new policy", "leaves a running node open", arrives && !is_young && !sight.is_tainted);
+        let is_exposed = rules.is_exposed(world, node, policy) && !is_young && (spec.after > 0 || spec.startup);
+        self.count("a node's own event", "closes the gate at once", is_exposed && sight.is_tainted);
+        let is_missing = !sight.unmet.is_empty() && sight.unmet.iter().all(|need| need.is_missing());
+        self.count("a missing agent", "leaves a running node open", is_missing && !sight.is_tainted);
     }
 
     fn limits(&mut self, sight: &Sight<'_>) {
@@ -132,10 +146,9 @@ impl Reach {
             self.count(kind, "releases", is_released && sight.awaited.iter().any(|need| is_of_kind(*need)));
         }
 
-        let is_to_come = sole_cause == Some(&Need::AgentToCome);
-        self.count("daemonSets with everywhere", "awaits a missing one", is_to_come && spec.agent_selector.is_none());
-        let lists_none = spec.agents.iter().all(Option::is_none);
-        self.count("daemonSetSelectors", "finds none, with everywhere", is_to_come && lists_none);
+        let is_missing = |agent: Option<usize>| sole_cause == Some(&Need::Missing(agent));
+        self.count("daemonSets", "awaits a missing one", (0..AGENTS).map(Some).any(is_missing));
+        self.count("daemonSetSelectors", "finds none, with everywhere", is_missing(None));
         let mut entries = spec.agents.iter().zip(&world.agents);
         let skips = entries.any(|(entry, agent)| agent.is_none() && entry.is_some_and(|entry| entry.optional));
         self.count("daemonSets with optional", "skips a missing one", is_released && skips);

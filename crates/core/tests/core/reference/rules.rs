@@ -8,15 +8,22 @@ use std::collections::BTreeSet;
 use super::{
     acts::Act,
     needs::{self, Health, Need},
-    world::{Freeze, NODES, Node, POLICIES, Policy, TIMEOUT, World},
+    world::{NODES, Node, POLICIES, Policy, TIMEOUT, World},
 };
 
 /// How long a node is new, and how long a report from before a reboot is distrusted.
 pub const GRACE: i64 = 120;
+/// How long a policy that arrives takes a node to be still starting.
+pub const YOUTH: i64 = 300;
+/// How long a taint from admission may outlast its policy, from the node's creation.
+const HEAD_START: i64 = 3;
 
 /// One gate on one node, in this boot. A closed one knows since when.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Story {
+    /// The gate has had nothing to do with the node.
+    Stranger,
+    /// The node is starting, and is not held yet.
     Unopened,
     /// The node's pool has set the taint.
     PreSet,
@@ -25,6 +32,7 @@ enum Story {
     Closed(i64),
     /// Closed by a taint that has evicted pods.
     Evicted(i64),
+    /// The requirements have held, or the node was running when the gate came.
     Opened,
     Reclosed(i64),
     GivenUp,
@@ -34,7 +42,7 @@ use Story::*;
 
 impl Story {
     fn is_tainted(self) -> bool {
-        !matches!(self, Unopened | Opened | GivenUp)
+        !matches!(self, Stranger | Unopened | Opened | GivenUp)
     }
 
     fn is_capped(self) -> bool {
@@ -45,12 +53,12 @@ impl Story {
         matches!(self, Opened | Reclosed(_))
     }
 
-    /// What is left if the taint goes although the requirements have not held.
-    fn lifted(self) -> Self {
+    /// What is left if the taint goes although the requirements have not held: `unproven`, unless they once did.
+    fn lifted(self, unproven: Self) -> Self {
         match self {
             Opened | Reclosed(_) => Opened,
             GivenUp => GivenUp,
-            _ => Unopened,
+            _ => unproven,
         }
     }
 }
@@ -85,6 +93,8 @@ struct Gate {
     witness: bool,
     /// The node was parked before the gate closed, and still is.
     parked_first: bool,
+    /// What the node's last act has made the gate wait for, under the eyes of an operator.
+    brought: Vec<Need>,
     good: Spell,
     bad: Spell,
 }
@@ -109,23 +119,54 @@ impl Gate {
 
 impl Rules {
     /// Takes in an act, before any operator has answered it. `tainted` says which taints the node has then.
-    pub fn note(&mut self, world: &World, act: Act, tainted: impl Fn(usize, usize) -> bool) -> Result<(), String> {
+    pub fn note(
+        &mut self,
+        before: &World,
+        world: &World,
+        act: Act,
+        tainted: impl Fn(usize, usize) -> bool,
+    ) -> Result<(), String> {
         let changes_rules = matches!(act, Act::Policy(_) | Act::Agent(_) | Act::Override(_));
         self.webhook_is_behind = world.led.is_none() && (self.webhook_is_behind || changes_rules);
+        self.gates.iter_mut().flatten().for_each(|gate| gate.brought.clear());
+        let is_event = |old: &Node, new: &Node| {
+            (old.pooled, old.bypassed) != (new.pooled, new.bypassed)
+                || (old.parked && !new.parked)
+                || (old.starting && !new.starting)
+        };
+        if let (Act::Node(node), Some(_)) = (act, world.led)
+            && is_event(before.node(node), world.node(node))
+        {
+            for policy in 0..POLICIES {
+                let (earlier, mut awaited) = (self.awaited(before, node, policy), self.awaited(world, node, policy));
+                // A selector with `everywhere` is one requirement, whichever of its agents runs on the node.
+                let was_selected = world.live(policy).is_some_and(|spec| spec.selects(before.node(node)));
+                let is_old = |need: &Need| match *need {
+                    Need::AgentToCome => was_selected,
+                    Need::Listed(at) | Need::Selected(at) if earlier.contains(&Need::AgentToCome) => {
+                        world.agents[at].is_some_and(|agent| agent.labelled)
+                    }
+                    _ => false,
+                };
+                awaited.retain(|need| !earlier.contains(need) && !is_old(need));
+                self.gates[node][policy].brought = awaited;
+            }
+        }
         match act {
             Act::Join { node, pre_set, .. } => {
                 for (policy, gate) in self.gates[node].iter_mut().enumerate() {
                     let story = match (pre_set[policy], tainted(node, policy)) {
                         (true, _) => PreSet,
                         (false, true) => Admitted,
-                        (false, false) => Unopened,
+                        (false, false) => Stranger,
                     };
                     *gate = Gate { stories: [story].into(), ..Gate::default() };
                 }
             }
             Act::Reboot(node) => {
                 for gate in &mut self.gates[node] {
-                    gate.witness = gate.stories.iter().all(|story| !matches!(story, Unopened | PreSet | Admitted));
+                    gate.witness =
+                        gate.stories.iter().all(|story| !matches!(story, Stranger | Unopened | PreSet | Admitted));
                     (gate.rebooted, gate.reboot_watched, gate.good.latest) = (true, world.led.is_some(), None);
                     if gate.reboot_watched {
                         gate.good.earliest = None;
@@ -147,7 +188,7 @@ impl Rules {
             let awaited = self.awaited(world, node, policy);
             let must_hold = world.enforced(policy).is_some()
                 && !world.is_bypassed(node, policy)
-                && View::of(world, node, policy, awaited).health(false) != Health::Good;
+                && View::of(world, node, policy, awaited, false).health(false) != Health::Good;
             if tainted(node, policy) != must_hold {
                 let wrong = if must_hold { "with" } else { "without" };
                 return Err(format!("node {node} must be created {wrong} the taint of policy {policy}"));
@@ -162,8 +203,21 @@ impl Rules {
             && matches!(act, Act::Join { node: new, webhook: true, pre_set } if new == node && !pre_set[policy])
     }
 
+    /// Whether the node's last act has brought it under a requirement that it plainly fails, so that a webhook must
+    /// close the gate in the same write.
+    pub fn is_exposed(&self, world: &World, node: usize, policy: usize) -> bool {
+        let fails = |need: &Need| need.health(world.node(node), world.now, true) == Health::Bad;
+        self.gates[node][policy].brought.iter().any(fails) && !world.evicts[policy] && !world.is_bypassed(node, policy)
+    }
+
     pub fn awaited(&self, world: &World, node: usize, policy: usize) -> Vec<Need> {
         needs::awaited(world, world.node(node), policy, self.gates[node].each_ref().map(Gate::is_parked_late))
+    }
+
+    fn view<'w>(&self, world: &'w World, node: usize, policy: usize) -> View<'w> {
+        let applying = needs::applying(world, world.node(node), policy, self.gates[node][policy].is_parked_late());
+        let is_led = applying.iter().any(|need| need.is_named_agent() && !need.is_missing());
+        View::of(world, node, policy, self.awaited(world, node, policy), is_led)
     }
 
     /// Whether the gate has surely opened in this boot.
@@ -176,12 +230,20 @@ impl Rules {
         self.gates[node][policy].stories.contains(&GivenUp)
     }
 
-    /// How many nodes the policy matches, at the least and at the most. A parked one may cease to as its hold ends.
+    /// How many nodes the policy matches, at the least and at the most. A parked one may cease to as its hold ends,
+    /// and a missing agent is awaited only by some.
     fn matched(&self, world: &World, policy: usize) -> [usize; 2] {
         [false, true].map(|while_held| {
             let matches = |(node, gates): &(&Option<Node>, &[Gate; POLICIES])| {
                 let parked_late = while_held && gates[policy].is_parked_late();
-                node.as_ref().is_some_and(|node| !needs::applying(world, node, policy, parked_late).is_empty())
+                let applying = node.iter().flat_map(|node| needs::applying(world, node, policy, parked_late));
+                let applying: Vec<Need> = applying.collect();
+                let is_sure =
+                    |need: &Need| need.pod().is_some() && !matches!(need, Need::Pod(_)) || *need == Need::AgentToCome;
+                match applying.iter().any(|need| need.is_missing()) && !while_held {
+                    true => applying.iter().any(is_sure),
+                    false => !applying.is_empty(),
+                }
             };
             world.nodes.iter().zip(&self.gates).filter(matches).count()
         })
@@ -199,10 +261,7 @@ impl Rules {
     }
 
     fn step(&mut self, world: &World, tainted: impl Fn(usize, usize) -> bool, at_rest: bool) -> Result<(), String> {
-        let views: Vec<View<'_>> = world
-            .gates()
-            .map(|(node, policy)| View::of(world, node, policy, self.awaited(world, node, policy)))
-            .collect();
+        let views: Vec<View<'_>> = world.gates().map(|(node, policy)| self.view(world, node, policy)).collect();
         for view in &views {
             view.look(&mut self.gates[view.at.0][view.at.1]);
         }
@@ -215,11 +274,16 @@ impl Rules {
                 |other: &&View<'_>| other.at.1 == policy && other.at.0 != node && tainted(other.at.0, policy);
             let stories = |other: &View<'_>| self.gates[other.at.0][policy].stories.iter();
             let surely_counts = |other: &&View<'_>| {
-                other.node.ready.is_some() && stories(other).all(|story| story.is_capped() || *story == Opened)
+                other.node.ready.is_some()
+                    && stories(other).all(|story| story.is_capped() || *story == Opened)
+                    && self.gates[other.at.0][policy]
+                        .stories
+                        .iter()
+                        .all(|story| story.is_capped() || self.gates[other.at.0][policy].brought.is_empty())
             };
             let perhaps_counts = |other: &&View<'_>| {
-                other.health(true) != Health::Unknown
-                    && (other.evicts() || stories(other).any(|story| story.has_opened()))
+                other.variants().iter().any(|variant| variant.health(true) != Health::Unknown)
+                    && (other.evicts() || stories(other).any(|story| story.has_opened() || *story == Stranger))
             };
             let [least, most] = matched[policy].map(|matched| spec.max.of(matched));
             let rivals = || views.iter().filter(is_rival);
@@ -228,15 +292,20 @@ impl Rules {
         let rooms: Vec<[bool; 2]> = views.iter().map(room).collect();
         for (view, room) in views.iter().zip(rooms) {
             let ((node, policy), gate) = (view.at, &mut self.gates[view.at.0][view.at.1]);
-            let allowed: BTreeSet<Story> =
-                gate.stories.iter().flat_map(|story| view.next(*story, gate, room)).collect();
+            let next = |stories: &BTreeSet<Story>| -> BTreeSet<Story> {
+                stories.iter().flat_map(|story| view.next(*story, gate, room)).collect()
+            };
+            // Whether a missing agent is awaited depends on the story, so the gate may move twice at one moment.
+            let allowed = if view.misses_an_agent() { next(&next(&gate.stories)) } else { next(&gate.stories) };
             let fitting: BTreeSet<Story> =
                 allowed.iter().copied().filter(|story| story.is_tainted() == tainted(node, policy)).collect();
             if fitting.is_empty() && (at_rest || !view.node.parked) {
                 let wrong = if tainted(node, policy) { "must not be tainted" } else { "must be held" };
                 return Err(format!("node {node} {wrong} by policy {policy}: {gate:?} leads to {allowed:?}"));
             }
-            gate.parked_first = view.node.parked && (gate.parked_first || !gate.is_holding());
+            gate.parked_first = view.node.parked
+                && (gate.parked_first || !gate.is_holding())
+                && !needs::outlive_parking(world, view.node, policy);
             gate.stories = if fitting.is_empty() { allowed } else { fitting };
             gate.witness &= gate.stories.iter().all(|story| story.is_tainted());
             gate.reboot_watched = false;
@@ -246,16 +315,35 @@ impl Rules {
 }
 
 /// The world as it concerns one gate on one node.
+#[derive(Clone)]
 struct View<'a> {
     world: &'a World,
     at: (usize, usize),
     node: &'a Node,
     awaited: Vec<Need>,
+    /// Whether an agent that the policy names, and that exists, runs on the node.
+    is_led: bool,
 }
 
 impl<'a> View<'a> {
-    fn of(world: &'a World, node: usize, policy: usize, awaited: Vec<Need>) -> Self {
-        Self { world, at: (node, policy), node: world.node(node), awaited }
+    fn of(world: &'a World, node: usize, policy: usize, awaited: Vec<Need>, is_led: bool) -> Self {
+        Self { world, at: (node, policy), node: world.node(node), awaited, is_led }
+    }
+
+    fn misses_an_agent(&self) -> bool {
+        self.awaited.iter().any(|need| need.is_missing())
+    }
+
+    /// For a running node, which waits for no missing agent. A stranger waits for nothing that would go with one either.
+    fn running(&self, is_a_stranger: bool) -> Self {
+        let is_unled = is_a_stranger && self.misses_an_agent() && !self.is_led;
+        let stays = |need: &&Need| !need.is_missing() && (!is_unled || matches!(need, Need::Joined(_)));
+        Self { awaited: self.awaited.iter().filter(stays).copied().collect(), ..self.clone() }
+    }
+
+    fn variants(&self) -> Vec<Self> {
+        let others = self.misses_an_agent().then(|| [self.running(false), self.running(true)]);
+        others.into_iter().flatten().chain([self.clone()]).collect()
     }
 
     fn evicts(&self) -> bool {
@@ -284,59 +372,123 @@ impl<'a> View<'a> {
     fn look(&self, gate: &mut Gate) {
         let now = self.world.now;
         if std::mem::take(&mut gate.rebooted) {
+            let is_sure = gate.reboot_watched && self.world.enforced(self.at.1).is_some() && !self.evicts();
+            let stays_a_stranger = gate.stories.contains(&Stranger) && !is_sure;
             let after = |story: &Story| match *story {
                 Evicted(_) | Reclosed(_) if self.evicts() => Evicted(now),
                 Closed(_) | Evicted(_) | Reclosed(_) => Closed(now),
-                Opened | GivenUp => Unopened,
+                Stranger | Opened | GivenUp => Unopened,
                 other => other,
             };
-            gate.stories = gate.stories.iter().map(after).collect();
+            gate.stories = gate.stories.iter().map(after).chain(stays_a_stranger.then_some(Stranger)).collect();
         }
-        let is_idle = self.awaited.is_empty() || self.world.enforced(self.at.1).is_none();
         let trusted = self.trust(gate)[1] || gate.stories.iter().all(|story| story.has_opened());
-        let (at_best, at_worst) = (self.health(true), self.health(trusted));
+        // At best and at worst, or nothing if the gate is idle.
+        let health = |view: &Self| {
+            let is_idle = view.awaited.is_empty() || self.world.enforced(self.at.1).is_none();
+            (!is_idle).then(|| (view.health(true), view.health(trusted)))
+        };
+        let all: Vec<Option<(Health, Health)>> = match gate.stories.iter().all(|story| story.has_opened()) {
+            true if gate.brought.is_empty() => vec![health(&self.running(false))],
+            _ => self.variants().iter().map(health).collect(),
+        };
+        let may = |test: fn(Health) -> bool| all.iter().flatten().any(|(at_best, _)| test(*at_best));
         // A dry run keeps time too.
         let is_dry = self.world.policies[self.at.1].is_some_and(|policy| policy.dry_run);
-        gate.good.look(is_dry || (!is_idle && at_best != Health::Bad), !is_idle && at_worst == Health::Good, now);
-        gate.bad.look(is_dry || (!is_idle && at_best != Health::Good), !is_idle && at_best == Health::Bad, now);
+        let is_good = all.iter().all(|health| matches!(health, Some((_, Health::Good))));
+        let is_bad = all.iter().all(|health| matches!(health, Some((Health::Bad, _))));
+        gate.good.look(is_dry || may(|health| health != Health::Bad), is_good, now);
+        gate.bad.look(is_dry || may(|health| health != Health::Good), is_bad, now);
     }
 
     /// Every way in which the story may go on.
     fn next(&self, story: Story, gate: &Gate, room: [bool; 2]) -> Vec<Story> {
-        let is_ours = !matches!(story, PreSet | Admitted);
-        let Some(policy) = &self.world.policies[self.at.1] else { return vec![if is_ours { Unopened } else { story }] };
+        // However a policy goes, its taints go. Only a pool's stay.
+        let left = if story == PreSet { PreSet } else { Stranger };
+        let Some(policy) = &self.world.policies[self.at.1] else {
+            return vec![if story == Admitted && self.world.now < self.node.created + HEAD_START {
+                story
+            } else {
+                left
+            }];
+        };
         let selected = policy.selects(self.node);
         if policy.dry_run {
             // An override lifts a pool's taint here, and the label does not.
-            let is_lifted = is_ours || (selected && self.world.is_overridden(self.at.0, self.at.1));
-            return vec![if is_lifted { Unopened } else { story }];
+            return vec![if selected && self.world.is_overridden(self.at.0, self.at.1) { Stranger } else { left }];
         }
-        if let Some(freeze) = self.world.freeze(self.at.1) {
-            let left = if freeze == Freeze::NoRequirements && is_ours { story.lifted() } else { story };
-            let may_open = story.is_tainted() && (selected || is_ours);
-            let may_lift = may_open || (story == Admitted && !self.evicts());
-            return match (may_lift && self.is_bypassed(), may_open && policy.gives_up) {
-                (true, _) => vec![story.lifted()],
+        if self.world.is_frozen(self.at.1) {
+            let left = if matches!(story, PreSet | Unopened) { story } else { story.lifted(Stranger) };
+            let may_open = story.is_tainted() && (selected || story != PreSet);
+            return match (may_open && self.is_bypassed(), may_open && policy.gives_up) {
+                (true, _) => vec![story.lifted(Stranger)],
                 (_, true) => vec![left, GivenUp],
                 _ => vec![left],
             };
         }
         if !selected {
-            return match story {
-                PreSet => vec![PreSet],
-                Admitted if self.evicts() => vec![Admitted],
-                _ => vec![Unopened],
-            };
+            return vec![left];
         }
-        if self.awaited.is_empty() {
-            return vec![story.lifted()];
-        }
-        let story = if is_ours { story } else { Closed(self.world.now) };
+        let story = if matches!(story, PreSet | Admitted) { Closed(self.world.now) } else { story };
         let trusts = if story.has_opened() { [true; 2] } else { self.trust(gate) };
-        trusts.into_iter().flat_map(|trusting| self.enforce(policy, story, self.health(trusting), gate, room)).collect()
+        // A taint that evicts goes at once only on a node that can have no pods yet.
+        let is_new = self.node.created > policy.created && self.world.now < self.node.created + GRACE;
+        let is_empty = is_new && self.node.booted == self.node.created;
+        let harms = [!is_empty, !(is_empty || (is_new && !gate.witness))].map(|has_pods| has_pods && self.evicts());
+        let ways = trusts.into_iter().flat_map(|trusting| harms.map(|harms| (trusting, harms)));
+        let ways: BTreeSet<(bool, bool)> = ways.collect();
+        ways.into_iter().flat_map(|(trusting, harms)| self.meet(policy, story, trusting, harms, gate, room)).collect()
     }
 
-    fn enforce(&self, policy: &Policy, story: Story, health: Health, gate: &Gate, room: [bool; 2]) -> Vec<Story> {
+    /// New nodes fail closed, and running nodes fail open. `harms` is whether a new taint would evict pods.
+    fn meet(
+        &self,
+        policy: &Policy,
+        story: Story,
+        trusting: bool,
+        harms: bool,
+        gate: &Gate,
+        room: [bool; 2],
+    ) -> Vec<Story> {
+        let now = self.world.now;
+        let is_exposed = gate.brought.iter().any(|need| need.health(self.node, now, trusting) != Health::Good);
+        let is_starting = match story {
+            Closed(_) => true,
+            Evicted(_) | Reclosed(_) => false,
+            _ if harms => false,
+            Stranger => is_exposed || now < self.node.created + YOUTH,
+            Opened | GivenUp => is_exposed,
+            Unopened | PreSet | Admitted => true,
+        };
+        let view = if is_starting { self.clone() } else { self.running(story == Stranger) };
+        if view.awaited.is_empty() {
+            return vec![story.lifted(Stranger)];
+        }
+        let health = view.health(trusting);
+        let taken_as = match story {
+            Stranger | Opened | GivenUp if is_starting => Unopened,
+            Stranger if matches!(health, Health::Stale | Health::Unknown) => return vec![Stranger],
+            Stranger => Opened,
+            other => other,
+        };
+        let mut next = view.enforce(policy, taken_as, health, harms, gate, room);
+        // Of a node that cannot be reached nothing is known yet.
+        next.extend(
+            (story == Stranger && health == Health::Unknown && next.iter().any(|next| !next.is_tainted()))
+                .then_some(Stranger),
+        );
+        next
+    }
+
+    fn enforce(
+        &self,
+        policy: &Policy,
+        story: Story,
+        health: Health,
+        harms: bool,
+        gate: &Gate,
+        room: [bool; 2],
+    ) -> Vec<Story> {
         let now = self.world.now;
         // A taint that `retaint.after` and `retaint.max` govern.
         let governed = |tainted: Story| -> Vec<Story> {
@@ -353,20 +505,17 @@ impl<'a> View<'a> {
             Unopened if health == Health::Good && delays_again => vec![Opened, Closed(now)],
             // No wedge.
             _ if health == Health::Good && (self.is_bypassed() || !story.is_tainted()) => vec![Opened],
-            _ if self.is_bypassed() => vec![story.lifted()],
+            _ if self.is_bypassed() => vec![story.lifted(Unopened)],
             Opened | Reclosed(_) if policy.startup => vec![Opened],
             GivenUp => vec![GivenUp],
             Opened => governed(Reclosed(now)),
-            // No window. An eviction waits for the limits, unless the node can have no pods yet.
-            Unopened if self.evicts() && is_new && self.node.booted == self.node.created => vec![Closed(now)],
-            Unopened if self.evicts() && is_new && !gate.witness => {
-                [governed(Evicted(now)), vec![Closed(now)]].concat()
-            }
-            Unopened if self.evicts() => governed(Evicted(now)),
+            Unopened if harms && policy.startup => vec![Unopened],
+            Unopened if harms => governed(Evicted(now)),
+            // No window.
             Unopened if health == Health::Unknown && !(is_new && self.node.booted == self.node.created) => {
                 vec![Unopened, Closed(now)]
             }
-            Unopened | PreSet | Admitted => vec![Closed(now)],
+            Stranger | Unopened | PreSet | Admitted => vec![Closed(now)],
             Closed(since) | Evicted(since) | Reclosed(since) => {
                 let gives_up = policy.gives_up && now >= since + TIMEOUT;
                 match health {

@@ -62,13 +62,18 @@ pub struct System {
     leader: Engine,
     standby: Engine,
     misreading: Option<Misreading>,
+    admits_updates: bool,
 }
 
 impl System {
-    pub fn new(world: &World, misreading: Option<Misreading>) -> Self {
-        let mut system = Self { cluster: Cluster::default(), leader: idle(), standby: idle(), misreading };
+    pub fn new(world: &World, misreading: Option<Misreading>, admits_updates: bool) -> Self {
+        let mut system =
+            Self { cluster: Cluster::default(), leader: idle(), standby: idle(), misreading, admits_updates };
         let namespace = Namespace { name: "ns".into(), allows_annotations: true, ..Namespace::default() };
         system.cluster.put(Object::Namespace(namespace));
+        // With it, a pool's taint that has no policy still counts as passing, whatever the gates keep out.
+        let remover = model::daemon_set("remover", &[&[""], KEYS.as_flattened()].concat());
+        system.cluster.put(Object::DaemonSet(remover.into()));
         for act in (0..AGENTS).map(Act::Agent).chain((0..POLICIES).map(Act::Policy)) {
             system.play(world, act);
         }
@@ -135,7 +140,11 @@ impl System {
                 all.map(|(feed, key)| self.cluster.delete(feed, key)).collect()
             }
             Act::Reboot(node) | Act::Node(node) => {
-                let new = self.node(world, node, self.cluster.node(NODE[node]).unwrap());
+                let old = self.cluster.node(NODE[node]).unwrap();
+                let mut new = self.node(world, node, old.clone());
+                if self.admits_updates && world.led.is_some() && act == Act::Node(node) {
+                    new.taints = self.standby.admit_update(&old, new.clone(), now).into();
+                }
                 vec![self.cluster.put(Object::Node(new.into()))]
             }
             Act::CsiNode(node) => {
@@ -215,11 +224,12 @@ impl System {
         let mut new = self.node(world, node, Node { taints, ..model::node(NODE[node], now) });
         if webhook {
             // While no operator leads, some replica may still answer with the rules that it last saw.
-            for added in admit(self.leader.rules(), self.leader.overrides().clone(), new.clone(), now) {
+            let admitted = admit(self.leader.rules(), self.leader.overrides().clone(), new.clone(), now);
+            for added in admitted.strip_prefix(&new.taints[..]).expect("the node's own taints") {
                 let is_first_taint = (0..POLICIES).map(first_taint).any(|taint: Taint| taint.id() == added.id());
                 assert!(is_first_taint && !new.carries(&added.id()), "the webhook adds {added} in {world:?}");
-                new.taints.push(added);
             }
+            new.taints = admitted.into();
         }
         self.cluster.put(Object::Node(new.into()))
     }
@@ -301,7 +311,7 @@ impl System {
             Max::Count(count) => json!(count),
             Max::Percent(percent) => json!(format!("{percent}%")),
             // A policy that evicts is invalid without it.
-            Max::LeftOut if world.evicts[at] => json!("50%"),
+            Max::LeftOut if world.evicts[at] => json!("20%"),
             Max::LeftOut => Value::Null,
         };
         let mut spec = json!({

@@ -143,13 +143,6 @@ pub struct Override {
     pub until: i64,
 }
 
-/// Why a policy is frozen.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Freeze {
-    AgentMissing,
-    NoRequirements,
-}
-
 impl Policy {
     pub fn selects(&self, node: &Node) -> bool {
         node.pooled || !self.pooled
@@ -173,7 +166,7 @@ impl Max {
         match self {
             Self::Count(count) => count,
             Self::Percent(percent) => (0..matched).find(|count| count * 100 >= matched * percent).unwrap_or(matched),
-            Self::LeftOut => Self::Percent(50).of(matched),
+            Self::LeftOut => Self::Percent(20).of(matched),
         }
     }
 }
@@ -196,17 +189,13 @@ impl World {
     }
 
     pub fn enforced(&self, policy: usize) -> Option<&Policy> {
-        self.live(policy).filter(|_| self.freeze(policy).is_none())
+        self.live(policy).filter(|_| !self.is_frozen(policy))
     }
 
-    pub fn freeze(&self, policy: usize) -> Option<Freeze> {
-        let spec = self.policies[policy].as_ref()?;
-        let is_essential = |agent: usize| spec.agents[agent].is_some_and(|entry| !entry.optional && !entry.everywhere);
-        if (0..AGENTS).any(|agent| is_essential(agent) && self.agents[agent].is_none()) {
-            return Some(Freeze::AgentMissing);
-        }
-        let has_requirement = spec.has_requirement() || (0..AGENTS).any(|agent| self.has_joined(agent, policy));
-        (!has_requirement).then_some(Freeze::NoRequirements)
+    /// Whether it has nothing to wait for.
+    pub fn is_frozen(&self, policy: usize) -> bool {
+        let is_joined = (0..AGENTS).any(|agent| self.has_joined(agent, policy));
+        self.policies[policy].is_some_and(|spec| !spec.has_requirement() && !is_joined)
     }
 
     /// No annotation can join a policy that evicts.

@@ -1,5 +1,6 @@
 //! The certificate that the webhook serves, which can change while it runs.
 
+mod bundle;
 mod files;
 mod own;
 mod rotation;
@@ -91,11 +92,15 @@ impl Certificate {
 
     /// Takes PEM. If that is no matching pair, the last good one stays in use.
     fn serve(&self, chain: &[u8], key: &[u8]) -> Result<(), Box<dyn std::error::Error>> {
-        let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<_, _>>()?;
-        let pair = CertifiedKey::from_der(chain, PrivateKeyDer::from_pem_slice(key)?, &provider())?;
-        self.set(State::Serving(pair.into()));
+        self.set(State::Serving(parse(chain, key)?.into()));
         Ok(())
     }
+}
+
+/// Fails unless the PEM is a matching pair.
+fn parse(chain: &[u8], key: &[u8]) -> Result<CertifiedKey, Box<dyn std::error::Error>> {
+    let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<_, _>>()?;
+    Ok(CertifiedKey::from_der(chain, PrivateKeyDer::from_pem_slice(key)?, &provider())?)
 }
 
 impl ResolvesServerCert for Certificate {

@@ -23,7 +23,7 @@ use taintgate_cluster::{
 };
 
 use super::{
-    Certificate, OwnCertificate, State,
+    Certificate, OwnCertificate, State, bundle, parse,
     rotation::{self, Pair},
 };
 
@@ -77,10 +77,12 @@ impl ClientConfig {
 }
 
 impl Secret {
-    /// An entry that cannot be read is made anew.
+    /// A pair that cannot be served is left out, so that it is never published, and another is made.
     fn pairs(&self) -> Vec<Pair> {
         let read = || serde_json::from_slice(&BASE64_STANDARD.decode(self.data.get(ENTRY)?).ok()?).ok();
-        read().unwrap_or_default()
+        let mut pairs: Vec<Pair> = read().unwrap_or_default();
+        pairs.retain(|pair| parse(pair.certificate.as_bytes(), pair.key.as_bytes()).is_ok());
+        pairs
     }
 }
 
@@ -133,7 +135,8 @@ async fn renew(client: &Client, flags: &OwnCertificate, certificate: &Certificat
     let secret = flags.webhook_cert_secret.as_deref().unwrap_or_default();
     let pairs = store(client, &secrets, secret, &hosts, lifetime).await.map_err(failure(&secrets))?;
 
-    let bundle = BASE64_STANDARD.encode(pairs.iter().map(|pair| pair.certificate.as_str()).collect::<String>());
+    let present = webhooks.iter().map(|webhook| &*webhook.client_config.ca_bundle).max_by_key(|bundle| bundle.len());
+    let bundle = bundle::of(&pairs, present.filter(|_| rotation::is_taking_over(&pairs, lifetime, now())));
     if webhooks.iter().any(|webhook| webhook.client_config.ca_bundle != bundle) {
         let trusting: Vec<_> = webhooks
             .iter()
@@ -146,12 +149,8 @@ async fn renew(client: &Client, flags: &OwnCertificate, certificate: &Certificat
         tracing::info!("set the caBundle of the MutatingWebhookConfiguration {name}");
     }
     let Some(pair) = rotation::served(&pairs, lifetime, now()) else { return Ok(()) };
-    certificate.serve(pair.certificate.as_bytes(), pair.key.as_bytes()).map_err(|error| {
-        Failure(
-            Error::Config(format!("the Secret {secret} has no matching pair: {error}")),
-            format!("remove its entry {ENTRY}"),
-        )
-    })
+    let served = certificate.serve(pair.certificate.as_bytes(), pair.key.as_bytes());
+    served.map_err(|error| Failure(Error::Config(format!("the certificate cannot be served: {error}")), String::new()))
 }
 
 /// Brings the Secret up to date, and returns what it then holds.
@@ -181,7 +180,7 @@ async fn store(
 fn make(hosts: &BTreeSet<String>, lifetime: Duration) -> Result<Pair, rcgen::Error> {
     let (key, start) = (rcgen::KeyPair::generate()?, SystemTime::now());
     let mut params = rcgen::CertificateParams::new(Vec::from_iter(hosts.iter().cloned()))?;
-    params.distinguished_name.push(rcgen::DnType::CommonName, "taintgate-webhook");
+    params.distinguished_name.push(rcgen::DnType::CommonName, bundle::COMMON_NAME);
     params.extended_key_usages = vec![rcgen::ExtendedKeyUsagePurpose::ServerAuth];
     (params.not_before, params.not_after) = ((start - SKEW).into(), (start + lifetime).into());
     let certificate = params.self_signed(&key)?.pem();

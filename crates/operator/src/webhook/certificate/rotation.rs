@@ -8,6 +8,9 @@ use std::{collections::BTreeSet, time::Duration};
 use serde::{Deserialize, Serialize};
 use taintgate_base::Time;
 
+/// How long a rollout may take, after which no replica serves a certificate from another source.
+const HANDOVER: Duration = Duration::from_secs(24 * 3600);
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Pair {
     pub hosts: BTreeSet<String>,
@@ -23,6 +26,11 @@ pub(super) fn review(stored: &[Pair], hosts: &BTreeSet<String>, lifetime: Durati
         stored.iter().filter(|pair| pair.expires > now && pair.hosts.is_superset(hosts)).cloned().collect();
     let is_due = kept.last().is_none_or(|newest| newest.expires <= now + lifetime / 3);
     (kept, is_due)
+}
+
+/// Whether the first certificate is so new that replicas with one from another source may still be running.
+pub(super) fn is_taking_over(kept: &[Pair], lifetime: Duration, now: Time) -> bool {
+    kept.first().is_some_and(|first| now + lifetime < first.expires + HANDOVER.min(lifetime / 6))
 }
 
 pub(super) fn served(kept: &[Pair], lifetime: Duration, now: Time) -> Option<&Pair> {

@@ -125,7 +125,7 @@ async fn a_mirror_pod_a_bare_pod_a_bypass_an_override_or_a_dry_run() {
     settle(&world, overridden, pod("overridden")).await;
     tokio::join!(reset(bare, &["bare", "mirror"]), reset(bypassed, &["bypassed"]), reset(overridden, &["overridden"]));
     world.label("bypassed", BYPASS, Some("true")).await;
-    world.apply([open_for_an_hour("outage").spec(json!({"nodes": ["overridden"]}))]).await;
+    world.apply([open_for_an_hour("outage").spec(json!({"allNodes": false, "nodes": ["overridden"]}))]).await;
     world.expect_taints("overridden", NONE).await;
     for kubelet in &kubelets {
         kubelet.start("agent").await;

@@ -9,44 +9,6 @@ async fn paste(world: &World, expected: &str) {
     follow(world, &all[0], &mut Value::Null).await;
 }
 
-async fn assert_never_open(world: &World, node: &str) {
-    assert!(!world.taint_history(node).await.contains(&String::new()), "{:?}", world.taint_history(node).await);
-}
-
-#[tokio::test]
-async fn the_fix_for_the_autoscalers_key_brings_its_tolerations_and_its_status_key() {
-    let world = World::with(Options::api_only()).await;
-    let [agent, operator] = cilium().map(|workload| workload.tolerating(&[T]));
-    world.enforce([agent.clone(), operator.clone(), autoscaler_status(), policy("gate", &["cilium"])]).await;
-    world.join(node("held").tainted(&[T])).await;
-    world.expect_counts("gate", [1, 0, 1, 0]).await;
-
-    paste(&world, "StartupTaintUnknown cluster-autoscaler (managed)").await;
-    let keys = [T.to_owned(), format!("{STARTUP}gate"), format!("{STATUS}gate")];
-    world.expect_taints("held", [&keys[1]]).await;
-    assert_eq!((tolerated(&world, &agent).await, tolerated(&world, &operator).await), (keys.to_vec(), keys.to_vec()));
-    assert_eq!(findings(&world).await.0, NONE);
-    assert_never_open(&world, "held").await;
-}
-
-#[tokio::test]
-async fn the_fix_for_karpenters_key_edits_the_annotation_that_makes_the_gate() {
-    let world = World::with(Options::api_only()).await;
-    install_node_pools(&world).await;
-    let agent = daemon_set("agent")
-        .tolerating(&["example.com/agent"])
-        .annotated("taintgate.dev/taint", "example.com/agent=soon");
-    world.apply([agent, karpenter("1.14.0"), node_pool("default", "a", json!({}))]).await;
-    world.observed("kube-system.agent").await;
-    world.join(node("held").tainted(&["example.com/agent=soon"])).await;
-    world.expect_counts("kube-system.agent", [1, 0, 1, 0]).await;
-
-    paste(&world, "StartupTaintUnknown NodePool default").await;
-    world.expect_taints("held", ["readiness.k8s.io/agent=soon"]).await;
-    assert_eq!(findings(&world).await.0, NONE);
-    assert_never_open(&world, "held").await;
-}
-
 #[tokio::test]
 async fn the_fix_for_a_toleration_covers_what_the_agent_needs_and_that_for_a_stray_taint_every_node() {
     let world = World::with(Options::api_only()).await;
@@ -78,7 +40,7 @@ async fn a_fix_that_rolls_an_agent_taints_no_running_node() {
     let kubelet = world.join(node("n1")).await;
     let is_ready = |pod: &Value| condition_of(pod, "Ready")["status"] == "True";
     eventually("the agent", true, async || is_ready(&kubelet.pod("agent").await)).await;
-    world.enforce([policy("gate", &["agent"])]).await;
+    world.enforce([policy("gate", &["agent"]).prompt()]).await;
     let preview = ntp(&world, &["tolerate", "gate", "--dry-run"]).await;
     assert_says(&preview.stderr, &["taints each running node in turn", "kubectl patch ntp gate"]);
 

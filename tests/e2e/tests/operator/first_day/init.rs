@@ -2,7 +2,7 @@
 
 use super::{layout::Layout, *};
 
-/// Each policy in one line: its key, mode, the selector's keys, and what it waits for.
+/// Each policy in one line: its name, mode, the selector's keys, and what it waits for.
 fn summary(file: &str) -> Vec<String> {
     let line = |policy: Value| {
         let spec = &policy["spec"];
@@ -13,7 +13,7 @@ fn summary(file: &str) -> Vec<String> {
             .iter()
             .map(|entry| format!("{}{}", text(&entry["name"]), if entry["optional"] == true { "?" } else { "" }));
         let rest = scope.chain(agents).chain(items(&spec["csiDrivers"]).iter().map(|driver| text(driver).to_owned()));
-        format!("{} {}: {}", text(&spec["taint"]["key"]), text(&spec["mode"]), rest.collect::<Vec<_>>().join(" "))
+        format!("{} {}: {}", api::name(&policy), text(&spec["mode"]), rest.collect::<Vec<_>>().join(" "))
     };
     api::documents(file).into_iter().map(line).collect()
 }
@@ -34,7 +34,7 @@ async fn first_day(layout: &Layout, holding: &[&str]) -> String {
         let status = world.observed(api::name(policy)).await["status"].take();
         assert_eq!((text(&status["summary"]), &status["nodes"]["tainted"]), ("Ready", &json!(0)), "{status}");
     }
-    let keys: Vec<&str> = policies.iter().map(|policy| text(&policy["spec"]["taint"]["key"])).collect();
+    let keys: Vec<String> = policies.iter().map(|policy| format!("taintgate.dev/{}", api::name(policy))).collect();
     assert!(
         !world
             .nodes
@@ -42,7 +42,7 @@ async fn first_day(layout: &Layout, holding: &[&str]) -> String {
             .await
             .iter()
             .flat_map(|revision| taints(&revision.object))
-            .any(|taint| keys.contains(&&*taint))
+            .any(|taint| keys.contains(&taint))
     );
     assert_eq!(summary(&ntp(world, &["init"]).await.ok()), summary(&file));
 
@@ -59,7 +59,8 @@ async fn first_day(layout: &Layout, holding: &[&str]) -> String {
         world.taints("new").await
     };
     eventually("the release", NONE, start_all).await;
-    assert_eq!(findings(world).await.0, NONE);
+    // No webhook runs here to tell the autoscalers.
+    assert!(findings(world).await.0.iter().all(|finding| finding.starts_with("StartupTaintUnknown")));
     world.api.delete(&format!("{NODES}/new")).await;
     file
 }
@@ -81,32 +82,29 @@ async fn allow(layout: &Layout, file: &str) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn on_eks_with_karpenter_it_uses_readiness_keys_and_leaves_out_the_device_plugin() {
+async fn on_eks_with_karpenter_it_leaves_out_the_device_plugin() {
     let layout = Layout::of("eks").await;
     let file = first_day(&layout, &["credentials", "ebs.csi.aws.com", "network"]).await;
     let gated = [
-        "readiness.k8s.io/network Continuous: aws-node kube-proxy",
-        "readiness.k8s.io/credentials Continuous: eks-pod-identity-agent",
-        "readiness.k8s.io/ebs.csi.aws.com Startup: ebs-csi-node ebs.csi.aws.com",
+        "network Continuous: aws-node kube-proxy",
+        "credentials Continuous: eks-pod-identity-agent",
+        "ebs.csi.aws.com Startup: ebs-csi-node ebs.csi.aws.com",
     ];
     assert_eq!(summary(&file), gated);
-    assert_says(
-        &file,
-        &["Karpenter 1.14", "after: 2m", "nvidia-device-plugin writes to", "logging/fluent-bit", "security/scanner"],
-    );
-    assert_eq!(allow(&layout, &file).await[3], "readiness.k8s.io/devices Startup: nvidia-device-plugin");
+    assert_says(&file, &["nvidia-device-plugin writes to", "logging/fluent-bit", "security/scanner"]);
+    assert_eq!(allow(&layout, &file).await[3], "devices Startup: nvidia-device-plugin");
 }
 
 #[tokio::test]
-async fn on_gke_it_uses_the_autoscalers_keys() {
+async fn on_gke_it_sets_no_key_and_no_limit() {
     let file = first_day(&Layout::of("gke").await, &["credentials", "network", "pd.csi.storage.gke.io"]).await;
     let gated = [
-        format!("{STARTUP}network Continuous: netd"),
-        format!("{STARTUP}credentials Continuous: gke-metadata-server"),
-        format!("{STARTUP}pd.csi.storage.gke.io Startup: pdcsi-node pdcsi-node-windows? pd.csi.storage.gke.io"),
+        "network Continuous: netd",
+        "credentials Continuous: gke-metadata-server",
+        "pd.csi.storage.gke.io Startup: pdcsi-node pdcsi-node-windows? pd.csi.storage.gke.io",
     ];
     assert_eq!(summary(&file), gated);
-    assert_says(&file, &[&format!("key: {STATUS}network")]);
+    assert!(!file.contains("key:") && !file.contains("retaint"), "{file}");
 }
 
 #[tokio::test]
@@ -114,10 +112,10 @@ async fn on_aks_it_leaves_the_system_pool_to_what_the_mesh_needs() {
     let file =
         first_day(&Layout::of("aks").await, &["disk.csi.azure.com", "file.csi.azure.com", "mesh", "network"]).await;
     let gated = [
-        format!("{STARTUP}network Continuous: azure-cns kube-proxy"),
-        format!("{STARTUP}mesh Continuous: [kubernetes.azure.com/mode NotIn] istio-cni-node ztunnel"),
-        format!("{STARTUP}disk.csi.azure.com Startup: csi-azuredisk-node disk.csi.azure.com"),
-        format!("{STARTUP}file.csi.azure.com Startup: csi-azurefile-node file.csi.azure.com"),
+        "network Continuous: azure-cns kube-proxy",
+        "mesh Continuous: [kubernetes.azure.com/mode NotIn] istio-cni-node ztunnel",
+        "disk.csi.azure.com Startup: csi-azuredisk-node disk.csi.azure.com",
+        "file.csi.azure.com Startup: csi-azurefile-node file.csi.azure.com",
     ];
     assert_eq!(summary(&file), gated);
     assert_says(&file, &["istio-system/istiod", "kube-system/coredns"]);
@@ -128,46 +126,31 @@ async fn on_kubeadm_it_leaves_the_control_plane_to_ciliums_operator() {
     let layout = Layout::of("kubeadm").await;
     let file = first_day(&layout, &["network"]).await;
     let scope = "[node-role.kubernetes.io/control-plane DoesNotExist]";
-    assert_eq!(summary(&file), [format!("readiness.k8s.io/network Continuous: {scope} cilium kube-proxy")]);
+    assert_eq!(summary(&file), [format!("network Continuous: {scope} cilium kube-proxy")]);
     assert_says(&file, &["patch deployment cilium-operator", "patch daemonset longhorn-csi-plugin"]);
 
     assert_says(
         &ntp(&layout.world, &["init"]).await.ok(),
         &["This policy exists.", "patch deployment cilium-operator"],
     );
-    let gated = [
-        "readiness.k8s.io/network Continuous: cilium kube-proxy",
-        "readiness.k8s.io/driver.longhorn.io Startup: longhorn-csi-plugin driver.longhorn.io",
-    ];
+    let gated =
+        ["network Continuous: cilium kube-proxy", "driver.longhorn.io Startup: longhorn-csi-plugin driver.longhorn.io"];
     assert_eq!(allow(&layout, &file).await, gated);
 }
 
 #[tokio::test]
-async fn it_suits_an_old_karpenter_and_two_autoscalers_and_gates_no_agent_that_is_broken() {
+async fn one_policy_suits_two_autoscalers_and_gates_no_agent_that_is_broken() {
     let cluster = Cluster::shared(Options::api_only()).await;
     let [agent, _] = cilium();
     let init = async || ntp(&cluster, &["init"]).await;
     assert_eq!(init().await.code, Some(1));
 
     install_node_pools(&cluster).await;
-    let listing = json!({"startupTaints": [taint("readiness.k8s.io/network")]});
-    for object in [agent, karpenter("1.9.0"), node_pool("plain", "a", json!({})), node_pool("ready", "a", listing)] {
+    for object in [agent, node_pool("plain", "a", json!({})), autoscaler_status()] {
         cluster.api.apply(&object).await;
     }
     let file = init().await.ok();
-    assert_eq!(summary(&file), ["readiness.k8s.io/network Continuous: [karpenter.sh/nodepool NotIn] cilium"]);
-    assert_says(&file, &["kubectl patch nodepools.karpenter.sh plain"]);
-    assert_eq!(strict(&cluster, &api::documents(&file)).await.1, NONE);
-
-    for object in [karpenter("1.13.0"), autoscaler_status()] {
-        cluster.api.apply(&object).await;
-    }
-    let file = init().await.ok();
-    let gated = [
-        format!("{STARTUP}network Continuous: [karpenter.sh/nodepool DoesNotExist] cilium"),
-        "readiness.k8s.io/network Continuous: [karpenter.sh/nodepool Exists] cilium".to_owned(),
-    ];
-    assert_eq!(summary(&file), gated);
+    assert_eq!(summary(&file), ["network Continuous: cilium"]);
     assert_eq!(strict(&cluster, &api::documents(&file)).await.1, NONE);
     assert_eq!(ntp_json(&cluster, &["init"]).await.0["items"], json!(api::documents(&file)));
 
@@ -190,6 +173,6 @@ async fn the_first_node_of_a_new_pool_costs_no_gate_and_a_file_that_holds_no_nod
     kubelet.start("cilium").await;
     cluster.join(node("n2").labelled("agentpool", "new")).await.pod("cilium").await;
     let file = ntp(&cluster, &["init"]).await.ok();
-    assert_eq!(summary(&file), ["readiness.k8s.io/network Continuous: cilium"]);
+    assert_eq!(summary(&file), ["network Continuous: cilium"]);
     assert_eq!(strict(&cluster, &api::documents(&file)).await.1, NONE);
 }

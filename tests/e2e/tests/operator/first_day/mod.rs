@@ -12,9 +12,6 @@ mod tolerate;
 use self::layout::{autoscaler_status, reset, workload};
 use crate::*;
 
-const STARTUP: &str = "startup-taint.cluster-autoscaler.kubernetes.io/";
-const STATUS: &str = "status-taint.cluster-autoscaler.kubernetes.io/";
-
 /// Stock Cilium: an agent that tolerates everything, and an operator that does not.
 fn cilium() -> [Value; 2] {
     let agent = json!({"hostNetwork": true, "hostPaths": ["/etc/cni/net.d"], "tolerations": [{"operator": "Exists"}]});
@@ -24,11 +21,6 @@ fn cilium() -> [Value; 2] {
         workload("DaemonSet", "kube-system/cilium", agent),
         workload("Deployment", "kube-system/cilium-operator", operator),
     ]
-}
-
-fn karpenter(version: &str) -> Value {
-    let container = json!({"image": format!("example.invalid/karpenter/controller:{version}")});
-    workload("Deployment", "kube-system/karpenter", json!({"container": container}))
 }
 
 /// `plan --strict` of these objects: its result, and its findings as their reasons and objects.

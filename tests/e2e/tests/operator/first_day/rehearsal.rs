@@ -3,38 +3,30 @@
 use super::*;
 
 #[tokio::test]
-async fn the_first_policy_that_anyone_writes_has_three_traps_and_their_fixes_leave_none() {
+async fn the_smallest_policy_passes_beside_both_autoscalers_once_what_its_agent_needs_is_let_in() {
     let world = World::idle(Options::default()).await;
     let _kubelets = world.run_kubelets(|_| Some(Duration::ZERO));
     install_node_pools(&world).await;
-    world.apply(cilium().into_iter().chain([karpenter("1.14.0"), node_pool("default", "a", json!({}))])).await;
+    world.apply(cilium().into_iter().chain([autoscaler_status(), node_pool("default", "a", json!({}))])).await;
     let kubelet = world.join(node("n1").labelled("karpenter.sh/nodepool", "default")).await;
     kubelet.start("cilium").await;
     let mut policy = policy("cni", &["cilium"]);
 
     let (plan, names) = strict(&world, std::slice::from_ref(&policy)).await;
-    let traps = [
-        "StartupTaintUnknown NodePool default",
-        "NeedKeptOut Deployment kube-system/cilium-operator",
-        "RolloutTaints NodeTaintPolicy cni",
-    ];
-    assert_eq!(names, traps);
+    assert_eq!(names, ["NeedKeptOut Deployment kube-system/cilium-operator"]);
     let hold =
         json!({"policy": "cni", "taint": "taintgate.dev/cni:NoSchedule", "waitsFor": ["DaemonSet kube-system/cilium"]});
-    assert_eq!(plan["nextNodes"], json!([{"pool": "default", "heldBy": [hold], "surplus": true}]));
+    assert_eq!(plan["nextNodes"], json!([{"pool": "default", "heldBy": [hold], "surplus": false}]));
     let lenient = ntp_with_input(&world, &["plan", "-f", "-"], &policy.to_string()).await.ok();
-    assert_says(&lenient, &["default: held", "surplus nodes", "whose nodes are all new never starts", "3 findings."]);
-
-    // The new key's fix carries the operator's toleration, so that trap goes with it.
+    assert_says(&lenient, &["default: held", "whose nodes are all new never starts", "1 finding."]);
     follow(&world, &plan["findings"][0], &mut policy).await;
-    assert_eq!(strict(&world, std::slice::from_ref(&policy)).await.1, traps[2..]);
-    follow(&world, &plan["findings"][2], &mut policy).await;
-    let (plan, names) = strict(&world, &[policy.clone()]).await;
-    assert_eq!((names, &plan["nextNodes"][0]["surplus"]), (vec![], &json!(false)));
-    assert_eq!(
-        (&policy["spec"]["taint"]["key"], &policy["spec"]["retaint"]["after"]),
-        (&json!("readiness.k8s.io/cni"), &json!("2m"))
-    );
+    assert_eq!(strict(&world, std::slice::from_ref(&policy)).await.1, NONE);
+
+    let mut hasty = policy.prompt();
+    let (plan, names) = strict(&world, std::slice::from_ref(&hasty)).await;
+    assert_eq!(names, ["RolloutTaints NodeTaintPolicy cni"]);
+    follow(&world, &plan["findings"][0], &mut hasty).await;
+    assert_eq!(hasty["spec"]["retaint"]["after"], "2m");
 }
 
 #[tokio::test]

@@ -16,8 +16,7 @@ async fn injecting() -> (World, Webhook) {
         "rules": [{"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["daemonsets"]}],
     }));
     world.apply([configuration]).await;
-    let probing =
-        policy("probe", &[]).spec(json!({"injectTolerations": true, "daemonSetSelectors": [{"namespace": "default"}]}));
+    let probing = policy("probe", &[]).spec(json!({"daemonSetSelectors": [{"namespace": "default"}]}));
     world.enforce([probing]).await;
     let probe = async || world.api.dry_run(&daemon_set("probe").in_namespace("default")).await.unwrap().to_string();
     eventually("the webhook", true, async || probe().await.contains("taintgate.dev/probe")).await;
@@ -53,7 +52,7 @@ async fn it_patches_what_the_policy_awaits_and_needs_once_and_a_dry_run_prints_t
     }
     assert_says(
         &ntp(&cluster, &["tolerate", "gate"]).await.ok(),
-        &["Patched 2 workloads.", "bed manages it", "injectTolerations"],
+        &["Patched 2 workloads.", "bed manages it", "let the webhook inject it"],
     );
     assert_eq!((tolerated(&cluster, &agent).await, tolerated(&cluster, &operator).await), by_hand);
     assert_eq!(tolerated(&cluster, &other).await, NONE);
@@ -73,9 +72,7 @@ async fn a_manager_that_keeps_applying_causes_no_rollout_and_no_conflict() {
     };
     manage(&world, "client", ways[0].1).await;
     manage(&world, "server", ways[1].1).await;
-    world
-        .enforce([policy("gate", &[]).spec(json!({"daemonSetSelectors": selectors, "injectTolerations": true}))])
-        .await;
+    world.enforce([policy("gate", &[]).spec(json!({"daemonSetSelectors": selectors}))]).await;
     // One that is created gets it at once. The others wait for their next write, which `tolerate` makes.
     manage(&world, "replaced", &["create"]).await;
     let (names, all) = findings(&world).await;
@@ -119,38 +116,33 @@ async fn a_manager_that_keeps_applying_causes_no_rollout_and_no_conflict() {
 #[tokio::test]
 async fn a_toleration_that_the_add_on_manager_would_take_off_is_found_and_kept() {
     let (world, _webhook) = injecting().await;
-    let (shipped, gate) =
-        (reset(daemon_set("agent").tolerating(&["own"])), policy("gate", &["agent"]).spec(json!({"mode": "Startup"})));
+    let shipped = reset(daemon_set("agent").tolerating(&["own"]));
+    let gate = policy("gate", &["agent"]).spec(json!({"injectTolerations": false}));
     world.enforce([shipped.clone().tolerating(&["own", T]), gate.clone()]).await;
     assert_eq!(strict(&world, &[gate]).await.1, ["TolerationReverts NodeTaintPolicy gate"]);
-    run_fix(&world, &findings(&world).await.1[0]).await;
-    world.observed("gate").await;
+    assert_eq!(findings(&world).await.1[0]["fix"], "remove injectTolerations: false from the policy");
+    world.enforce([policy("gate", &["agent"])]).await;
 
     let before = generation(&world, &shipped).await;
     world.apply([shipped.clone()]).await;
     assert_eq!((generation(&world, &shipped).await, findings(&world).await.0), (before, vec![]));
-
-    world.api.delete("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/taintgate").await;
-    assert_eq!(findings(&world).await.0, ["InjectionOff NodeTaintPolicy gate"]);
 }
 
 #[tokio::test]
 async fn a_plan_leaves_the_toleration_to_the_webhook_and_only_in_the_namespaces_that_it_is_called_for() {
     let (world, _webhook) = injecting().await;
     let agent = daemon_set("agent").tolerating(&["own"]);
-    let gate = policy("gate", &["agent"]).spec(json!({"mode": "Startup", "injectTolerations": true}));
+    let gate = policy("gate", &["agent"]).spec(json!({"mode": "Startup"}));
     world.apply([agent.clone()]).await;
     let (plan, _) = strict(&world, std::slice::from_ref(&gate)).await;
     assert_says(text(&plan["findings"][0]["fix"]), &["apply the file, and then", "kubectl ntp tolerate gate"]);
-    let refused = ntp_with_input(&world, &["tolerate", "gate", "-f", "-"], &gate.to_string()).await.err();
-    assert_says(&refused, &["apply it, and run this without -f"]);
     let both = [gate, agent];
     assert_eq!(strict(&world, &both).await.1, NONE);
 
-    let only = json!({"matchLabels": {"kubernetes.io/metadata.name": "default"}});
-    let patch = json!({"webhooks": [{"name": "daemonsets.taintgate.dev", "namespaceSelector": only}]}).to_string();
+    let only = json!([{"name": "namespaces", "expression": "request.namespace in [\"default\"]"}]);
+    let patch = json!({"webhooks": [{"name": "daemonsets.taintgate.dev", "matchConditions": only}]}).to_string();
     world.kubectl(&["patch", "mutatingwebhookconfiguration", "taintgate", "-p", &patch]).await.ok();
     let (plan, names) = strict(&world, &both).await;
-    assert_eq!(names, ["TolerationMissing DaemonSet kube-system/agent", "InjectionOff NodeTaintPolicy gate"]);
-    assert_eq!(plan["findings"][1]["fix"], "add kube-system to the chart's webhook.daemonSets.namespaces");
+    assert_eq!(names, ["TolerationMissing DaemonSet kube-system/agent"]);
+    assert_says(text(&plan["findings"][0]["fix"]), &["kubectl -n kube-system patch daemonset agent"]);
 }
