@@ -61,7 +61,8 @@ pub(super) fn judge<'r>(
     let is_evicting = |id: &TaintId| evicts(id) && context.carried.has(id);
     let evicting = carried || recorded.iter().flat_map(|entry| &entry.taints).any(is_evicting);
     let empty = joined && history.rebooted.is_none();
-    let would_evict = gate.taints().any(|taint| taint.effect == Effect::NoExecute) && !evicting && !empty;
+    let can_evict = gate.taints().any(|taint| taint.effect == Effect::NoExecute);
+    let would_evict = can_evict && !evicting && !empty;
     let onset = onsets.of_gate(id, &checks, context, notes);
     let is_running = match recorded.map(|entry| entry.phase) {
         Some(Phase::Held) => false,
@@ -103,9 +104,10 @@ pub(super) fn judge<'r>(
     let state = step(situation);
     bypass.spares = bypass.opens() && step(Situation { bypassed: false, ..situation }).hold_times().is_some();
 
-    // How long a first hold's requirements have failed decides nothing, and most holds are first ones.
+    // Most holds are first ones. Unless the taint evicts, how long their requirements have failed decides nothing.
     if let State::Held(Hold::First, HoldTimes { release_at: None, .. }) = state
         && !gate.policy.dry_run
+        && !can_evict
     {
         notes.memory.streaks.pop_if(|streak| streak.policy == gate.name && streak.is_failure());
     }
