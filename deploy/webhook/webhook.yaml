@@ -108,7 +108,7 @@ webhooks:
         port: 9443
         path: /mutate-daemonset
     failurePolicy: Ignore
-    timeoutSeconds: 2
+    timeoutSeconds: 1
     reinvocationPolicy: IfNeeded
     objectSelector:
       matchExpressions: [{key: app.kubernetes.io/name, operator: NotIn, values: [taintgate]}]

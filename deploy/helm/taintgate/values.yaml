@@ -60,7 +60,7 @@ webhook:
   port: 9443
   # While no replica answers, Ignore lets nodes register without the webhook, and Fail lets none register.
   failurePolicy: Ignore
-  # The longest that an operator that hangs can delay a write.
+  # How long the API server waits for a replica that hangs. Updates of Nodes, DaemonSets and policies get half of it.
   timeoutSeconds: 2
   certificate:
     # operator: made and renewed by the operator. cert-manager: issued and renewed by it. helm: made at install and

@@ -131,7 +131,8 @@ webhooks:
   - name: daemonsets.taintgate.dev
     {{- include "taintgate.webhookClient" (list . "/mutate-daemonset" $authority) | nindent 4 }}
     failurePolicy: {{ $daemonSets.failurePolicy | default "Ignore" }}
-    timeoutSeconds: {{ $timeout }}
+    {{- /* A patch that meets a write of the status is admitted a second time. */}}
+    timeoutSeconds: {{ max 1 (div $timeout 2) }}
     reinvocationPolicy: IfNeeded
     {{- with $daemonSets.namespaces }}
     matchConditions:
