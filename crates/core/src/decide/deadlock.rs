@@ -3,7 +3,10 @@
 use std::cmp::Reverse;
 
 use super::scope::{Applying, Scope};
-use crate::{facts::Node, rules::Gate};
+use crate::{
+    facts::Node,
+    rules::{Gate, reaches},
+};
 
 /// Marks the requirements whose pods their gate's taint keeps out, directly or through other gates.
 ///
@@ -50,19 +53,4 @@ fn drop_dependents(gate: &Gate, scope: &mut Scope<'_>) {
     if leading().next().is_some() && leading().all(|applying| applying.deadlock.is_some()) {
         scope.applying.retain(|applying| is_daemon_set(applying) || leads(applying));
     }
-}
-
-/// What a search has `visited` in vain does not lead to the same gate in the next one either.
-fn reaches(edges: &[Vec<usize>], from: usize, to: usize, visited: &mut [bool]) -> bool {
-    let mut stack = vec![from];
-    while let Some(at) = stack.pop() {
-        if at == to {
-            visited.fill(false);
-            return true;
-        }
-        if !std::mem::replace(&mut visited[at], true) {
-            stack.extend(&edges[at]);
-        }
-    }
-    false
 }

@@ -20,6 +20,7 @@ use taintgate_base::{
     taint::{Taint, TaintId, awaits_labels, is_reserved, is_transient},
 };
 
+pub(crate) use self::requirement::reaches;
 pub use self::{
     fault::{Fault, MAX_POLICIES},
     requirement::{Blocker, Requirement},
@@ -155,6 +156,10 @@ impl Gate {
 
     pub fn taints(&self) -> impl Iterator<Item = &Taint> {
         self.policy.claim.iter().flat_map(|claim| claim.taints())
+    }
+
+    fn blockers(&self) -> impl Iterator<Item = &Blocker> {
+        self.requirements.iter().flat_map(|requirement| &requirement.blockers)
     }
 
     /// Those that it may set. `Startup` never taints again, so it never sets `retaint.key`.

@@ -8,7 +8,7 @@ use taintgate_base::{
     text::nearest,
 };
 
-use super::{Compiled, Fault, Gate, MirrorChange, Rules};
+use super::{Compiled, Fault, Gate, MirrorChange, Rules, requirement::in_cycles};
 use crate::facts::{
     DaemonSet, StoredPolicy,
     index::{Event, Feed, Index, Object},
@@ -17,8 +17,8 @@ use crate::facts::{
 
 /// What a write of a DaemonSet leads to.
 pub struct DaemonSetPreview {
-    /// The taints that would keep it from the gates that await it and inject tolerations, each with whether the gate
-    /// is a dry run.
+    /// The taints that would keep the gates that inject tolerations from awaiting it, each with whether the gate is a
+    /// dry run. They are the gates' own, and those of other gates that would close a cycle.
     pub to_tolerate: Vec<(Taint, bool)>,
     pub problems: Vec<Problem>,
 }
@@ -36,19 +36,21 @@ pub fn daemon_set(rules: &Rules, index: &Index, daemon_set: &DaemonSet, now: Tim
     let Compiled { rules, warnings, .. } = rules.compile(&trial, now);
     let own = warnings.into_iter().filter(|warning| warning.daemon_set == *key).map(|warning| warning.problem);
     let mut preview = DaemonSetPreview { to_tolerate: Vec::new(), problems: own.collect() };
-    let awaits = |gate: &&Gate| {
+    let awaits = |(_, gate): &(usize, &Gate)| {
         let mut providers = gate.requirements.iter().flat_map(|requirement| requirement.need.providers(&trial));
         providers.any(|provider| provider.key == *key)
     };
-    for gate in rules.gates.iter().filter(awaits) {
+    for (id, gate) in rules.gates.iter().enumerate().filter(awaits) {
         if gate.annotated {
             preview.problems.extend(gate.fault.as_ref().map(not_enforced));
         }
-        for taint in gate.taints_in_use().filter(|taint| daemon_set.placement.is_kept_out_by(taint)) {
+        let own = gate.taints_in_use().filter(|taint| daemon_set.placement.is_kept_out_by(taint));
+        let others = in_cycles(&rules.gates, id, daemon_set, &trial).into_iter().map(|blocker| &blocker.taint);
+        for taint in own.chain(others) {
             if gate.policy.injects_tolerations {
                 preview.to_tolerate.push((taint.clone(), gate.policy.dry_run));
             } else if !gate.policy.dry_run {
-                let cause = format!("it does not tolerate {}, so {} does not wait for it", taint.id(), gate.name);
+                let cause = format!("it does not tolerate {}, so {} cannot wait for it", taint.id(), gate.name);
                 preview.problems.push(Problem::new(cause, "add that toleration to its pod template"));
             }
         }
@@ -70,14 +72,22 @@ pub fn policy(rules: &Rules, index: &Index, policy: StoredPolicy, now: Time) -> 
         return vec![not_enforced(fault)];
     }
     let mut problems: Vec<Problem> = gate.missing.iter().map(|key| missing(key, index)).collect();
-    let blockers = gate.requirements.iter().flat_map(|requirement| &requirement.blockers);
-    problems.extend(blockers.filter(|blocker| blocker.gate == id).map(|blocker| {
-        let (daemon_set, taint) = (&blocker.daemon_set, blocker.taint.id());
-        Problem::new(
-            format!("DaemonSet {daemon_set} does not tolerate {taint}, so it is not awaited yet"),
-            format!("to add the toleration, which rolls its pods, run: kubectl ntp tolerate {name}"),
-        )
-    }));
+    let tolerate = || format!("to add the toleration, which rolls its pods, run: kubectl ntp tolerate {name}");
+    let mut blocked: Vec<&Key> = gate.blockers().map(|blocker| &blocker.daemon_set).collect();
+    blocked.sort();
+    blocked.dedup();
+    for daemon_set in blocked.into_iter().filter_map(|key| trial.daemon_set(key)) {
+        let own = gate.blockers().find(|blocker| blocker.gate == id && blocker.daemon_set == daemon_set.key);
+        let Some(blocker) = own.or_else(|| in_cycles(&rules.gates, id, daemon_set, &trial).pop()) else { continue };
+        let result = match own {
+            Some(_) => "it is not awaited yet".to_owned(),
+            None => {
+                format!("this gate and {} wait for each other, and the younger yields", rules.gates[blocker.gate].name)
+            }
+        };
+        let cause = format!("DaemonSet {} does not tolerate {}, so {result}", daemon_set.key, blocker.taint.id());
+        problems.push(Problem::new(cause, tolerate()));
+    }
     if gate.scoped && !gate.requirements.iter().any(|requirement| requirement.need.lists_daemon_sets()) {
         problems.push(Problem::new(
             "none of its optional or selected DaemonSets exists, so it holds no node",

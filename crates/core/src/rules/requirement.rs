@@ -94,3 +94,35 @@ fn blockers_of(gate: GateId, taint: &Taint, providers: &[&DaemonSet]) -> Vec<Blo
     };
     blocked.iter().map(blocker).collect()
 }
+
+/// Whether one gate waits for another, if `edges` has the gates that keep out each one's agents. What a search has
+/// `visited` in vain does not lead to the same gate in the next one either.
+pub(crate) fn reaches(edges: &[Vec<GateId>], from: GateId, to: GateId, visited: &mut [bool]) -> bool {
+    let mut stack = vec![from];
+    while let Some(at) = stack.pop() {
+        if at == to {
+            visited.fill(false);
+            return true;
+        }
+        if !std::mem::replace(&mut visited[at], true) {
+            stack.extend(&edges[at]);
+        }
+    }
+    false
+}
+
+/// The blockers of one of this gate's DaemonSets that close a cycle, because the blocking gate waits for this one.
+pub(super) fn in_cycles<'g>(gates: &'g [Gate], id: GateId, subject: &DaemonSet, index: &Index) -> Vec<&'g Blocker> {
+    let own = gates[id].policy.claim.as_ref().map(|claim| &claim.selector);
+    let may_share_a_node = |gate: &Gate, blocker: &Blocker| {
+        let placed_apart = |other: &DaemonSet| other.placement.selector.is_disjoint(&subject.placement.selector);
+        !index.daemon_set(&blocker.daemon_set).is_some_and(placed_apart)
+            && gate.policy.claim.as_ref().zip(own).is_some_and(|(claim, own)| !claim.selector.is_disjoint(own))
+    };
+    let waits_on = |gate: &Gate| -> Vec<GateId> {
+        gate.blockers().filter(|blocker| may_share_a_node(gate, blocker)).map(|blocker| blocker.gate).collect()
+    };
+    let (edges, mut dead_ends): (Vec<_>, _) = (gates.iter().map(waits_on).collect(), vec![false; gates.len()]);
+    let by_others = gates[id].blockers().filter(|blocker| blocker.gate != id && blocker.daemon_set == subject.key);
+    by_others.filter(|blocker| reaches(&edges, blocker.gate, id, &mut dead_ends)).collect()
+}

@@ -9,6 +9,7 @@ async fn one_annotation_gives_a_working_gate_and_a_write_that_will_not_do_what_i
     let (site, _replica) = Site::install(json!({})).await;
     let kubectl = async |line: &str| site.kubectl(&line.split(' ').collect::<Vec<_>>()).await.stderr;
     site.apply([daemon_set("agent"), daemon_set("plain"), daemon_set("tenant").in_namespace("default")]).await;
+    site.apply([daemon_set("circular").tolerating(&["taintgate.dev/p"])]).await;
     let said = kubectl("-n kube-system annotate daemonset agent taintgate.dev/taint=example.com/agent").await;
     assert_says(&said, &["a toleration for example.com/agent is added", "the pods will roll"]);
     site.observed("kube-system.agent").await;
@@ -42,6 +43,7 @@ async fn one_annotation_gives_a_working_gate_and_a_write_that_will_not_do_what_i
             policy("p", &["plain"]),
             "is not awaited yet; to add the toleration, which rolls its pods, run: kubectl ntp tolerate p",
         ),
+        (policy("p", &["circular"]), "this gate and kube-system.agent wait for each other"),
         (policy("p", &["tenant"]), "if you meant default/tenant"),
         (policy("p", &[]), "not enforced: there is nothing to wait for"),
         (sound().spec(json!({"taint": {"value": "other"}})), "the older policy kube-system.agent sets"),
@@ -58,4 +60,26 @@ async fn one_annotation_gives_a_working_gate_and_a_write_that_will_not_do_what_i
         assert_eq!((output.code, output.stderr.is_empty()), (Some(0), expected.is_empty()), "{object}: {output:?}");
         assert_says(&output.stderr, &[expected]);
     }
+}
+
+#[tokio::test]
+async fn each_further_annotation_gives_a_working_gate_and_applying_the_agents_again_rolls_none() {
+    let (site, _replica) = Site::install(json!({})).await;
+    let keys = ["example.com/a", "example.com/b", "example.com/c"];
+    let agents = keys.map(|key| daemon_set(&key[12..]).tolerating(&["own"]).annotated("taintgate.dev/taint", key));
+    for agent in &agents {
+        site.apply([agent.clone()]).await;
+        site.observed(&format!("kube-system.{}", api::name(agent))).await;
+    }
+    site.apply(agents.clone()).await;
+    for agent in &agents {
+        assert_eq!(site.api.get(&api::path_of(agent)).await["metadata"]["generation"], 1, "{agent}");
+    }
+    let kubelet = site.join(node("n1")).await;
+    site.expect_taints("n1", keys).await;
+    kubelet.start("c").await;
+    kubelet.start("b").await;
+    site.expect_taints("n1", ["example.com/a"]).await;
+    kubelet.start("a").await;
+    site.expect_taints("n1", NONE).await;
 }

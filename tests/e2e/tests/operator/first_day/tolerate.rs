@@ -144,5 +144,5 @@ async fn a_plan_leaves_the_toleration_to_the_webhook_and_only_in_the_namespaces_
     world.kubectl(&["patch", "mutatingwebhookconfiguration", "taintgate", "-p", &patch]).await.ok();
     let (plan, names) = strict(&world, &both).await;
     assert_eq!(names, ["TolerationMissing DaemonSet kube-system/agent"]);
-    assert_says(text(&plan["findings"][0]["fix"]), &["kubectl -n kube-system patch daemonset agent"]);
+    assert_says(text(&plan["findings"][0]["fix"]), &["in the file, add to the pod template"]);
 }
