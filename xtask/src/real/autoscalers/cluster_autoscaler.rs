@@ -6,11 +6,14 @@ use taintgate_testbed::{ports::Port, process::Process};
 use super::{Autoscaler::ClusterAutoscaler, Flags, Setup, Story};
 
 const GROUP: &str = "node.kubernetes.io/instance-type";
+/// It takes any Ready node as its group's template, with every taint but those under its own prefixes.
+const STATUS_KEY: &str = r#"{"retaint": {"key": "status-taint.cluster-autoscaler.kubernetes.io/network"}}"#;
 const PLAIN: Setup = Setup { name: "default-key", spec: "{}", autoscaler: ClusterAutoscaler, story: Story::ScaleUp };
 
 pub const SETUPS: &[Setup] = &[
     Setup { name: "broken-agent", story: Story::BrokenAgent, ..PLAIN },
     Setup { name: "retainted", story: Story::Retainted, ..PLAIN },
+    Setup { name: "retainted-alone", spec: STATUS_KEY, story: Story::RetaintedAlone, ..PLAIN },
     PLAIN,
     Setup { name: "own-key", spec: r#"{"taint": {"key": "example.com/own", "value": "a"}}"#, ..PLAIN },
     Setup { name: "trap-no-webhook", story: Story::Trap("StartupTaintUnknown", false), ..PLAIN },

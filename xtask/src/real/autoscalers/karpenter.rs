@@ -13,7 +13,7 @@ const PLAIN: Setup = Setup { name: "default-key", spec: "{}", autoscaler: Karpen
 
 pub const SETUPS: &[Setup] = &[
     Setup { name: "broken-agent", story: Story::BrokenAgent, ..PLAIN },
-    Setup { name: "retainted", story: Story::Retainted, ..PLAIN },
+    Setup { name: "retainted-alone", story: Story::RetaintedAlone, ..PLAIN },
     PLAIN,
     Setup { name: "own-key", spec: r#"{"taint": {"key": "example.com/own", "value": "a"}}"#, ..PLAIN },
     Setup {

@@ -45,6 +45,8 @@ enum Story {
     /// The agent is broken for twenty minutes, and then fixed.
     BrokenAgent,
     /// The only node is tainted again, and another pod needs a node.
+    RetaintedAlone,
+    /// The same for one of two nodes that are full.
     Retainted,
     /// Nodes run away, and `check` has given this reason beforehand. The webhook is on or off.
     Trap(&'static str, bool),

@@ -25,6 +25,8 @@ const RUNAWAY: usize = 8;
 struct Scene {
     world: World,
     autoscaler: Process,
+    /// Whether each workload needs a node to itself.
+    is_exclusive: bool,
 }
 
 pub async fn play(flags: &Flags, setup: &Setup) {
@@ -48,7 +50,8 @@ pub async fn play(flags: &Flags, setup: &Setup) {
         Autoscaler::Karpenter(pool) => karpenter::start(&world, flags, pool).await,
         Autoscaler::ClusterAutoscaler => cluster_autoscaler::start(&world, flags).await,
     };
-    let (check, scene) = (ntp(&world, &["check"]).await, Scene { world, autoscaler });
+    let (check, scene) =
+        (ntp(&world, &["check"]).await, Scene { world, autoscaler, is_exclusive: setup.story == Story::Retainted });
     let world = &scene.world;
     let asked = scene.ask_for("workload").await;
     if setup.story == Story::BrokenAgent {
@@ -74,7 +77,7 @@ pub async fn play(flags: &Flags, setup: &Setup) {
     if let Autoscaler::Karpenter(_) = setup.autoscaler {
         karpenter::expect_settled(world).await;
     }
-    if setup.story == Story::Retainted {
+    if matches!(setup.story, Story::Retainted | Story::RetaintedAlone) {
         scene.retaint().await;
     }
 }
@@ -86,8 +89,9 @@ impl Scene {
     }
 
     async fn ask_for(&self, name: &str) -> Instant {
-        let container =
-            json!({"name": "main", "image": "example.invalid/app", "resources": {"requests": {"cpu": "500m"}}});
+        let ports = self.is_exclusive.then(|| json!([{"containerPort": 80, "hostPort": 80}]));
+        let resources = json!({"requests": {"cpu": "500m"}});
+        let container = json!({"name": "main", "image": "example.invalid/app", "resources": resources, "ports": ports});
         let asked = Instant::now();
         self.world.api.create(&pod(name).spec(json!({"containers": [container]}))).await;
         asked
@@ -122,11 +126,16 @@ impl Scene {
     async fn retaint(&self) {
         let first = api::name(&self.world.api.list(NODES).await[0]).to_owned();
         self.world.kubelet(&first).fail(CNI).await;
+        if self.is_exclusive {
+            let asked = self.ask_for("neighbour").await;
+            assert_eq!(self.outcome("neighbour", asked).await.1, 2);
+        }
+        let before = self.launched().await;
         let node =
             found("the taint", async || Some(self.world.node(&first).await).filter(|node| !taints(node).is_empty()));
         assert!(!has_marker(&node.await));
         let asked = self.ask_for("second").await;
-        assert_eq!(self.outcome("second", asked).await.1, 2);
+        assert_eq!(self.outcome("second", asked).await.1, before + 1);
         self.world.kubelet(&first).start(CNI).await;
         self.world.expect_taints(&first, NONE).await;
     }
