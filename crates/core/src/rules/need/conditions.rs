@@ -122,14 +122,17 @@ fn run(test: &ConditionRef, evidence: &Evidence<'_>, clock: &mut Clock) -> Resul
     }
 }
 
-/// One of the tests must pass.
+/// One of the tests must pass. The one that has passed longest counts, so that a second one restarts no delay.
 pub(super) fn check(tests: &[ConditionRef], evidence: &Evidence<'_>, clock: &mut Clock) -> Outcome {
-    let mut failures = Vec::new();
+    let (mut failures, mut earliest) = (Vec::new(), None);
     for test in tests {
         match run(test, evidence, clock) {
-            Ok(since) => return Outcome::Met(since),
+            Ok(since) => earliest = Some(since.min(earliest.unwrap_or(since))),
             Err(defect) => failures.push(ConditionFailure { kind: test.kind.clone(), defect }),
         }
+    }
+    if let Some(since) = earliest {
+        return Outcome::Met(since);
     }
     let age =
         |failure: &ConditionFailure| if let Defect::FromLastBoot(age) = failure.defect { Some(age) } else { None };

@@ -149,7 +149,10 @@ impl Rules {
                     _ => false,
                 };
                 awaited.retain(|need| !earlier.contains(need) && !is_old(need));
-                self.gates[node][policy].brought = awaited;
+                // A gate that is closed just waits for more. Its timeout does not start again.
+                if !self.gates[node][policy].is_holding() {
+                    self.gates[node][policy].brought = awaited;
+                }
             }
         }
         match act {
