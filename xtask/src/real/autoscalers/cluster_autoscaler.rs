@@ -19,7 +19,7 @@ pub const SETUPS: &[Setup] = &[
     Setup { name: "trap-no-webhook", story: Story::Trap("StartupTaintUnknown", false), ..PLAIN },
 ];
 
-pub async fn start(world: &World, flags: &Flags) -> Process {
+pub(super) async fn start(world: &World, flags: &Flags, story: Story) -> Process {
     let mut template = node("template").labelled(GROUP, "small").annotated("example.com/needed", "by kwok");
     template["status"]["conditions"] = json!([condition("Ready", "False", "")]);
     let config = json!({
@@ -37,6 +37,8 @@ pub async fn start(world: &World, flags: &Flags) -> Process {
     let mut command = world.command(flags.cluster_autoscaler.as_ref().expect("cluster-autoscaler's flag"));
     command.env("KWOK_PROVIDER_MODE", "local").env("POD_NAMESPACE", "kube-system");
     command.args(["--cloud-provider=kwok", "--leader-elect=false", "--address", &Port::reserve().address()]);
+    // Each scan draws the template anew, and of two nodes it may take the tainted one seven times in eight.
+    command.args((story == Story::Retainted).then_some("--scan-interval=2s"));
     command.arg("--kubeconfig").arg(&world.kubeconfig);
     let autoscaler = Process::spawn(&mut command, &world.scratch("cluster-autoscaler.log"));
     let status = async || {

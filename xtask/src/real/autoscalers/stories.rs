@@ -48,7 +48,7 @@ pub async fn play(flags: &Flags, setup: &Setup) {
     });
     let autoscaler = match setup.autoscaler {
         Autoscaler::Karpenter(pool) => karpenter::start(&world, flags, pool).await,
-        Autoscaler::ClusterAutoscaler => cluster_autoscaler::start(&world, flags).await,
+        Autoscaler::ClusterAutoscaler => cluster_autoscaler::start(&world, flags, setup.story).await,
     };
     let (check, scene) =
         (ntp(&world, &["check"]).await, Scene { world, autoscaler, is_exclusive: setup.story == Story::Retainted });
