@@ -129,12 +129,15 @@ fn exemption(pod: &WorkloadPod, span: Span) -> Option<Exemption> {
 /// It was not before its containers started, if they are in their first run in the boot's first pod. Its present Ready
 /// may follow a mere flap, as at a kubelet's restart, so that counts only if it was seen to come, and came soon.
 fn borne_out(verdict: &Verdict<'_>, span: Span, node: &Node, pods: &[WorkloadPod]) -> Option<Time> {
-    let is_first = |pod: &WorkloadPod| match node.record.valid().and_then(|record| record.rebooted) {
-        Some(_) => pod.accepted.unwrap_or(pod.created) <= span.from,
+    let record = node.record.valid();
+    // The span may have been cut from a late heartbeat, before the Event of the reboot was found.
+    let began = record.and_then(|record| record.booted).map_or(span.from, |booted| booted.min(span.from));
+    let is_first = |pod: &WorkloadPod| match record.and_then(|record| record.rebooted) {
+        Some(_) => pod.accepted.unwrap_or(pod.created) <= began,
         None => pod.created <= node.created + WITH_THE_NODE,
     };
     let first_start = |pod: &WorkloadPod| {
-        pod.started.filter(|_| is_first(pod) && pod.earlier_run.is_none_or(|started| started < span.from))
+        pod.started.filter(|_| is_first(pod) && pod.earlier_run.is_none_or(|started| started < began))
     };
     let awaited = verdict.awaited().map(|check| &check.requirement.need);
     let start_of = |need: &Need| pods.iter().filter(|pod| need.is_met_by(pod)).map(first_start).min().flatten();

@@ -27,14 +27,12 @@ pub struct Step<'a> {
 /// The first violation in a seed's history, and the acts that led to it.
 pub fn violation(seed: u64, misreading: Option<Misreading>, mut observe: impl FnMut(Step<'_>)) -> Option<String> {
     let rng = &mut fastrand::Rng::with_seed(seed);
-    let mut world = World::random(rng);
+    let mut before = World::random(rng);
     // Every other history has the webhook on Node updates.
     let admits_updates = seed % 2 == 1;
-    let mut system = System::new(&world, misreading, admits_updates);
+    let mut system = System::new(&before, misreading, admits_updates);
     let (mut rules, mut windows, mut acts) = (Rules::default(), Windows::default(), Vec::new());
-    for _ in 0..ACTS {
-        let before = world.clone();
-        let act = world.act(rng);
+    for (world, act) in acts_from(before.clone(), rng) {
         acts.push((world.now, act));
         let earlier = system.taints();
         system.play(&world, act);
@@ -65,6 +63,22 @@ pub fn violation(seed: u64, misreading: Option<Misreading>, mut observe: impl Fn
             return Some(format!("seed {seed}: {wrong}\nafter {acts:?}\nin {world:?}"));
         }
         observe(Step { act, before: &before, world: &world, rules: &rules, played, at_rest });
+        before = world;
     }
     None
+}
+
+/// Each act, with the world after it. A hold outlasts the pod of a parked node, so it matters whether the gate closed
+/// before that pod went. The leader therefore first does what has come due.
+fn acts_from(mut world: World, rng: &mut fastrand::Rng) -> Vec<(World, Act)> {
+    let mut acts = Vec::new();
+    for _ in 0..ACTS {
+        let before = world.clone();
+        let act = world.act(rng);
+        if matches!(act, Act::Pod { node, .. } if before.node(node).parked) {
+            acts.push((World { now: world.now, ..before }, Act::Wait));
+        }
+        acts.push((world.clone(), act));
+    }
+    acts
 }
