@@ -111,7 +111,8 @@ pub(crate) fn reaches(edges: &[Vec<GateId>], from: GateId, to: GateId, visited: 
     false
 }
 
-/// The blockers of one of this gate's DaemonSets that close a cycle, because the blocking gate waits for this one.
+/// The blockers of one of this gate's DaemonSets that close a cycle, because this gate keeps out another agent
+/// that the blocking gate waits for.
 pub(super) fn in_cycles<'g>(gates: &'g [Gate], id: GateId, subject: &DaemonSet, index: &Index) -> Vec<&'g Blocker> {
     let own = gates[id].policy.claim.as_ref().map(|claim| &claim.selector);
     let may_share_a_node = |gate: &Gate, blocker: &Blocker| {
@@ -120,7 +121,8 @@ pub(super) fn in_cycles<'g>(gates: &'g [Gate], id: GateId, subject: &DaemonSet, 
             && gate.policy.claim.as_ref().zip(own).is_some_and(|(claim, own)| !claim.selector.is_disjoint(own))
     };
     let waits_on = |gate: &Gate| -> Vec<GateId> {
-        gate.blockers().filter(|blocker| may_share_a_node(gate, blocker)).map(|blocker| blocker.gate).collect()
+        let of_others = gate.blockers().filter(|blocker| blocker.daemon_set != subject.key);
+        of_others.filter(|blocker| may_share_a_node(gate, blocker)).map(|blocker| blocker.gate).collect()
     };
     let (edges, mut dead_ends): (Vec<_>, _) = (gates.iter().map(waits_on).collect(), vec![false; gates.len()]);
     let by_others = gates[id].blockers().filter(|blocker| blocker.gate != id && blocker.daemon_set == subject.key);
