@@ -80,7 +80,7 @@ fn objects(feed: &Feed, node: &Text, policies: usize) -> Vec<(Key, Object)> {
     };
     match feed {
         Feed::Nodes => {
-            let stored = Node { name: node.clone(), version: "1".to_owned(), ..Node::default() };
+            let stored = Node { name: node.clone(), version: "1".to_owned(), created: NOW, ..Node::default() };
             vec![(Key::new("", node), Object::Node(stored.into()))]
         }
         Feed::DaemonSets => agents.map(daemon_set).collect(),
