@@ -21,7 +21,7 @@ policies: {}
 
 # One replica leads. The others keep their watches warm and serve the webhook.
 replicas: 2
-# The request covers 5,000 nodes with 4 policies. At that size each further policy takes about 1 MiB.
+# The request covers 5,000 nodes with 4 policies. At that size each further policy takes about 0.3 MiB.
 resources:
   requests: {cpu: 20m, memory: 48Mi}
   limits: {memory: 384Mi}
