@@ -41,7 +41,7 @@ struct Configuration {
     webhooks: Vec<Webhook>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Webhook {
     name: String,
@@ -51,7 +51,7 @@ struct Webhook {
     match_conditions: Vec<MatchCondition>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct MatchCondition {
     expression: String,
 }
@@ -76,9 +76,8 @@ pub struct Webhooks {
     /// The names of the configuration and of the entry that send new Nodes.
     nodes: Option<(Text, String)>,
     node_claims: bool,
-    daemon_sets: bool,
-    /// Set if only the DaemonSets of these namespaces are sent.
-    namespaces: Option<Vec<Text>>,
+    /// The entry that sends DaemonSets.
+    daemon_sets: Option<Webhook>,
 }
 
 impl Webhooks {
@@ -93,17 +92,14 @@ impl Webhooks {
         Ok(Self {
             nodes: find("/mutate-node").map(|(config, entry)| (config.metadata.name.clone(), entry.name.clone())),
             node_claims: find("/mutate-nodeclaim").is_some(),
-            daemon_sets: find("/mutate-daemonset").is_some(),
-            namespaces: find("/mutate-daemonset").and_then(|(_, entry)| entry.namespaces()),
+            daemon_sets: find("/mutate-daemonset").map(|(_, entry)| entry.clone()),
         })
     }
 
     /// What the user must do before the namespace's DaemonSets are sent, if anything.
     pub(super) fn to_inject(&self, namespace: &Text) -> Option<String> {
-        if !self.daemon_sets {
-            return Some(TURN_ON.to_owned());
-        }
-        let is_left_out = self.namespaces.as_ref().is_some_and(|sent| !sent.contains(namespace));
+        let Some(entry) = &self.daemon_sets else { return Some(TURN_ON.to_owned()) };
+        let is_left_out = entry.namespaces().is_some_and(|sent| !sent.contains(namespace));
         is_left_out.then(|| format!("add {namespace} to the chart's webhook.daemonSets.namespaces"))
     }
 
