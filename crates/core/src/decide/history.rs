@@ -93,11 +93,18 @@ impl Streak {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Trend {
-    /// With the latest time at which a requirement turned true. A change means that one flapped unseen.
+    /// With the latest time at which a requirement turned true. A later one means that one flapped unseen.
     Met(Time),
     /// Only a report's age stands in the way. That time is no part of a failure.
     Stale,
     Failing,
+}
+
+impl Trend {
+    /// The time moves back when a second condition under `AnyOf` comes to count, or a requirement goes. That is no break.
+    pub fn goes_on_as(self, next: Self) -> bool {
+        if let (Self::Met(old), Self::Met(new)) = (self, next) { new <= old } else { self == next }
+    }
 }
 
 pub(super) struct History<'a> {

@@ -51,7 +51,7 @@ pub(super) fn readiness(gate: &Gate, checks: &[Check<'_>], last: &Memory, next: 
         Some(State::Stale) => (Trend::Stale, policy.retaint_after, Readiness::StaleSince),
         Some(State::Failing) => (Trend::Failing, policy.retaint_after, Readiness::UnmetSince),
     };
-    let since = streak.filter(|streak| streak.trend == trend).map_or(now, |streak| streak.since);
+    let since = streak.filter(|streak| streak.trend.goes_on_as(trend)).map_or(now, |streak| streak.since);
     if policy.dry_run || !delay.is_zero() {
         next.streaks.push(Streak { policy: gate.name.clone(), trend, since });
     }

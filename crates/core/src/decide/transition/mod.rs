@@ -108,7 +108,7 @@ fn row(stage: Stage, situation: &Situation<'_>, clock: &mut Clock) -> Next {
 
     let Situation { policy, since, carried, would_evict, onset, joined, bypassed, has_room, placed, .. } = *situation;
     let open = |past, why| Rest(State::Open(past, why));
-    let spared = |stage, why| open(if let ThisBoot(Some(Pending)) = stage { Past::Pending } else { Past::Released }, why);
+    let spared = |phase: Phase, why| open(if matches!(phase, Pending | Held | Evicting) { Past::Pending } else { lifted(Some(phase)) }, why);
     let held = |hold, clock: &mut Clock| Rest(State::Held(hold, hold_times(situation, clock)));
     let frozen_hold = |phase: Option<Phase>| phase != Some(Dedicated) && (carried || phase.is_some_and(Phase::is_held));
     let times_out = |clock: &mut Clock| policy.timeout_action == TimeoutAction::Release && clock.reached(since + policy.timeout);
@@ -152,8 +152,7 @@ fn row(stage: Stage, situation: &Situation<'_>, clock: &mut Clock) -> Next {
         (ThisBoot(None), _) => open(Past::Unrecorded, By::Doubt),
 
         (_, Await(MetSince(_))) if bypassed => open(Past::Released, By::Bypassed),
-        (ThisBoot(Some(Pending | Held | Evicting)), _) if bypassed => open(Past::Pending, By::Bypassed),
-        (ThisBoot(phase), _) if bypassed => open(lifted(phase), By::Bypassed),
+        (ThisBoot(Some(phase)), _) if bypassed => spared(phase, By::Bypassed),
 
         // The node is starting, so the gate closes at once. After a missed reboot it may have recovered long ago.
         (ThisBoot(Some(Pending)), Await(Unsure)) if !joined => open(Past::Pending, By::Doubt),
@@ -161,12 +160,11 @@ fn row(stage: Stage, situation: &Situation<'_>, clock: &mut Clock) -> Next {
 
         // The node may have workloads, so only a lasting failure closes the gate, within the limits.
         (ThisBoot(Some(TimedOut)), _) => open(Past::TimedOut, By::TimedOut),
-        (ThisBoot(Some(Pending | Released | Retainted)), _) if policy.mode == Mode::Startup => spared(stage, By::Startup),
-        (ThisBoot(Some(Pending | Released)), Await(UnmetSince(failing))) if !lasted(failing, clock) => spared(stage, By::Brief),
-        (ThisBoot(Some(Pending | Released)), Await(UnmetSince(_))) if !has_room => spared(stage, By::Capped),
-        (ThisBoot(Some(Pending)), Await(UnmetSince(_))) => held(Hold::Evicting, clock),
-        (ThisBoot(Some(Released)), Await(UnmetSince(_))) => held(Hold::Again, clock),
-        (ThisBoot(Some(Pending | Released)), _) => spared(stage, By::Doubt),
+        (ThisBoot(Some(phase @ (Pending | Released | Retainted))), _) if policy.mode == Mode::Startup => spared(phase, By::Startup),
+        (ThisBoot(Some(phase @ (Pending | Released))), Await(UnmetSince(failing))) if !lasted(failing, clock) => spared(phase, By::Brief),
+        (ThisBoot(Some(phase @ (Pending | Released))), Await(UnmetSince(_))) if !has_room => spared(phase, By::Capped),
+        (ThisBoot(Some(phase @ (Pending | Released))), Await(UnmetSince(_))) => held(hold_of(phase), clock),
+        (ThisBoot(Some(phase @ (Pending | Released))), _) => spared(phase, By::Doubt),
 
         // It is closed.
         (_, Await(MetSince(met))) if clock.reached(met + policy.release_delay) => Rest(State::Ready),
@@ -176,9 +174,16 @@ fn row(stage: Stage, situation: &Situation<'_>, clock: &mut Clock) -> Next {
             held(if has_room { Hold::Evicting } else { Hold::Milder { capped: true } }, clock)
         }
         (ThisBoot(Some(Held)), _) if would_evict => held(Hold::Milder { capped: false }, clock),
-        (ThisBoot(Some(Held)), _) => held(Hold::First, clock),
-        (ThisBoot(Some(Evicting)), _) => held(Hold::Evicting, clock),
-        (ThisBoot(Some(Retainted)), _) => held(Hold::Again, clock),
+        (ThisBoot(Some(phase)), _) => held(hold_of(phase), clock),
+    }
+}
+
+/// The hold that a phase stands for, or leads to once the limits on tainting again allow it.
+fn hold_of(phase: Phase) -> Hold {
+    match phase {
+        Phase::Held | Phase::Dedicated => Hold::First,
+        Phase::Pending | Phase::Evicting => Hold::Evicting,
+        Phase::Released | Phase::Retainted | Phase::TimedOut => Hold::Again,
     }
 }
 

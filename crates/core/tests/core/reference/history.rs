@@ -60,7 +60,7 @@ pub fn violation(seed: u64, misreading: Option<Misreading>, mut observe: impl Fn
                 .and_then(|()| windows.check(&world, &rules, tainted, early));
         }
         if let Err(wrong) = outcome {
-            return Some(format!("seed {seed}: {wrong}\nafter {acts:?}\nin {world:?}"));
+            return Some(format!("seed {seed}: {wrong}\nafter {acts:?}\nin {world:?}\n{}", system.verdicts(&world)));
         }
         observe(Step { act, before: &before, world: &world, rules: &rules, played, at_rest });
         before = world;

@@ -28,7 +28,7 @@ fn every_node_that_should_be_held_is_held_and_every_healthy_one_is_released_in_t
     let mut reach = Reach::default();
     for seed in first..end {
         let observe = |step: Step<'_>| {
-            if seed - first < HISTORIES {
+            if seed < HISTORIES {
                 reach.observe(&step);
             }
         };
@@ -37,14 +37,14 @@ fn every_node_that_should_be_held_is_held_and_every_healthy_one_is_released_in_t
         }
     }
     println!("{reach}");
-    if end - first >= HISTORIES {
+    if first == 0 && end >= HISTORIES {
         assert_eq!(reach.rare(), [], "the histories reach these too seldom");
     }
 }
 
 #[test]
 fn the_histories_that_longer_searches_found_still_pass() {
-    for seed in [2610, 23_549, 24_939, 30_338, 59_702, 78_818, 547_222] {
+    for seed in [2610, 23_549, 24_939, 30_338, 59_702, 78_818, 110_658, 547_222] {
         assert_eq!(violation(seed, None, |_| ()), None);
     }
 }

@@ -89,6 +89,17 @@ impl System {
         })
     }
 
+    /// What the leader makes of each node, for whoever has to explain a violation.
+    pub fn verdicts(&self, world: &World) -> String {
+        let of_node = |node: &Node| {
+            let decision = self.leader.decision(&node.name, seconds(world.now));
+            let verdicts = decision.iter().flat_map(|decision| &decision.verdicts);
+            let states: Vec<_> = verdicts.map(|verdict| (verdict.state, verdict.waits_for())).collect();
+            format!("{}: {states:?} with {:?}\n", node.name, node.record)
+        };
+        self.cluster.nodes().map(of_node).collect()
+    }
+
     /// Of workloads whose sandboxes began at these true times, those that each policy takes to be early.
     pub fn early(&self, world: &World, node: usize, started: &[i64]) -> [Vec<i64>; POLICIES] {
         let (index, name) = (self.leader.index(), NODE[node].into());
