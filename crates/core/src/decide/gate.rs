@@ -61,7 +61,7 @@ pub(super) fn judge<'r>(
     let is_evicting = |id: &TaintId| evicts(id) && context.carried.has(id);
     let evicting = carried || recorded.iter().flat_map(|entry| &entry.taints).any(is_evicting);
     let empty = joined && history.rebooted.is_none();
-    let can_evict = gate.taints().any(|taint| taint.effect == Effect::NoExecute);
+    let can_evict = gate.can_evict();
     let would_evict = can_evict && !evicting && !empty;
     let onset = onsets.of_gate(id, &checks, context, notes);
     let is_running = match recorded.map(|entry| entry.phase) {

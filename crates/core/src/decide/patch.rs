@@ -17,6 +17,7 @@ use super::{
 use crate::{
     facts::{
         Node,
+        clock::GRACE,
         record::{Entry, Found, Record, Stored, Window},
     },
     rules::Rules,
@@ -96,7 +97,11 @@ pub(super) fn write(
     let mut annotations = stamps::changes(verdicts, &entries, taints.as_ref().unwrap_or(&node.taints), context);
 
     let found = found(verdicts, scopes, &entries, context);
-    let record = (!entries.is_empty()).then(|| history.record_of(&node.uid, entries, found, windows));
+    // Only the record tells that a new node has rebooted, and so may have pods that a taint would evict.
+    let can_evict = |verdict: &Verdict<'_>| verdict.is_live() && verdict.selected && verdict.gate.can_evict();
+    let tells_of_a_reboot = history.rebooted.is_some() && *now < node.created + GRACE && verdicts.iter().any(can_evict);
+    let record =
+        (!entries.is_empty() || tells_of_a_reboot).then(|| history.record_of(&node.uid, entries, found, windows));
     let mut holds_ended = Vec::new();
     if record.as_ref() != history.record || matches!(node.record, Stored::Corrupt(_)) {
         let is_open = |policy| record.as_ref().and_then(|new| new.entry(policy)).is_some_and(|new| new.phase.is_open());

@@ -17,7 +17,7 @@ use ahash::HashMap;
 use taintgate_api::{keys, policy::Mode};
 use taintgate_base::{
     Key, Text, Time,
-    taint::{Taint, TaintId, awaits_labels, is_reserved, is_transient},
+    taint::{Effect, Taint, TaintId, awaits_labels, is_reserved, is_transient},
 };
 
 pub(crate) use self::requirement::reaches;
@@ -117,6 +117,10 @@ impl Gate {
     /// Whether it really holds nodes for a time: it is no dedication or dry run, and is not frozen.
     pub fn closes(&self) -> bool {
         !self.dedicates() && !self.policy.dry_run && self.fault.is_none()
+    }
+
+    pub(crate) fn can_evict(&self) -> bool {
+        self.taints().any(|taint| taint.effect == Effect::NoExecute)
     }
 
     /// Why its `Ready` condition is false, as far as the rules tell: it is frozen, or a DaemonSet is missing.

@@ -44,7 +44,7 @@ fn every_node_that_should_be_held_is_held_and_every_healthy_one_is_released_in_t
 
 #[test]
 fn the_histories_that_longer_searches_found_still_pass() {
-    for seed in [2610, 23_549, 24_939, 30_338, 59_702, 78_818, 110_658, 547_222] {
+    for seed in [2610, 23_549, 24_939, 30_338, 59_702, 78_818, 110_658, 137_103, 244_612, 436_507, 547_222, 601_789] {
         assert_eq!(violation(seed, None, |_| ()), None);
     }
 }

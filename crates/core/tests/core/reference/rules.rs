@@ -95,6 +95,8 @@ struct Gate {
     parked_first: bool,
     /// What the node's last act has made the gate wait for, under the eyes of an operator.
     brought: Vec<Need>,
+    /// Under `AnyOf`, which conditions have been silent for their `maxAge`, or are unmet for another reason.
+    alternatives: Vec<Health>,
     good: Spell,
     bad: Spell,
 }
@@ -285,8 +287,11 @@ impl Rules {
                         .all(|story| story.is_capped() || self.gates[other.at.0][policy].brought.is_empty())
             };
             let perhaps_counts = |other: &&View<'_>| {
+                // A parked node whose hold is ending may take the place in its second move.
                 other.variants().iter().any(|variant| variant.health(true) != Health::Unknown)
-                    && (other.evicts() || stories(other).any(|story| story.has_opened() || *story == Stranger))
+                    && (other.evicts()
+                        || (!at_rest && other.node.parked)
+                        || stories(other).any(|story| story.has_opened() || *story == Stranger))
             };
             let [least, most] = matched[policy].map(|matched| spec.max.of(matched));
             let rivals = || views.iter().filter(is_rival);
@@ -400,6 +405,14 @@ impl<'a> View<'a> {
         let is_dry = self.world.policies[self.at.1].is_some_and(|policy| policy.dry_run);
         let is_good = all.iter().all(|health| matches!(health, Some((_, Health::Good))));
         let is_bad = all.iter().all(|health| matches!(health, Some((Health::Bad, _))));
+        // If one condition has taken another's place, there may have been a gap between the two.
+        let tests =
+            self.awaited.iter().filter_map(|need| if let Need::AnyCondition(all) = need { Some(*all) } else { None });
+        let alternatives: Vec<_> =
+            tests.flat_map(needs::each_condition).map(|need| need.reported(self.node, now, true)).collect();
+        if std::mem::replace(&mut gate.alternatives, alternatives) != gate.alternatives {
+            gate.good.latest = None;
+        }
         gate.good.look(is_dry || may(|health| health != Health::Bad), is_good, now);
         gate.bad.look(is_dry || may(|health| health != Health::Good), is_bad, now);
     }
