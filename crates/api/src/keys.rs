@@ -14,7 +14,7 @@ pub const RETAINT_AFTER: &str = "taintgate.dev/retaint-after";
 /// On a DaemonSet: `NAME[,NAME]`, the policies that also wait for it.
 pub const POLICY: &str = "taintgate.dev/policy";
 
-/// A label on a DaemonSet or a Deployment, set to `false`: `kubectl ntp` does not guess that an agent needs it.
+/// A label on a DaemonSet, a Deployment or a StatefulSet, set to `false`: `kubectl ntp` does not guess that an agent needs it.
 pub const NEEDED: &str = "taintgate.dev/needed";
 
 /// On a Namespace, set to [`ANNOTATIONS_ALLOWED`]: its DaemonSets' annotations count.
@@ -40,6 +40,11 @@ pub const READY_SINCE: &str = "taintgate.dev/ready-since";
 pub const STARTUP_TAINTS: &str = "taintgate.dev/startup-taints";
 /// On a Node, set to `true`: releases it from every gate. A kubelet cannot set it.
 pub const BYPASS: &str = "node-restriction.kubernetes.io/taintgate-bypass";
+
+/// On a NodeTaintOverride: the user who created it.
+pub const OPENED_BY: &str = "taintgate.dev/opened-by";
+/// On a NodeTaintOverride: the user who ended it with `kubectl ntp close`.
+pub const CLOSED_BY: &str = "taintgate.dev/closed-by";
 
 /// On the Node of a dry run, set to [`PROBE_SENT`]: asks the webhook to show that it was called.
 pub const PROBE: &str = "taintgate.dev/probe";

@@ -37,6 +37,7 @@ fn narrows(spec: &str) -> String {
     printcolumn = r#"{"name":"Until","type":"string","jsonPath":".spec.until"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".spec.reason"}"#,
+    printcolumn = r#"{"name":"By","type":"string","priority":1,"jsonPath":".metadata.annotations.taintgate\\.dev/opened-by"}"#,
     printcolumn = r#"{"name":"Policies","type":"string","priority":1,"jsonPath":".spec.policies"}"#
 )]
 #[x_kube(

@@ -62,13 +62,29 @@ pub fn documents_within<T: DeserializeOwned>(text: &str, booleans: Booleans, lim
         reject_unsupported_tags: true,
         with_snippet: false,
     };
-    serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| match error.to_string() {
+    let documents = match serde_saphyr::from_multiple_with_options(&text, options.clone()) {
+        Err(serde_saphyr::Error::NonFiniteFloat { .. }) => {
+            serde_saphyr::from_multiple_with_options(&overflows_as_strings(&text), options)
+        }
+        other => other,
+    };
+    documents.map_err(|error| match error.to_string() {
         cause if cause.contains("budget") || cause.contains("recursion limit") || cause.contains("replay limit") => {
             format!(
                 "it nests over 100 deep, or expands to over {values} values or {mebibytes} MiB; simplify it ({cause})"
             )
         }
         cause if cause.contains(" tag") => format!("{cause}; put quotes around a value that starts with '!'"),
+        cause if matches!(error, serde_saphyr::Error::Message { .. } | serde_saphyr::Error::AliasError { .. }) => cause,
         cause => format!("not YAML or JSON: {cause}"),
     })
+}
+
+/// To kubectl a number that no float can hold is a string, as the commit `1234e567` is.
+fn overflows_as_strings(text: &str) -> String {
+    const ENDS: [char; 7] = [' ', '\r', '\n', ',', '[', ']', '}'];
+    let overflows =
+        |word: &str| word.ends_with(|c: char| c.is_ascii_digit()) && word.parse().is_ok_and(f64::is_infinite);
+    let tagged = |piece| [if overflows(str::trim_end_matches(piece, ENDS)) { "!!str " } else { "" }, piece];
+    text.split_inclusive(ENDS).flat_map(tagged).collect()
 }

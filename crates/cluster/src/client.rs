@@ -14,8 +14,7 @@ use http::{Method, Request, Response, header};
 use http_body_util::BodyExt;
 use hyper::body::Frame;
 use kube::{
-    client::Body,
-    config::{KubeConfigOptions, Kubeconfig},
+    client::{Body, ClientBuilder, ConfigExt, middleware::AuthLayer},
     core::Status,
 };
 use leaky_bucket::RateLimiter;
@@ -23,7 +22,11 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use taintgate_base::text::one_line;
 
-use crate::{flags::ClientFlags, lease::Leadership};
+use crate::{
+    config::{self, Overlay},
+    flags::ClientFlags,
+    lease::Leadership,
+};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -90,7 +93,9 @@ pub enum Lane {
 }
 
 struct Shared {
-    config: kube::Config,
+    route: Route,
+    /// The user's limit on each request, in place of ours.
+    timeout: Option<Duration>,
     /// Pools of connections.
     pools: Mutex<Vec<kube::Client>>,
     limiter: Option<RateLimiter>,
@@ -109,19 +114,29 @@ pub struct Client {
 impl Client {
     /// Reads the configuration. It sends nothing, so an unreachable server is no error here.
     pub async fn new(flags: &ClientFlags) -> Result<Self, Error> {
-        let mut config = load(flags).await.map_err(Error::Config)?;
-        config.default_retry = false;
-        config.disable_compression = flags.disable_compression;
+        Self::with(flags, Overlay::default(), None).await
+    }
+
+    /// The same with kubectl's other flags.
+    pub async fn with(flags: &ClientFlags, overlay: Overlay, timeout: Option<Duration>) -> Result<Self, Error> {
+        let mut config = config::load(flags, overlay).await.map_err(Error::Config)?;
         let agent = header::HeaderValue::from_static(concat!("taintgate/", env!("CARGO_PKG_VERSION")));
         config.headers.push((header::USER_AGENT, agent));
-        let shared = Shared { pools: vec![new_pool(&config)?].into(), config, limiter: limiter(flags) };
-        Ok(Self { shared: shared.into(), pool: 0, lane: Lane::Normal, deadline: DEADLINE, leadership: None })
+        let route = Route::new(config)?;
+        let shared = Shared { pools: vec![route.new_pool()?].into(), route, timeout, limiter: limiter(flags) };
+        Ok(Self {
+            shared: shared.into(),
+            pool: 0,
+            lane: Lane::Normal,
+            deadline: timeout.unwrap_or(DEADLINE),
+            leadership: None,
+        })
     }
 
     /// A client for large answers. A connection's buffer grows with them and stays so, which is costly if they go
     /// round all the connections that a burst of writes has opened.
     pub fn with_own_connections(&self) -> Result<Self, Error> {
-        let pool = new_pool(&self.shared.config)?;
+        let pool = self.shared.route.new_pool()?;
         let mut pools = self.pools();
         pools.push(pool);
         Ok(Self { pool: pools.len() - 1, ..self.clone() })
@@ -133,7 +148,7 @@ impl Client {
 
     /// The namespace of the pod, or of the kubeconfig's context.
     pub fn namespace(&self) -> &str {
-        &self.shared.config.default_namespace
+        &self.shared.route.config.default_namespace
     }
 
     pub fn in_lane(&self, lane: Lane) -> Self {
@@ -141,7 +156,7 @@ impl Client {
     }
 
     pub fn with_deadline(&self, deadline: Duration) -> Self {
-        Self { deadline, ..self.clone() }
+        Self { deadline: self.shared.timeout.unwrap_or(deadline), ..self.clone() }
     }
 
     /// A client whose writes start only while the lease is held, and are abandoned before it ends.
@@ -211,7 +226,7 @@ impl Client {
     /// Replaces these pools.
     fn timed_out(&self, pools: Range<usize>) -> Error {
         for pool in pools {
-            if let Ok(fresh) = new_pool(&self.shared.config) {
+            if let Ok(fresh) = self.shared.route.new_pool() {
                 self.pools()[pool] = fresh;
             }
         }
@@ -223,7 +238,7 @@ impl Client {
     }
 
     fn server(&self) -> String {
-        self.shared.config.cluster_url.to_string().trim_end_matches('/').to_owned()
+        self.shared.route.config.cluster_url.to_string().trim_end_matches('/').to_owned()
     }
 
     async fn write<T: DeserializeOwned>(
@@ -316,9 +331,34 @@ fn gather(bytes: &mut Vec<u8>) -> impl Reader {
     }
 }
 
-fn new_pool(config: &kube::Config) -> Result<kube::Client, Error> {
-    kube::Client::try_from(config.clone())
-        .map_err(|error| Error::Config(format!("cannot set up the API client: {}", chain(&error))))
+/// What each pool of connections is made from.
+struct Route {
+    config: kube::Config,
+    /// Adds the token of an exec plugin. It is made once, since kube would run the plugin three times for each pool.
+    token: Option<AuthLayer>,
+}
+
+impl Route {
+    fn new(mut config: kube::Config) -> Result<Self, Error> {
+        let token = if config.auth_info.exec.is_some() { config.auth_layer().map_err(unusable)? } else { None };
+        if token.is_some() {
+            let user = &mut config.auth_info;
+            (user.token, user.token_file, user.username, user.exec, user.auth_provider) = Default::default();
+        }
+        Ok(Self { config, token })
+    }
+
+    fn new_pool(&self) -> Result<kube::Client, Error> {
+        let builder = ClientBuilder::try_from(self.config.clone()).map_err(unusable)?;
+        Ok(match &self.token {
+            Some(token) => builder.with_layer(&tower::buffer::BufferLayer::new(1024)).with_layer(token).build(),
+            None => builder.build(),
+        })
+    }
+}
+
+fn unusable(error: kube::Error) -> Error {
+    Error::Config(format!("cannot set up the API client: {}", chain(&error)))
 }
 
 fn limiter(flags: &ClientFlags) -> Option<RateLimiter> {
@@ -328,34 +368,6 @@ fn limiter(flags: &ClientFlags) -> Option<RateLimiter> {
         Duration::try_from_secs_f64(refill / flags.kube_api_qps).ok().filter(|_| flags.kube_api_qps > 0.0)?;
     let burst = flags.kube_api_burst.max(refill as usize);
     Some(RateLimiter::builder().initial(burst).max(burst).refill(refill as usize).interval(interval).build())
-}
-
-async fn load(flags: &ClientFlags) -> Result<kube::Config, String> {
-    let options = KubeConfigOptions { context: flags.context.clone(), ..KubeConfigOptions::default() };
-    let master = flags.master.as_deref().filter(|master| !master.is_empty()).map(|master| {
-        let url = if master.contains("://") { master.to_owned() } else { format!("https://{master}") };
-        url.parse::<http::Uri>().map_err(|error| format!("--master {master:?} is not a URL: {error}"))
-    });
-    let master = master.transpose()?;
-    let mut config = match &flags.kubeconfig {
-        Some(path) => {
-            let unusable = |error| format!("cannot use the kubeconfig {}: {}", path.display(), chain(&error));
-            let file = Kubeconfig::read_from(path).map_err(unusable)?;
-            kube::Config::from_custom_kubeconfig(file, &options).await.map_err(unusable)?
-        }
-        None if flags.context.is_some() => kube::Config::from_kubeconfig(&options)
-            .await
-            .map_err(|error| format!("cannot use the kubeconfig: {}", chain(&error)))?,
-        None => match (kube::Config::infer().await, &master) {
-            (Ok(config), _) => config,
-            (Err(_), Some(master)) => kube::Config::new(master.clone()),
-            (Err(error), None) => {
-                return Err(format!("no cluster to talk to; pass --kubeconfig or run in a pod ({error})"));
-            }
-        },
-    };
-    config.cluster_url = master.unwrap_or(config.cluster_url);
-    Ok(config)
 }
 
 /// Reads a Status. What a proxy sends in its place becomes the message.
@@ -370,7 +382,7 @@ fn root_cause(error: &dyn std::error::Error) -> String {
 }
 
 /// An error's message, with its root cause unless the message has it already.
-fn chain(error: &dyn std::error::Error) -> String {
+pub(crate) fn chain(error: &dyn std::error::Error) -> String {
     let (message, cause) = (error.to_string(), root_cause(error));
     one_line(&if message.contains(&cause) { message } else { format!("{message}: {cause}") }, 400)
 }

@@ -3,6 +3,7 @@
 //! Every request has a deadline, every retry a capped and jittered delay, and every queue a bound.
 
 pub mod client;
+pub mod config;
 pub mod crds;
 pub mod events;
 pub mod file;

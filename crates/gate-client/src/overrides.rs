@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
-use taintgate_api::{Problem, overrides::NodeTaintOverrideSpec};
-use taintgate_base::{Key, store::Event};
+use taintgate_api::{Problem, keys, overrides::NodeTaintOverrideSpec};
+use taintgate_base::{Key, store::Event, text::one_line};
 use taintgate_cluster::{
     Client, Error,
-    meta::Meta,
+    meta::{Annotations, Keep, Meta},
     watch::{self, Slim, Target},
 };
 use taintgate_core::facts::overrides::Override;
@@ -22,10 +22,18 @@ pub struct Wire(Override);
 
 #[derive(Deserialize)]
 struct Stored {
-    metadata: Meta<IgnoredAny, IgnoredAny>,
+    metadata: Meta<IgnoredAny, Annotations<Opener>>,
     spec: NodeTaintOverrideSpec,
     #[serde(default)]
     status: Value,
+}
+
+struct Opener;
+
+impl Keep for Opener {
+    fn keeps(key: &str) -> bool {
+        key == keys::OPENED_BY
+    }
 }
 
 impl TryFrom<Stored> for Wire {
@@ -34,6 +42,7 @@ impl TryFrom<Stored> for Wire {
     fn try_from(Stored { metadata, spec, status }: Stored) -> Result<Self, Problem> {
         let mut read = Override::read(&metadata.name, &spec)?;
         (read.uid, read.version) = (metadata.uid.into(), metadata.resource_version);
+        read.by = metadata.annotations.0.get(keys::OPENED_BY).map(|user| one_line(user, 200));
         read.status = serde_json::from_value(status).ok();
         // A finalizer must not keep a gate open.
         read.until = read.until.min(metadata.deletion_timestamp.unwrap_or(read.until));

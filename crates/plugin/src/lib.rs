@@ -1,45 +1,36 @@
 //! The commands of `kubectl ntp`.
 //!
-//! Each lists the cluster into the operator's own engine and asks that, so its answers cannot drift from what the
-//! operator does. Results go to stdout, and progress and errors to stderr.
+//! ```text
+//! read ──> Snapshot ──> analyse ──> findings, each with its fix as data ──> render
+//! ```
+//!
+//! `read` lists the cluster into the operator's own engine, so no answer can drift from what the operator does.
+//! `analyse` is pure, and takes the time from the snapshot. `render` has the words. Each of `commands` joins the three,
+//! and makes the few writes. Results go to stdout, and progress and errors to stderr.
 
-mod bypasses;
-mod check;
-mod cleanup;
-mod complete;
-mod confirm_off;
-mod early;
-mod edit;
-mod fence;
-mod import;
-mod init;
-mod kept_out;
-mod lease;
-mod manifest;
-mod open;
+mod analyse;
+mod commands;
+mod connection;
 mod output;
-mod partial;
-mod pending;
-mod plan;
-mod pod;
-mod policy_file;
-mod rehearsal;
-mod rights;
-mod snapshot;
-mod timeline;
-mod tolerate;
-mod validate;
-mod wait;
-mod why;
+mod read;
+mod render;
+#[cfg(test)]
+mod tests;
 mod workload;
 
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use taintgate_cluster::{Client, flags::ClientFlags};
 
-use crate::output::Format;
+use crate::{
+    commands::{
+        check, cleanup, close, complete, confirm_off, fence, import, init, open, plan, timeline, tolerate, validate,
+        wait, why,
+    },
+    connection::Connection,
+    output::Format,
+};
 
 /// Explains, checks and opens taintgate's gates.
 ///
@@ -50,31 +41,22 @@ pub struct Cli {
     #[command(subcommand)]
     command: Command,
 
-    /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's ServiceAccount]
-    #[arg(long, global = true, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-
-    /// The kubeconfig context to use
-    #[arg(long, global = true, value_name = "NAME")]
-    context: Option<String>,
-
-    /// The API server's address, overriding the kubeconfig's
-    #[arg(long, short, global = true, visible_alias = "master", value_name = "URL")]
-    server: Option<String>,
-
     /// Print the result for programs
     #[arg(long, short, global = true, value_enum, value_name = "FORMAT")]
     output: Option<Format>,
+
+    #[command(flatten)]
+    connection: Connection,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show what holds the cluster's nodes, or each gate of one node, and the fix
+    /// Show what holds the cluster's nodes, one node or a Pending pod, or what a policy does, and the fix
     Why(why::Flags),
     /// Open gates for a time, whatever they wait for
     Open(open::Flags),
     /// End an override, so that its gates close again
-    Close(open::close::Flags),
+    Close(close::Flags),
     /// Show how long each step of a node's start took, or percentiles over all nodes
     Timeline(timeline::Flags),
     /// Find what would leave nodes held, or confuse an autoscaler
@@ -89,7 +71,7 @@ enum Command {
     Tolerate(tolerate::Flags),
     /// Wait until a node or a policy is released
     Wait(wait::Flags),
-    /// Print a Nidhogg config, or NodeReadinessRules, as NodeTaintPolicies
+    /// Print Nidhogg's config, ConfigMap or chart values, or NodeReadinessRules, as NodeTaintPolicies
     Import {
         /// The config or the rules, in YAML or JSON; - reads standard input
         #[arg(value_name = "FILE")]
@@ -135,17 +117,17 @@ impl Cli {
     }
 
     async fn dispatch(self) -> Result<Outcome> {
-        let Self { command, kubeconfig, context, server, output } = self;
-        let connection = ClientFlags { kubeconfig, context, master: server, ..ClientFlags::default() };
-        let client = async || Client::new(&connection).await;
+        let Self { command, connection, output } = self;
+        let namespace = connection.namespace.as_deref();
+        let client = async || connection.clone().open().await;
         match command {
             Command::Why(flags) => why::run(&client().await?, flags, output).await,
             Command::Open(flags) => open::run(&client().await?, flags, output).await,
-            Command::Close(flags) => open::close::run(&client().await?, flags, output).await,
+            Command::Close(flags) => close::run(&client().await?, flags, output).await,
             Command::Timeline(flags) => timeline::run(&client().await?, flags, output).await,
             Command::Check(flags) => check::run(&client().await?, flags, output).await,
             Command::Init(flags) => init::run(&client().await?, flags, output).await,
-            Command::Validate(flags) => validate::run(&flags, output),
+            Command::Validate(flags) => validate::run(&flags, namespace.unwrap_or("default"), output),
             Command::Tolerate(flags) => tolerate::run(&client().await?, flags, output).await,
             Command::Plan(flags) => {
                 let input = flags.read()?;
@@ -154,7 +136,9 @@ impl Cli {
             Command::Wait(flags) => wait::run(&client().await?, flags, output).await,
             Command::Cleanup(flags) => cleanup::run(&client().await?, flags, output).await,
             Command::ConfirmOff(flags) => confirm_off::run(&client().await?, flags, output).await,
-            Command::Fence(command) => fence::run(&client().await?, command, output).await,
+            Command::Fence(command) => {
+                fence::run(&client().await?, command, namespace.unwrap_or("taintgate"), output).await
+            }
             Command::Import { config } => import::run(&config, output),
             Command::Complete { words } => complete::run(&words).await.map(|()| Outcome::Clear),
             Command::Completion { shell } => {

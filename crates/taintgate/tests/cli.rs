@@ -56,6 +56,14 @@ fn import_reads_a_config_however_an_editor_saved_it() {
     }
     let utf16: Vec<u8> = format!("\u{feff}{config}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let json = "{\n\t\"daemonSets\": [{\"name\": \"kiam\", \"namespace\": \"kube-system\"}],\n\t\"nodeSelector\": {\"role\": \"node\"},\n\t\"taintRemovalDelayInSeconds\": 10\n}";
+    let indented = |by: &str| config.lines().map(|line| format!("{by}{line}\n")).collect::<String>();
+    let kept = [
+        format!("apiVersion: v1\nkind: ConfigMap\ndata:\n  notes: hello\n  config.json: |\n{}", indented("    ")),
+        format!("replicaCount: 2\nconfiguration:\n{}", indented("  ")),
+    ];
+    for form in kept {
+        assert_eq!(run(NTP, &["import", "-"], form.as_bytes()), (Some(0), expected.clone(), String::new()), "{form}");
+    }
     let [crlf, marked] = [format!("\u{feff}{}", config.replace('\n', "\r\n")), format!("---\n---\n{config}---\n")];
     for saved in [crlf.into_bytes(), marked.into_bytes(), utf16, json.into()] {
         assert_eq!(run(NTP, &["import", "-"], &saved).1, expected);

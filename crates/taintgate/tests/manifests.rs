@@ -87,10 +87,7 @@ fn validate_finds_invalid_policies_missing_tolerations_and_cycles() {
         "{said}"
     );
     let said = validate(&format!("{a}{}", agent("cilium", &[]))).1;
-    assert!(
-        said.contains(r#"tolerations: [{"effect":"NoSchedule","key":"taintgate.dev/a","operator":"Exists"}]"#),
-        "{said}"
-    );
+    assert!(said.contains(r#"- {key: "taintgate.dev/a", operator: Exists, effect: NoSchedule}"#), "{said}");
 }
 
 #[test]
@@ -101,7 +98,7 @@ fn validate_reads_more_than_plan_and_refuses_what_is_past_its_own_limit() {
     let bomb = format!("a: &a [{}]\nb: [{}]", "x,".repeat(10_000), "*a,".repeat(10_000));
     for (input, cause) in [
         (vec![b'#'; (64 << 20) + 1], "larger than 64 MiB"),
-        (bomb.into(), "simplify it"),
+        (bomb.into(), "-: an object has over 200000 values"),
         (Vec::new(), "holds no NodeTaintPolicy"),
     ] {
         let (code, _, error) = run(NTP, &["validate", "-f", "-"], &input);
@@ -143,7 +140,7 @@ fn import_converts_a_readiness_rule_and_names_what_has_no_equivalent() {
         ),
         (rule(conditions), "missing field `nodeSelector`"),
         (format!("{whole}\n---\n{whole}"), "is given twice"),
-        ("kind: ConfigMap".to_owned(), "not its ConfigMap"),
+        ("kind: ConfigMap".to_owned(), "no Nidhogg config or ConfigMap of one"),
     ];
     for (input, cause) in cases {
         let (code, output, error) = import(&input);

@@ -245,8 +245,9 @@ pub async fn ntp_with_input(cluster: &Cluster, args: &[&str], input: &str) -> Ou
 /// Asserts that the text holds each of the parts.
 #[track_caller]
 pub fn assert_says(text: &str, parts: &[&str]) {
+    let flat = |text: &str| text.replace("\n# ", " ").split_whitespace().collect::<Vec<_>>().join(" ");
     for part in parts {
-        assert!(text.contains(part), "{part:?} is not in:\n{text}");
+        assert!(flat(text).contains(&flat(part)), "{part:?} is not in:\n{text}");
     }
 }
 

@@ -44,7 +44,8 @@ pub async fn measure(cluster: &Cluster, fleet: &Fleet, subject: &Subject, report
 
     let open = async || {
         let freed = timed(async { fleet.all_have(0, "Opening every gate").await.expect("free nodes") });
-        let command = async { ntp(cluster, &["open", "--all", "--for=1h", "--reason=a benchmark"]).await.ok() };
+        let command =
+            async { ntp(cluster, &["open", "--yes", "--all", "--for=1h", "--reason=a benchmark"]).await.ok() };
         tokio::join!(freed, command).0
     };
     let attended = open().await;

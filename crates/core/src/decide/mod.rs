@@ -42,12 +42,13 @@ pub use self::{
     cause::{Cause, WaitsFor},
     history::Memory,
     obstacles::Obstacles,
+    onset::is_young,
     ownership::own_taints,
     patch::{Annotation, Patch, TaintChange},
     publish::{ConditionChange, is_published},
     scope::may_await,
     state::{Hold, HoldTimes, Opening, Past, State},
-    stray::Stranding,
+    stray::{Owner, Stranding},
     verdict::{Check, Verdict},
 };
 use self::{

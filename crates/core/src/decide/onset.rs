@@ -119,7 +119,8 @@ fn was_awaited(requirement: &Requirement, scope: &Scope<'_>) -> bool {
         || awaited.any(|earlier| std::ptr::eq(earlier, requirement) || stood_in(earlier))
 }
 
-pub(super) fn is_young(node: &Node, now: Time) -> bool {
+/// Whether the node is under five minutes old, and so taken to be still starting.
+pub fn is_young(node: &Node, now: Time) -> bool {
     now < node.created + YOUTH
 }
 

@@ -51,7 +51,7 @@ pub enum Past {
 }
 
 /// Why a gate is open although its requirements are not known to have held for long enough.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Opening {
     NothingAwaited,
     Bypassed,

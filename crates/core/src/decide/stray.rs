@@ -1,12 +1,12 @@
-//! Taints that look like a gate's, and that nothing will remove.
+//! Taints that look like a gate's and that nothing will remove, and whose each of a node's taints is.
 
 use taintgate_api::{Problem, keys};
 use taintgate_base::taint::{Taint, is_prefixed};
 
 use super::{Context, Decision, Verdict, taints::Fates};
 use crate::{
-    facts::Node,
-    rules::{Gate, Rules},
+    facts::{Node, record::Stored},
+    rules::{Gate, Rules, nidhogg},
 };
 
 /// Why a policy leaves a taint with its key on a node.
@@ -61,21 +61,66 @@ pub(super) fn mark(verdicts: &mut [Verdict<'_>], fates: &Fates, context: &Contex
     }
 }
 
-impl Decision<'_> {
-    /// The node's taints under `taintgate.dev/` whose key no policy has, and that the operator will not remove.
-    pub fn orphans<'n>(&self, rules: &Rules, node: &'n Node) -> Vec<&'n Taint> {
+/// Whose one of a node's taints is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Owner<'r> {
+    /// The operator keeps it for a policy, or is about to remove it.
+    Operator,
+    /// It has this policy's key, and the policy will not remove it.
+    Stranded(&'r Gate),
+    /// It closes a gate that the rules lack, as one of an operator with `--config-file`.
+    UnknownGate,
+    /// It is under `taintgate.dev/`, and no policy has its key.
+    Orphan,
+    Fencing,
+    Foreign,
+}
+
+impl Owner<'_> {
+    /// Whether it keeps a node held that no policy will release.
+    pub fn is_left_over(self) -> bool {
+        matches!(self, Self::Stranded(_) | Self::UnknownGate | Self::Orphan)
+    }
+}
+
+impl<'r> Decision<'r> {
+    /// Each of the taints of the node that was decided, with its owner.
+    pub fn owners<'a>(&'a self, rules: &'a Rules, node: &'a Node) -> impl Iterator<Item = (&'a Taint, Owner<'r>)> {
+        node.taints.iter().map(|taint| (taint, self.owner(taint, rules, node)))
+    }
+
+    fn owner(&self, taint: &Taint, rules: &Rules, node: &Node) -> Owner<'r> {
+        let id = taint.id();
+        let mut entries = node.record.valid().into_iter().flat_map(|record| &record.gates);
+        let recorded = entries.find(|entry| entry.taints.contains(&id));
         // Under a Nidhogg config the policies are not read, and another operator may be enforcing them.
-        if rules.settings.nidhogg.is_some() {
-            return Vec::new();
-        }
-        let recorded = |taint: &Taint| {
-            node.record
-                .valid()
-                .is_some_and(|record| record.gates.iter().any(|entry| entry.taints.contains(&taint.id())))
+        let knows_policies = rules.settings.nidhogg.is_none();
+        let is_nidhoggs = || {
+            taint.key.split_once('/').is_some_and(|(prefix, _)| {
+                prefix == nidhogg::DEFAULT_PREFIX
+                    || *node.record_at(&format!("{prefix}{}", keys::NIDHOGG_STATE)) != Stored::Absent
+            })
         };
-        let is_known = |taint: &Taint| rules.with_key(&taint.key).next().is_some();
-        let changes = |taint: &Taint| self.changes().iter().any(|change| change.taint.is(&taint.id()));
-        let ours = node.taints.iter().filter(|taint| is_prefixed(&taint.key));
-        ours.filter(|taint| !is_known(taint) && !recorded(taint) && !changes(taint)).collect()
+        let is_unknown = knows_policies
+            && rules.claimants(taint).all(|(_, gate)| gate.policy.dry_run)
+            && (is_nidhoggs()
+                || recorded.is_some_and(|entry| entry.phase.is_held() && rules.gate(&entry.policy).is_none()));
+        let is_managed = || {
+            recorded.is_some()
+                || taint.is_marker()
+                || node.was_admitted_with(taint)
+                || self.changes().iter().any(|change| change.taint.is(&id))
+                || self.verdicts.iter().any(|verdict| verdict.gate.has(&id))
+        };
+        match self.verdicts.iter().find(|verdict| verdict.strays.contains(taint)) {
+            _ if is_unknown => Owner::UnknownGate,
+            Some(verdict) => Owner::Stranded(verdict.gate),
+            None if is_managed() => Owner::Operator,
+            None if taint.key == keys::FENCING => Owner::Fencing,
+            None if knows_policies && is_prefixed(&taint.key) && rules.with_key(&taint.key).next().is_none() => {
+                Owner::Orphan
+            }
+            None => Owner::Foreign,
+        }
     }
 }

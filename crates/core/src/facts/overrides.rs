@@ -23,6 +23,8 @@ pub struct Override {
     pub until: Time,
     /// Safe for one line.
     pub reason: String,
+    /// Who made it, if that is recorded. Safe for one line.
+    pub by: Option<String>,
     /// Empty for every policy.
     pub policies: BTreeSet<Text>,
     /// Empty for every node.
@@ -41,6 +43,7 @@ impl Override {
             version: String::new(),
             until: spec.until.0.into(),
             reason: one_line(&spec.reason, 200),
+            by: None,
             policies: names(&spec.policies),
             nodes: names(&spec.nodes),
             selector: spec.node_selector.as_ref().map(Selector::try_from).transpose()?.unwrap_or_default(),
@@ -71,7 +74,7 @@ impl Override {
 
     /// Whether the two open the same gates for as long, and for the same reason.
     pub(crate) fn is_like(&self, other: &Self) -> bool {
-        let Self { name: _, uid: _, version: _, status: _, until, reason, policies, nodes, selector } = self;
+        let Self { name: _, uid: _, version: _, status: _, by: _, until, reason, policies, nodes, selector } = self;
         (until, reason, policies, nodes, selector)
             == (&other.until, &other.reason, &other.policies, &other.nodes, &other.selector)
     }
@@ -90,7 +93,8 @@ impl fmt::Display for Override {
         if !self.selector.0.is_empty() {
             write!(f, " with {}", one_line(&self.selector.to_string(), 200))?;
         }
-        write!(f, " until {}: {}", self.until.second(), self.reason)
+        write!(f, " until {}: {}", self.until.second(), self.reason)?;
+        self.by.iter().try_for_each(|by| write!(f, " (opened by {by})"))
     }
 }
 

@@ -19,7 +19,7 @@ use taintgate_base::{
 
 use crate::rules::annotation::policy_name;
 
-const DEFAULT_PREFIX: &str = "nidhogg.uswitch.com";
+pub(crate) const DEFAULT_PREFIX: &str = "nidhogg.uswitch.com";
 const FIELDS: [&str; 5] =
     ["daemonsets", "nodeSelector", "taintNamePrefix", "taintEffect", "taintRemovalDelayInSeconds"];
 

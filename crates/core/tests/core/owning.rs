@@ -3,7 +3,7 @@
 use serde_json::json;
 use taintgate_base::{Key, taint::Taint};
 use taintgate_core::{
-    decide::{Stranding, own_taints},
+    decide::{Owner, Stranding, own_taints},
     engine::Input,
     facts::index::Feed,
 };
@@ -73,7 +73,7 @@ fn as_nidhogg_every_taint_under_the_prefix_is_swept_and_a_value_is_left_alone() 
         shown(&scene.n1().taints),
         [format!("{own}=pool:NoSchedule"), "taintgate.dev/anothers:NoSchedule".to_owned()]
     );
-    assert!(scene.decision(0).orphans(scene.engine.rules(), &scene.n1()).is_empty());
+    assert_eq!(owners(&scene, 0), ["Operator", "Foreign"]);
 }
 
 #[test]
@@ -139,7 +139,7 @@ fn an_orphan_has_our_prefix_and_neither_a_policy_nor_a_removal() {
     scene.join(&["taintgate.dev/orphan", "taintgate.dev/elsewhere", "taintgate.dev/fencing", "example.com/other"]);
     scene.taints("n1", 0);
     scene.delete_policy("gate", 1);
-    assert_eq!(scene.decision(1).orphans(scene.engine.rules(), &scene.n1()), [&taint("taintgate.dev/orphan")]);
+    assert_eq!(owners(&scene, 1), ["Orphan", "Stranded", "Fencing", "Foreign", "UnknownGate"]);
 }
 
 #[test]
@@ -147,7 +147,7 @@ fn a_taint_that_was_never_recorded_goes_with_its_policy() {
     let mut scene = Scene::new(json!({}), &[]);
     scene.join(&[T, "example.com/other"]);
     scene.delete_policy("gate", 0);
-    assert!(scene.decision(0).orphans(scene.engine.rules(), &scene.n1()).is_empty());
+    assert_eq!(owners(&scene, 0), ["Operator", "Foreign"]);
     assert_eq!(scene.taints("n1", 0), ["example.com/other"]);
 }
 
@@ -197,4 +197,10 @@ fn a_pre_set_taint_that_another_gate_takes_over_is_no_hold_of_a_frozen_policy() 
     scene.join(&[T]);
     let held = scene.decision(0).verdicts.into_iter().filter(|verdict| verdict.held_since().is_some());
     assert_eq!(shown(held.map(|verdict| &verdict.gate.name)), ["gate"]);
+}
+
+/// Whose each of the node's taints is.
+fn owners(scene: &Scene, second: i64) -> Vec<String> {
+    let name = |owner| if let Owner::Stranded(_) = owner { "Stranded".to_owned() } else { format!("{owner:?}") };
+    scene.decision(second).owners(scene.engine.rules(), &scene.n1()).map(|(_, owner)| name(owner)).collect()
 }

@@ -66,7 +66,7 @@ impl From<PodSpec> for Placement {
 }
 
 impl Pod {
-    fn state(&self) -> PodState {
+    pub fn state(&self) -> PodState {
         use PodConditionType::{ContainersReady, PodScheduled, Ready};
 
         let status = &self.status;

@@ -38,6 +38,7 @@ struct Kind {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct User {
+    username: String,
     groups: Vec<String>,
 }
 
@@ -48,6 +49,7 @@ pub struct Write<'a> {
     pub new: &'a str,
     /// What is stored, in an update.
     pub old: Option<&'a str>,
+    pub user: &'a str,
     pub is_by_a_kubelet: bool,
 }
 
@@ -72,7 +74,8 @@ pub fn answer(body: &[u8], endpoint: Endpoint, engine: &Engine) -> Result<Value,
     let (kind, old) = (&request.kind.kind, request.old_object.map(RawValue::get));
     let is_by_a_kubelet = request.user_info.groups.iter().any(|group| group == "system:nodes");
     let write = request.object.filter(|_| request.operation == "CREATE" || old.is_some());
-    let answered = write.map(|new| endpoint(&Write { kind, new: new.get(), old, is_by_a_kubelet }, engine));
+    let user = &request.user_info.username;
+    let answered = write.map(|new| endpoint(&Write { kind, new: new.get(), old, user, is_by_a_kubelet }, engine));
     let Answer { patch, warnings } = answered.unwrap_or(Ok(Answer::default())).unwrap_or_else(|_| Answer {
         patch: Vec::new(),
         warnings: vec![format!("this {kind} cannot be read, so it is admitted as it is")],

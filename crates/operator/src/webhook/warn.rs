@@ -1,10 +1,13 @@
-//! Warnings for a policy or an override that will not do what it says.
+//! Warnings for a policy or an override that will not do what it says. A new override also gets the name of
+//! its author.
 
+use serde_json::{Value, json};
+use taintgate_api::keys;
 use taintgate_cluster::{now, watch::Slim};
 use taintgate_core::{engine::Engine, facts::StoredPolicy, rules::preview};
 use taintgate_gate_client::{overrides, slim};
 
-use super::review::{Answer, Write};
+use super::review::{Answer, Write, step};
 
 /// What cannot be read gets no warning, since the CRD's validation comes next and says it better.
 pub fn review(write: &Write<'_>, engine: &Engine) -> Result<Answer, serde_json::Error> {
@@ -23,5 +26,17 @@ pub fn review(write: &Write<'_>, engine: &Engine) -> Result<Answer, serde_json::
         },
         _ => Vec::new(),
     };
-    Ok(Answer { patch: Vec::new(), warnings: problems.iter().map(ToString::to_string).collect() })
+    let is_new_override = write.kind == "NodeTaintOverride" && write.old.is_none();
+    let patch = if is_new_override { vec![signature(write)?] } else { Vec::new() };
+    Ok(Answer { patch, warnings: problems.iter().map(ToString::to_string).collect() })
+}
+
+fn signature(write: &Write<'_>) -> Result<Value, serde_json::Error> {
+    const PATH: &str = "/metadata/annotations";
+    Ok(match serde_json::from_str::<Value>(write.new)?.pointer(PATH) {
+        Some(Value::Object(_)) => {
+            json!({"op": "add", "path": format!("{PATH}/{}", step(keys::OPENED_BY)), "value": write.user})
+        }
+        _ => json!({"op": "add", "path": PATH, "value": {keys::OPENED_BY: write.user}}),
+    })
 }

@@ -1,130 +1,130 @@
-//! What the commands read of a DaemonSet, a Deployment, a ReplicaSet or a StatefulSet, and what they make of it.
+//! The few facts of a DaemonSet, a Deployment or a StatefulSet that say what it is for, what it talks to, who manages
+//! it and how it rolls out.
 
-mod needs;
-mod profile;
+pub mod pod;
 mod role;
+pub mod wire;
 
-use serde::Deserialize;
-use serde_json::Value;
-use taintgate_base::selector::Labels;
-use taintgate_cluster::meta::Meta;
-use taintgate_gate_client::slim;
+use std::{fmt, time::Duration};
 
-pub use self::{
-    needs::{Workloads, is_named_like},
-    profile::{DaemonSet, Deployment, Id, Kind, Profile},
-    role::Role,
-};
+use taintgate_base::{Key, Text, selector::Labels};
+use taintgate_cluster::watch::Target;
+use taintgate_core::facts::placement::Placement;
 
-#[derive(Deserialize)]
-pub struct Workload {
-    pub metadata: Meta<Labels>,
-    #[serde(default)]
-    spec: Spec,
+pub use self::role::{Role, Sign, only_observes};
+
+/// The least time in which a pod is replaced, but for its probes' delays.
+const QUICKEST_START: Duration = Duration::from_secs(10);
+/// What is allowed for pulling an image and starting.
+const SLOW_START: Duration = Duration::from_secs(90);
+
+/// A DaemonSet comes after the others, so that what an agent needs is patched before the agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Deployment,
+    StatefulSet,
+    DaemonSet,
+    /// It stands for a workload of any other kind.
+    Pod,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    template: Template,
-    update_strategy: Value,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Template {
-    spec: PodSpec,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PodSpec {
-    pub service_account_name: Option<String>,
-    pub containers: Vec<Container>,
-    init_containers: Vec<Container>,
-    volumes: Vec<Volume>,
-    termination_grace_period_seconds: Option<u32>,
-    #[serde(flatten)]
-    scheduling: slim::PodSpec,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Container {
-    pub image: String,
-    pub command: Vec<String>,
-    pub args: Vec<String>,
-    env: Vec<Variable>,
-    volume_mounts: Vec<Mount>,
-    startup_probe: Probe,
-    readiness_probe: Probe,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Variable {
-    name: String,
-    value: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Volume {
-    name: String,
-    host_path: HostPath,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct HostPath {
-    path: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Mount {
-    name: String,
-    read_only: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Probe {
-    initial_delay_seconds: u32,
-}
-
-impl Workload {
-    pub fn pods(&self) -> &PodSpec {
-        &self.spec.template.spec
-    }
-
-    pub fn has_tolerations(self) -> bool {
-        !taintgate_core::facts::placement::Placement::from(self.spec.template.spec.scheduling).tolerations.is_empty()
+impl Kind {
+    pub fn target(self) -> Target {
+        match self {
+            Self::Deployment => Target::all("apps", "v1", "deployments"),
+            Self::StatefulSet => Target::all("apps", "v1", "statefulsets"),
+            Self::DaemonSet => Target::all("apps", "v1", "daemonsets"),
+            Self::Pod => Target::all("", "v1", "pods"),
+        }
     }
 }
 
-impl PodSpec {
-    fn all_containers(&self) -> impl Iterator<Item = &Container> {
-        self.init_containers.iter().chain(&self.containers)
+/// It prints as `DaemonSet kube-system/cilium`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Id {
+    pub kind: Kind,
+    pub key: Key,
+}
+
+impl Id {
+    pub fn daemon_set(key: &Key) -> Self {
+        Self { kind: Kind::DaemonSet, key: key.clone() }
     }
 
-    /// What its containers are told: their commands, arguments and variables.
-    fn settings(&self) -> impl Iterator<Item = &String> {
-        self.all_containers().flat_map(|container| {
-            container.command.iter().chain(&container.args).chain(container.env.iter().map(|variable| &variable.value))
-        })
+    pub fn is_daemon_set(&self) -> bool {
+        self.kind == Kind::DaemonSet
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} {}", self.kind, self.key)
+    }
+}
+
+/// What keeps applying a workload, and so would undo a patch.
+#[derive(Clone, PartialEq)]
+pub enum Manager {
+    /// The file that the command was given.
+    File,
+    /// Kubernetes' add-on manager, as on GKE and AKS. The user cannot change what it applies.
+    AddOns,
+    /// An object of this kind.
+    Controller(Text),
+    Tool(Text),
+}
+
+#[derive(Clone)]
+pub struct Profile {
+    pub id: Id,
+    pub placement: Placement,
+    pub pod_labels: Labels,
+    pub role: Option<(Role, Sign)>,
+    pub manager: Option<Manager>,
+    /// The Helm release.
+    pub release: Option<Text>,
+    /// Whether a label says that no agent needs it, whatever the signs.
+    pub is_unneeded: bool,
+    /// The words of its containers' commands, arguments and variables. Only a DaemonSet and cluster-autoscaler keep
+    /// all of them, and the others those that may be addresses.
+    pub settings: Box<[Text]>,
+    /// The host's paths that it writes to.
+    pub paths: Box<[Text]>,
+    /// Whether its pod is Ready only once a probe has passed.
+    pub has_probe: bool,
+    /// Whether it looks up names in the cluster's DNS although it is on the host's network.
+    pub asks_for_dns: bool,
+    /// Whether a rollout leaves a node with no pod.
+    pub rolls_with_a_gap: bool,
+    stopping: Duration,
+    starting: Duration,
+}
+
+impl Profile {
+    pub fn role(&self) -> Option<&Role> {
+        self.role.as_ref().map(|(role, _)| role)
     }
 
-    /// The host's paths that it does not merely read, with `/` for `\` and none at the end.
-    fn written_paths(&self) -> Vec<String> {
-        let is_only_read = |volume: &Volume| {
-            let mounts = self
-                .all_containers()
-                .flat_map(|container| &container.volume_mounts)
-                .filter(|mount| mount.name == volume.name);
-            mounts.map(|mount| mount.read_only).min().unwrap_or(false)
-        };
-        let written = self.volumes.iter().filter(|volume| !volume.host_path.path.is_empty() && !is_only_read(volume));
-        written.map(|volume| volume.host_path.path.replace('\\', "/").trim_end_matches('/').to_owned()).collect()
+    /// The values that it is given for a flag.
+    pub fn flag(&self, name: &str) -> impl Iterator<Item = &Text> {
+        let is_it = move |word: &Text| word.starts_with('-') && word.trim_start_matches('-') == name;
+        self.settings.windows(2).filter(move |pair| is_it(&pair[0])).map(|pair| &pair[1])
     }
+
+    /// No replacement of its pod is ready sooner.
+    pub fn shortest_gap(&self) -> Duration {
+        self.starting + QUICKEST_START
+    }
+
+    /// A `retaint.after` that outlasts the replacement of its pod, in whole minutes.
+    pub fn patience(&self) -> Duration {
+        Duration::from_secs((self.stopping + self.starting + SLOW_START).as_secs().next_multiple_of(60))
+    }
+}
+
+/// A Service, by the pods that it selects.
+#[derive(Clone)]
+pub struct Service {
+    pub key: Key,
+    pub selector: Labels,
 }

@@ -1,100 +1,138 @@
 //! The part that a workload plays on a node or in a cluster, told from its pod spec.
 
-use taintgate_base::{Text, selector::is_subdomain, text::one_line};
+use taintgate_base::Text;
 
-use super::{Container, Kind, Workload};
+use super::Profile;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
-    /// A CNI plugin.
+    /// A CNI plugin, or what enforces network policy beside one.
     Network,
-    /// kube-proxy, or a DNS cache on the node.
-    Services,
-    /// A CSI node plugin, with the driver that it seems to register.
-    Storage(Option<Text>),
+    Proxy,
+    DnsCache,
     Credentials,
     Mesh,
+    /// A CSI node plugin.
+    Storage,
     Devices,
+    /// A mirror of the image registries on each node.
+    Registry,
     Dns,
     CloudController,
+    CsiController,
+    /// Whatever labels nodes by what they have.
     FeatureDiscovery,
     ProblemDetector,
+    Autoscaler,
+    Nidhogg,
 }
 
-/// Programs that no host path gives away, by a part of their name or image. With `true`, only as a DaemonSet.
-const KNOWN: [(&str, Role, bool); 18] = [
-    ("ztunnel", Role::Mesh, true),
-    ("istio-cni", Role::Mesh, true),
-    ("linkerd-cni", Role::Mesh, true),
-    ("kuma-cni", Role::Mesh, true),
-    ("consul-cni", Role::Mesh, true),
-    ("pod-identity", Role::Credentials, true),
-    ("metadata-server", Role::Credentials, true),
-    ("kube2iam", Role::Credentials, true),
-    ("kiam", Role::Credentials, true),
-    ("spire-agent", Role::Credentials, true),
-    ("kube-proxy", Role::Services, true),
-    ("dns-node-cache", Role::Services, true),
-    ("node-problem-detector", Role::ProblemDetector, true),
-    ("node-feature-discovery", Role::FeatureDiscovery, false),
-    ("cloud-controller-manager", Role::CloudController, false),
-    ("cloud-node-manager", Role::CloudController, false),
-    ("cloud-provider-", Role::CloudController, false),
-    ("vsphere-cpi", Role::CloudController, false),
+/// What shows a role.
+#[derive(Clone)]
+pub enum Sign {
+    Runs(&'static str),
+    Writes(Text),
+    Registers,
+    Redirects(&'static str),
+}
+
+/// Agents that no host path gives away, by a part of their name or image.
+const AGENTS: [(&str, Role); 21] = [
+    ("discovery", Role::FeatureDiscovery),
+    ("labeler", Role::FeatureDiscovery),
+    ("labeller", Role::FeatureDiscovery),
+    ("ztunnel", Role::Mesh),
+    ("istio-cni", Role::Mesh),
+    ("linkerd-cni", Role::Mesh),
+    ("kuma-cni", Role::Mesh),
+    ("consul-cni", Role::Mesh),
+    ("pod-identity", Role::Credentials),
+    ("metadata-server", Role::Credentials),
+    ("kube2iam", Role::Credentials),
+    ("kiam", Role::Credentials),
+    ("spire-agent", Role::Credentials),
+    ("calico-node", Role::Network),
+    ("azure-npm", Role::Network),
+    ("kube-network-policies", Role::Network),
+    ("kube-proxy", Role::Proxy),
+    ("dns-node-cache", Role::DnsCache),
+    ("node-local-dns", Role::DnsCache),
+    ("device-plugin", Role::Devices),
+    ("node-problem-detector", Role::ProblemDetector),
+];
+
+/// The same for workloads of any kind.
+const HELPERS: [(&str, Role); 5] = [
+    ("node-feature-discovery", Role::FeatureDiscovery),
+    ("cloud-controller-manager", Role::CloudController),
+    ("cloud-node-manager", Role::CloudController),
+    ("cloud-provider-", Role::CloudController),
+    ("vsphere-cpi", Role::CloudController),
+];
+
+/// The same for all but DaemonSets.
+const CONTROLLERS: [(&str, Role); 5] = [
+    ("csi-provisioner", Role::CsiController),
+    ("csi-attacher", Role::CsiController),
+    ("csi-controller", Role::CsiController),
+    ("cluster-autoscaler", Role::Autoscaler),
+    ("nidhogg", Role::Nidhogg),
+];
+
+/// The ends of the host's paths that give an agent away.
+const PATHS: [(&str, Role); 10] = [
+    ("/cni/net.d", Role::Network),
+    ("/cni/bin", Role::Network),
+    ("/azurecni", Role::Network),
+    ("/azurecni/netconf", Role::Network),
+    ("/device-plugins", Role::Devices),
+    ("/cdi", Role::Devices),
+    ("/plugins_registry", Role::Storage),
+    ("/spire/sockets", Role::Credentials),
+    ("/spire/agent-sockets", Role::Credentials),
+    ("/containerd/certs.d", Role::Registry),
 ];
 
 /// The addresses at which pods ask for a cloud's credentials.
 const METADATA: [&str; 2] = ["169.254.169.254", "169.254.170.23"];
 
-/// Its role, and the sign of that, which completes "it ...".
-pub(super) fn of(kind: Kind, workload: &Workload) -> Option<(Role, String)> {
-    let (metadata, pods) = (&workload.metadata, workload.pods());
-    let is_daemon_set = kind == Kind::DaemonSet;
-    let names = || pods.containers.iter().map(|container| program(&container.image)).chain([&*metadata.name]);
-    let runs = |word: &str| names().any(|name| name.contains(word) && !only_observes(name));
-    let known = KNOWN.into_iter().find(|(word, _, on_nodes)| (is_daemon_set || !on_nodes) && runs(word));
-    let known = known.map(|(word, role, _)| (role, format!("runs {}", word.trim_end_matches('-'))));
-    if !is_daemon_set {
-        let is_dns = matches!(&*metadata.name, "coredns" | "kube-dns") || metadata.labels.has("k8s-app", "kube-dns");
-        return known.or_else(|| is_dns.then(|| (Role::Dns, "is the cluster's DNS".to_owned())));
+/// `names` are those of the workload, its containers and their images.
+pub(super) fn of(workload: &Profile, names: &[&str]) -> Option<(Role, Sign)> {
+    let name = &*workload.id.key.name;
+    let runs = |known: &[(&'static str, Role)]| {
+        let is_run =
+            |word| !only_observes(name) && names.iter().any(|name| name.contains(word) && !only_observes(name));
+        known.iter().find(|(word, _)| is_run(word)).map(|(word, role)| (*role, Sign::Runs(word.trim_end_matches('-'))))
+    };
+    if !workload.id.is_daemon_set() {
+        let is_dns = matches!(name, "coredns" | "kube-dns") || workload.pod_labels.has("k8s-app", "kube-dns");
+        return is_dns
+            .then_some((Role::Dns, Sign::Runs("DNS")))
+            .or_else(|| runs(&HELPERS))
+            .or_else(|| runs(&CONTROLLERS));
     }
-    let paths = pods.written_paths();
-    let mounts = |role: Role, ends: &[&str]| {
-        let path = paths.iter().find(|path| ends.iter().any(|end| path.ends_with(end)))?;
-        Some((role, format!("writes to {}", one_line(path, 100))))
+    let written = |end: &str| workload.paths.iter().find(|path| path.ends_with(end));
+    let writes = |known: &[(&str, Role)]| {
+        known.iter().find_map(|(end, role)| Some((*role, Sign::Writes(written(end)?.clone()))))
     };
-    let driver = pods.containers.iter().find_map(registered_driver);
-    let serves_metadata = || {
-        let address = METADATA.iter().find(|address| pods.settings().any(|setting| setting.contains(*address)))?;
-        mounts(Role::Credentials, &["/xtables.lock"]).map(|(role, _)| (role, format!("redirects {address}")))
+    let redirects = || {
+        let address =
+            METADATA.into_iter().find(|address| workload.settings.iter().any(|word| word.contains(address)))?;
+        written("/xtables.lock").map(|_| (Role::Credentials, Sign::Redirects(address)))
     };
-    (driver.map(|driver| (Role::Storage(Some(driver.clone())), format!("registers the CSI driver {driver}"))))
-        .or_else(|| mounts(Role::Mesh, &["/ztunnel", "/istio-cni"]))
-        .or(known)
-        .or_else(|| mounts(Role::Network, &["/cni/net.d", "/cni/bin", "/azurecni", "/azurecni/netconf"]))
-        .or_else(|| mounts(Role::Devices, &["/device-plugins", "/run/cdi"]))
-        .or_else(|| mounts(Role::Storage(None), &["/plugins_registry"]))
-        .or_else(|| mounts(Role::Credentials, &["/spire/sockets", "/spire/agent-sockets"]))
-        .or_else(serves_metadata)
+    (workload.flag("kubelet-registration-path").next().map(|_| (Role::Storage, Sign::Registers)))
+        .or_else(|| writes(&[("/ztunnel", Role::Mesh), ("/istio-cni", Role::Mesh)]))
+        .or_else(|| runs(&HELPERS))
+        // A mesh's CNI plugin writes to the same folders as the network's.
+        .or_else(|| runs(&AGENTS).filter(|(role, _)| *role == Role::Mesh))
+        .or_else(|| writes(&PATHS))
+        .or_else(|| runs(&AGENTS))
+        .or_else(redirects)
 }
 
-/// An image's last name. What comes before it tells only who publishes it.
-fn program(image: &str) -> &str {
-    image.rsplit('/').next().and_then(|name| name.split([':', '@']).next()).unwrap_or(image)
-}
-
-/// Whether the name is of something that watches the program that it is named after.
-pub(super) fn only_observes(name: &str) -> bool {
-    ["exporter", "metrics", "monitor"].iter().any(|word| name.contains(word))
-}
-
-/// By convention the socket that the registrar announces is in a folder that is named after the driver.
-fn registered_driver(container: &Container) -> Option<Text> {
-    let words = container.command.iter().chain(&container.args).flat_map(|word| word.split([' ', '=']));
-    let given = words.skip_while(|word| word.trim_start_matches('-') != "kubelet-registration-path").nth(1)?;
-    let expand =
-        |path: String, variable: &super::Variable| path.replace(&format!("$({})", variable.name), &variable.value);
-    let path = container.env.iter().rev().fold(given.to_owned(), expand);
-    let folder = path.rsplit(['/', '\\']).filter(|part| !part.is_empty()).nth(1)?;
-    (folder.len() <= 53 && is_subdomain(folder)).then(|| folder.into())
+/// Whether the name is of something that only watches, shows or tidies up after the program that it is named after.
+pub fn only_observes(name: &str) -> bool {
+    const WORDS: [&str; 9] =
+        ["exporter", "metrics", "monitor", "monitoring", "ui", "dashboard", "pinger", "hubble", "gc"];
+    name.split('-').any(|word| WORDS.contains(&word)) || name.ends_with("kube-controllers")
 }

@@ -30,6 +30,10 @@ spec:
     - jsonPath: .spec.reason
       name: Reason
       type: string
+    - jsonPath: .metadata.annotations.taintgate\.dev/opened-by
+      name: By
+      priority: 1
+      type: string
     - jsonPath: .spec.policies
       name: Policies
       priority: 1

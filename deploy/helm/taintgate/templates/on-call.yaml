@@ -9,10 +9,10 @@ metadata:
 rules:
   - {apiGroups: [taintgate.dev], resources: [nodetaintoverrides], verbs: [get, list, watch, create, patch, update, delete]}
   - {apiGroups: [taintgate.dev], resources: [nodetaintpolicies, nodefences, nodefenceagents, nodefencepolicies], verbs: [get, list, watch]}
-  - {apiGroups: [""], resources: [nodes, pods, namespaces, events], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [nodes, pods, namespaces, events, services], verbs: [get, list, watch]}
   - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [get, list, watch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
-  - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [csinodes, csidrivers], verbs: [get, list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [taintgate], verbs: [get, list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -26,7 +26,7 @@ impl Cluster {
         let agent = daemon_set(text(&policy["spec"]["daemonSets"][0]["name"]));
         site.apply([agent.clone()]).await;
         site.enforce([policy]).await;
-        ntp(&site, &["tolerate", "network"]).await.ok();
+        ntp(&site, &["tolerate", "network", "--yes"]).await.ok();
         site.expect_admitted(&node("old"), [GATE]).await;
         let cluster = Self { old: site.join(node("old")).await, site, replica, agent };
         cluster.release(&cluster.old).await;

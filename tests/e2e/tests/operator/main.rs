@@ -18,6 +18,7 @@ mod overrides;
 mod ownership;
 mod plugin_admission;
 mod plugin_check;
+mod plugin_connection;
 mod plugin_open;
 mod plugin_others;
 mod plugin_timeline;

@@ -151,7 +151,7 @@ async fn the_swap_takes_unknown_keys_leaves_a_pools_value_alone_and_is_previewed
     let config = r#"{"daemonsets": [{"apiVersion": "apps/v1", "name": "agent", "namespace": "kube-system"}]}"#;
     let pods = json!({"serviceAccountName": "nidhogg", "containers": [{"name": "a", "image": "a", "args": ["--leader-election"]}]});
     let preview = async |command| ntp_with_input(&world, &[command, "--config-file", "-"], config).await;
-    assert_says(&preview("check").await.stdout, &["Not checked: Nidhogg's rights: no Deployment"]);
+    assert_says(&preview("check").await.stdout, &["Not checked: Nidhogg's permissions: no Deployment"]);
     world
         .apply([daemon_set("nidhogg").in_namespace("default").pod_spec(pods).merged(json!({"kind": "Deployment"}))])
         .await;

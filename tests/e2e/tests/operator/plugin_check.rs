@@ -34,11 +34,12 @@ async fn it_finds_deadlocks_ignored_annotations_and_stranded_taints_and_its_comm
     world.enforce([daemon_set("driver").tolerating_all(), policy("gpu", &["driver"])]).await;
     world.expect_taints("n1", [T, "taintgate.dev/gpu"]).await;
     assert_eq!(findings(&world).await.0, NONE);
+    world.kubelet("n1").fail("driver").await;
     world.edit_policy("gpu", json!({"resources": ["nvidia.com/gpu"]})).await;
     world.observed("gpu").await;
     let (names, all) = findings(&world).await;
     assert_eq!(names, ["DaemonSetKeptOut DaemonSet kube-system/agent"]);
-    assert_says(text(&all[0]["message"]), &["gpu first waits for resource nvidia.com/gpu"]);
+    assert_says(text(&all[0]["message"]), &["does not tolerate taintgate.dev/gpu:NoSchedule"]);
     run_fix(&world, &all[0]).await;
     assert_eq!(findings(&world).await.0, NONE);
 }
@@ -48,6 +49,7 @@ async fn it_names_the_deployment_that_the_taint_keeps_pending() {
     let world = World::with(with_deployments()).await;
     world.enforce(gate(json!({}))).await;
     let kubelet = world.join(node("n1").tainted(&[T])).await;
+    kubelet.fail("agent").await;
     world.apply([daemon_set("cni-operator").merged(json!({"kind": "Deployment"})), pod("ordinary")]).await;
 
     eventually("the finding", ["PodKeptOut Deployment kube-system/cni-operator"], async || findings(&world).await.0)
@@ -116,7 +118,7 @@ async fn without_the_webhook_it_names_the_gate_whose_key_an_autoscaler_does_not_
     let proxy = Proxy::before(world.api.clone()).await;
     proxy.inject(move |call| if call.is_list_of("nodes") { aged.clone() } else { Fault::None });
     let said = ntp(&world, &["check", "--server", &proxy.url]).await.stdout;
-    assert_says(&said, &["HeldAsUnready Deployment kube-system/scaler", "1 of 1 node", "kubectl ntp why held"]);
+    assert_says(&said, &["HeldAsUnready Deployment kube-system/scaler", "1 node: held", "kubectl ntp why held"]);
 }
 
 #[tokio::test]

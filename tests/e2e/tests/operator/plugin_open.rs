@@ -6,7 +6,7 @@ const OTHER: &str = "taintgate.dev/other";
 const POOL: &str = "taintgate.dev/pool";
 
 async fn open(cluster: &Cluster, args: &[&str]) -> Output {
-    ntp(cluster, &[&["open", "--for=1h", "--reason=a test"], args].concat()).await
+    ntp(cluster, &[&["open", "--yes", "--for=1h", "--reason=a test"], args].concat()).await
 }
 
 /// The nodes a and b under the gates `gate` and `other`. a is in a dedicated pool.
@@ -48,13 +48,19 @@ async fn it_opens_what_it_is_asked_to_while_the_policies_are_applied_again_and_c
     world.expect_taints("b", [T, OTHER]).await;
 
     world.api.create(&open_for_an_hour("past").spec(json!({"until": timestamp_in(-60)}))).await;
-    let (opened, code) = ntp_json(&world, &["open", "--all", "--for=1h", "--reason=r"]).await;
+    let (opened, code) = ntp_json(&world, &["open", "--yes", "--all", "--for=1h", "--reason=r"]).await;
     assert_eq!((&opened["released"], code), (&json!(["a", "b"]), 0));
     assert_eq!(world.taints("a").await, [POOL]);
     ntp(&world, &["wait", "--timeout=0"]).await.ok();
     assert_eq!(ntp_json(&world, &["close", "--all"]).await.0["closed"][0]["name"], opened["override"]);
-    assert_eq!(world.api.list(OVERRIDES).await.iter().map(api::name).collect::<Vec<_>>(), ["past"]);
     world.expect_taints("b", [T, OTHER]).await;
+    let record = world.api.get(&format!("{OVERRIDES}/{}", text(&opened["override"]))).await;
+    let me = world.kubectl(&["auth", "whoami", "-o", "jsonpath={.status.userInfo.username}"]).await.ok();
+    assert_eq!(
+        record["metadata"]["annotations"],
+        json!({"taintgate.dev/opened-by": me, "taintgate.dev/closed-by": me})
+    );
+    assert_eq!(record["spec"]["reason"], "r");
 }
 
 #[tokio::test]
@@ -154,7 +160,9 @@ async fn the_on_call_role_opens_and_explains_and_touches_nothing_else() {
     let paged = async |world: &World, line: &str| {
         shell(world, &format!("kubectl {line} --kubeconfig {}", kubeconfig.display())).await
     };
-    for line in ["ntp why", "ntp why a", "ntp timeline", "ntp open --node a --for 1h --reason r", "ntp close --all"] {
+    for line in
+        ["ntp why", "ntp why a", "ntp timeline", "ntp open --yes --node a --for 1h --reason r", "ntp close --all"]
+    {
         let output = paged(&world, line).await;
         assert!(output.code != Some(2) && output.stderr.is_empty(), "{line}: {output:?}");
     }
@@ -163,9 +171,41 @@ async fn the_on_call_role_opens_and_explains_and_touches_nothing_else() {
     }
 
     world.kill_operator();
-    let output = paged(&world, "ntp open --node b --for 1h --reason r").await;
+    let output = paged(&world, "ntp open --yes --node b --for 1h --reason r").await;
     assert_says(&output.stdout.replace("\n  ", " "), &["Still held", "ClusterRole taintgate-patch-nodes"]);
     bind(&world, "taintgate-patch-nodes").await;
-    paged(&world, "ntp open --node b --for 1h --reason r").await.ok();
+    paged(&world, "ntp open --yes --node b --for 1h --reason r").await.ok();
     assert_eq!(world.taints("b").await, NONE);
+}
+
+#[tokio::test]
+async fn at_the_limit_it_first_says_which_nodes_may_be_tainted_instead_and_with_no_terminal_it_needs_a_yes() {
+    let world = World::with(Options::api_only()).await;
+    world.enforce([health_policy("gate", json!({"retaint": {"max": 1, "after": "0s"}}))]).await;
+    for name in ["n0", "n1"] {
+        let kubelet = world.join(healthy(node(name))).await;
+        eventually("the record", true, async || {
+            world.node(name).await["metadata"]["annotations"].to_string().contains("Released")
+        })
+        .await;
+        kubelet.set_condition("Healthy", "False", "").await;
+        world.expect_taints("n0", [T]).await;
+    }
+    world.expect_counts("gate", [2, 0, 1, 0]).await;
+    let asked = ntp(&world, &["open", "--node=n0", "--for=1h", "--reason=r"]).await;
+    assert_says(&asked.stdout, &["gate is at its retaint.max", "among 1 node: n1"]);
+    assert_says(&asked.err(), &["nothing was changed", "--yes"]);
+    assert!(world.api.list(OVERRIDES).await.is_empty());
+    assert!(!open(&world, &["--all"]).await.ok().contains("retaint.max"));
+}
+
+#[tokio::test]
+async fn it_shows_the_denial_that_kept_the_operator_from_removing_a_taint() {
+    let world = held().await;
+    world.proxy.inject(|call| {
+        if call.method == "PATCH" && call.path.contains("/nodes/") { Fault::Refuse(422) } else { Fault::None }
+    });
+    let said = open(&world, &["--node=b"]).await.ok();
+    assert_says(&said, &["The operator was not allowed to remove the taints", "a write to the node is denied"]);
+    assert!(!said.contains("No operator acted"), "{said}");
 }

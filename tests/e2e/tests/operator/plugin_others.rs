@@ -185,20 +185,24 @@ async fn cleanup_removes_all_that_the_operator_put_on_nodes_and_nothing_else() {
         world.api.list(NODES).await.iter().filter(|node| !condition_of(node, T).is_null()).count()
     })
     .await;
-    assert_says(&ntp(&world, &["cleanup"]).await.err(), &["would put it all back"]);
-    let typo = ntp(&world, &["cleanup", "--stop-operator", "taintgate/taintgat"]).await.err();
+    assert_says(&ntp_with_input(&world, &["cleanup"], "n\n").await.err(), &["nothing was changed", "pass --yes"]);
+    assert_says(&ntp(&world, &["cleanup", "--yes"]).await.err(), &["would put it all back"]);
+    let typo = ntp(&world, &["cleanup", "--yes", "--stop-operator", "taintgate/taintgat"]).await.err();
     assert_says(&typo, &["there is no Deployment taintgate/taintgat", "would put it all back"]);
     assert!(world.taint_history("held").await.iter().skip(1).all(|taints| taints.contains(T)));
     world.operator().stop().await;
 
     world.start_operator(&[]).await;
-    let undone = ntp(&world, &["cleanup", "--delete-policies"]).await;
+    let undone = ntp(&world, &["cleanup", "--yes", "--delete-policies"]).await;
     assert_eq!(undone.code, Some(1), "{undone:?}");
     assert_says(&undone.stdout, &["held: cannot remove", "an operator still runs", "Cleaned 0 nodes."]);
     world.operator().stop().await;
 
     world.apply([node_fence("held")]).await;
-    assert_says(&ntp(&world, &["cleanup"]).await.err(), &["NodeFences for held", "kubectl delete nodefences --all"]);
+    assert_says(
+        &ntp(&world, &["cleanup", "--yes"]).await.err(),
+        &["NodeFences for held", "kubectl delete nodefences --all"],
+    );
     world.api.delete("/apis/taintgate.dev/v1alpha1/nodefences/held").await;
     world.join(node("unadopted").tainted(&[T])).await;
 
@@ -208,13 +212,13 @@ async fn cleanup_removes_all_that_the_operator_put_on_nodes_and_nothing_else() {
     );
     assert_eq!(world.carrying(T).await, ["held", "unadopted"]);
     assert_says(
-        &ntp(&world, &["cleanup", "--delete-policies"]).await.ok(),
+        &ntp(&world, &["cleanup", "--yes", "--delete-policies"]).await.ok(),
         &["Cleaned 3 nodes.", "Deleted the policy gate."],
     );
     let nodes = json!(world.api.list(NODES).await).to_string();
     assert!(!nodes.contains("taintgate.dev") && nodes.contains("theirs"), "{nodes}");
     assert_eq!(world.taints("held").await, ["other"]);
-    assert_eq!(ntp(&world, &["cleanup"]).await.ok(), "Cleaned 0 nodes.\n");
+    assert_eq!(ntp(&world, &["cleanup", "--yes"]).await.ok(), "Cleaned 0 nodes.\n");
 }
 
 #[tokio::test]

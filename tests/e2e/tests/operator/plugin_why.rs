@@ -95,9 +95,13 @@ async fn it_names_the_daemon_set_that_would_bring_an_awaited_resource() {
     let kubelet = world.join(node("n1").tainted(&[T])).await;
     world.expect_waiting("gate", "n1", "ResourceMissing").await;
     let (why, _) = ntp_json(&world, &["why"]).await;
-    assert_says(text(&why["groups"][0]["cause"]), &["DaemonSet kube-system/nvidia-device-plugin does not tolerate"]);
-    assert_eq!(why["keptOut"], json!(["DaemonSet kube-system/logs"]));
-    run_fix(&world, &why["groups"][0]).await;
+    assert_eq!(
+        (&why["groups"][0]["starting"], &why["keptOut"]),
+        (&json!(true), &json!(["DaemonSet kube-system/nvidia-device-plugin"]))
+    );
+    let (names, all) = findings(&world).await;
+    assert_eq!(names, ["DaemonSetKeptOut DaemonSet kube-system/nvidia-device-plugin"]);
+    run_fix(&world, &all[0]).await;
     kubelet.pod("nvidia-device-plugin").await;
 }
 
@@ -112,11 +116,16 @@ async fn an_unrelated_workload_that_is_kept_out_does_not_hide_a_crash() {
     let group = async |world: &World| ntp_json(world, &["why"]).await.0["groups"][0].take();
     eventually("the crash", true, async || text(&group(&world).await["cause"]).contains("keeps exiting")).await;
     assert_says(text(&group(&world).await["fix"]), &["logs agent-"]);
-    assert_says(text(&group(&world).await["alternative"]["cause"]), &["Pod kube-system/snapshot-operator"]);
+    assert_eq!(group(&world).await["alternative"], Value::Null);
+    let kept_out = ntp_json(&world, &["why"]).await.0["keptOut"].take();
+    assert_eq!(kept_out, json!(["DaemonSet kube-system/promtail", "Pod kube-system/snapshot-operator"]));
 
-    // An agent that runs, and is not ready, may well wait for it.
-    kubelet.report(&kubelet.pod("agent").await, Some("ContainersNotReady")).await.unwrap();
-    eventually("the guess", true, async || text(&group(&world).await["cause"]).contains("snapshot-operator")).await;
+    let pending = ntp(&world, &["why", "pod/snapshot-operator", "-n", "kube-system"]).await;
+    assert_says(&pending.stdout, &["is on 1 node: n1", "waits for DaemonSet kube-system/agent", "The scheduler says"]);
+    let policy = shell(&world, pending.stdout.lines().find(|line| line.contains("kubectl")).unwrap()).await;
+    assert_says(&policy.stdout, &["met on 0 of 1: DaemonSet kube-system/agent", "keeps exiting"]);
+    assert_eq!([pending.code, policy.code], [Some(1); 2]);
+    assert_says(&ntp(&world, &["why", "pod/snapshot-operator"]).await.err(), &["no pod", "-n"]);
 
     world.kill_operator();
     world.api.edit_taints("n1", Vec::clear).await.unwrap();

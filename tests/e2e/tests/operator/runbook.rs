@@ -25,9 +25,9 @@ async fn diagnose(world: &World, alert: &str, cause: &str) -> String {
     screen
 }
 
-/// The command under the first `fix:`.
+/// The command under the last `fix:`.
 fn printed_fix(screen: &str) -> &str {
-    screen.split_once("fix:").unwrap().1.lines().map(str::trim).find(|line| line.starts_with("kubectl")).unwrap()
+    screen.rsplit_once("fix:").unwrap().1.lines().map(str::trim).find(|line| line.starts_with("kubectl")).unwrap()
 }
 
 async fn is_running(world: &World) -> bool {
@@ -96,7 +96,7 @@ async fn a_missing_toleration() {
         kubelet.fail("cilium").await;
     }
     expect_most_nodes_held(&world).await;
-    let cause = format!("Deployment kube-system/cilium-operator does not tolerate {T}:NoSchedule");
+    let cause = format!("Deployment kube-system/cilium-operator, which does not tolerate {T}:NoSchedule");
     let screen = diagnose(&world, "TaintgateMostNodesHeld", &cause).await;
     let agents = async {
         let operators = format!("{PODS}?labelSelector=app%3Dcilium-operator&fieldSelector=status.phase%3DRunning");
@@ -115,7 +115,7 @@ async fn a_dead_operator_with_pre_tainted_pools() {
     let _kubelets = world.run_kubelets(|_| Some(Duration::ZERO));
     pool(&world).await;
     diagnose(&world, "TaintgateDown", "3 nodes: OperatorNotRunning").await;
-    expect_running_after(&world, commands("TaintgateDown")[1]).await;
+    expect_running_after(&world, &format!("{} --yes", commands("TaintgateDown")[1])).await;
 }
 
 #[tokio::test]
@@ -127,7 +127,7 @@ async fn a_deleted_daemon_set() {
     let _kubelets = world.run_kubelets(|_| Some(Duration::ZERO));
     pool(&world).await;
     diagnose(&world, "TaintgatePolicyNotReady", "DaemonSet kube-system/agent does not exist").await;
-    expect_running_after(&world, &commands("TaintgatePolicyNotReady")[1].replace("POLICY", "gate")).await;
+    expect_running_after(&world, &commands("TaintgatePolicyNotReady")[1].replace("POLICY", "gate --yes")).await;
     ntp(&world, &["close", "--all"]).await.ok();
     world.expect_taints("n1", [T]).await;
 }

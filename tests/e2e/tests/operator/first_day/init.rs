@@ -22,7 +22,8 @@ fn summary(file: &str) -> Vec<String> {
 async fn first_day(layout: &Layout, holding: &[&str]) -> String {
     let world = &layout.world;
     let before = world.nodes.all().await.len();
-    let file = ntp(world, &["init"]).await.ok();
+    let Output { stdout: file, code, .. } = ntp(world, &["init"]).await;
+    assert_eq!(code, Some(i32::from(file.contains("# Left out:"))), "{file}");
     let plan = ntp_with_input(world, &["plan", "--strict", "--max-tainted=0", "-f", "-"], &file).await.ok();
     assert_says(&plan, &["Would taint 0 nodes.", "No findings."]);
     assert_eq!(ntp_with_input(world, &["validate", "-f", "-"], &file).await.code, Some(0));
@@ -44,7 +45,7 @@ async fn first_day(layout: &Layout, holding: &[&str]) -> String {
             .flat_map(|revision| taints(&revision.object))
             .any(|taint| keys.contains(&taint))
     );
-    assert_eq!(summary(&ntp(world, &["init"]).await.ok()), summary(&file));
+    assert_eq!(ntp(world, &["init"]).await.stdout, file);
 
     let kubelet = layout.join("new", "worker").await;
     let names = async || {
@@ -67,7 +68,7 @@ async fn first_day(layout: &Layout, holding: &[&str]) -> String {
 
 /// Runs the commands in the file's closing comments, and `init` again, whose output must pass too.
 async fn allow(layout: &Layout, file: &str) -> Vec<String> {
-    let left_out = file.split_once("# Left out.").unwrap().1;
+    let left_out = file.split_once("# To gate the rest").unwrap().1;
     for command in left_out.lines().filter_map(|line| line.strip_prefix("#   ")) {
         shell(&layout.world, command).await.ok();
     }
@@ -77,7 +78,7 @@ async fn allow(layout: &Layout, file: &str) -> Vec<String> {
     layout.settle().await;
     let again = ntp(&layout.world, &["init"]).await.ok();
     ntp_with_input(&layout.world, &["plan", "--strict", "--max-tainted=0", "-f", "-"], &again).await.ok();
-    assert!(!again.contains("# Left out."), "{again}");
+    assert!(!again.contains("# To gate the rest"), "{again}");
     summary(&again)
 }
 
@@ -91,7 +92,7 @@ async fn on_eks_with_karpenter_it_leaves_out_the_device_plugin() {
         "ebs.csi.aws.com Startup: ebs-csi-node ebs.csi.aws.com",
     ];
     assert_eq!(summary(&file), gated);
-    assert_says(&file, &["nvidia-device-plugin writes to", "logging/fluent-bit", "security/scanner"]);
+    assert_says(&file, &["nvidia-device-plugin does not tolerate", "logging/fluent-bit", "security/scanner"]);
     assert_eq!(allow(&layout, &file).await[3], "devices Startup: nvidia-device-plugin");
 }
 
@@ -129,10 +130,6 @@ async fn on_kubeadm_it_leaves_the_control_plane_to_ciliums_operator() {
     assert_eq!(summary(&file), [format!("network Continuous: {scope} cilium kube-proxy")]);
     assert_says(&file, &["patch deployment cilium-operator", "patch daemonset longhorn-csi-plugin"]);
 
-    assert_says(
-        &ntp(&layout.world, &["init"]).await.ok(),
-        &["This policy exists.", "patch deployment cilium-operator"],
-    );
     let gated =
         ["network Continuous: cilium kube-proxy", "driver.longhorn.io Startup: longhorn-csi-plugin driver.longhorn.io"];
     assert_eq!(allow(&layout, &file).await, gated);
@@ -157,7 +154,7 @@ async fn one_policy_suits_two_autoscalers_and_gates_no_agent_that_is_broken() {
     cluster.join(node("bare")).await;
     let broken = init().await;
     assert_eq!((broken.code, summary(&broken.stdout)), (Some(1), vec![]));
-    assert_says(&broken.stdout, &["kube-system/cilium is ready on no node of nodes like bare"]);
+    assert_says(&broken.stdout, &["kube-system/cilium. It is ready on no node of nodes like bare"]);
 }
 
 #[tokio::test]
@@ -167,7 +164,7 @@ async fn the_first_node_of_a_new_pool_costs_no_gate_and_a_file_that_holds_no_nod
     let idle = agent.clone().pod_spec(json!({"nodeSelector": {"kubernetes.io/os": "windows"}}));
     cluster.api.apply(&idle).await;
     let kubelet = cluster.join(node("n1").labelled("agentpool", "old")).await;
-    assert_says(&ntp(&cluster, &["init"]).await.err(), &["no agent that runs on a node can be gated"]);
+    assert_says(&ntp(&cluster, &["init"]).await.err(), &["no DaemonSet that runs on a node looks like an agent"]);
 
     cluster.api.apply(&agent).await;
     kubelet.start("cilium").await;

@@ -1,12 +1,12 @@
 //! From an unknown cluster to safe gates: `init`, `plan`, `tolerate` and `import`, and the fixes that they print.
 
 mod fixes;
-mod guesses;
 mod import;
 mod init;
 mod layout;
 mod partial;
 mod rehearsal;
+mod replacement;
 mod tolerate;
 
 use self::layout::{autoscaler_status, reset, workload};

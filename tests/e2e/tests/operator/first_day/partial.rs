@@ -39,7 +39,8 @@ async fn the_answer_says_what_was_left_out_and_a_guard_fails() {
     };
 
     let init = found("the rights", async || {
-        Some(run(&["init"], "").await).filter(|output| output.code == Some(0) && !output.stderr.contains("list nodes"))
+        Some(run(&["init"], "").await)
+            .filter(|output| output.stdout.contains("name: cilium") && !output.stderr.contains("list nodes"))
     })
     .await;
     let gaps = [
@@ -49,10 +50,14 @@ async fn the_answer_says_what_was_left_out_and_a_guard_fails() {
         "add this RBAC rule",
     ];
     assert_says(&init.stderr, &gaps);
-    assert_says(&init.stdout, &["# Not checked:", "name: cilium"]);
+    assert_says(&init.stdout, &["WARNING: not checked:"]);
+    assert_eq!(init.code, Some(1));
     let plan = run(&["plan", "-f", "-"], &init.stdout).await.ok();
     assert_says(&plan, &gaps);
-    assert_says(&plan, &["NotChecked:", "Would taint 0 nodes.", "nodes like n1: held", "No findings."]);
+    assert_says(
+        &plan,
+        &["NotChecked:", "Would taint 0 nodes.", "nodes like n1: held", "No findings in what was checked."],
+    );
     for (guard, said) in [("--strict", "--strict fails"), ("--max-tainted=100%", "cannot be counted")] {
         let guarded = run(&["plan", guard, "-f", "-"], &init.stdout).await;
         assert_eq!(guarded.code, Some(1), "{guarded:?}");

@@ -16,9 +16,9 @@ async fn the_smallest_policy_passes_beside_both_autoscalers_once_what_its_agent_
     assert_eq!(names, ["NeedKeptOut Deployment kube-system/cilium-operator"]);
     let hold =
         json!({"policy": "cni", "taint": "taintgate.dev/cni:NoSchedule", "waitsFor": ["DaemonSet kube-system/cilium"]});
-    assert_eq!(plan["nextNodes"], json!([{"pool": "default", "heldBy": [hold], "surplus": false}]));
+    assert_eq!(plan["nextNodes"], json!([{"pool": "default", "heldBy": [hold], "heldLaterBy": [], "surplus": false}]));
     let lenient = ntp_with_input(&world, &["plan", "-f", "-"], &policy.to_string()).await.ok();
-    assert_says(&lenient, &["default: held", "whose nodes are all new never starts", "1 finding."]);
+    assert_says(&lenient, &["default: held", "never opens once all nodes are new", "1 finding."]);
     follow(&world, &plan["findings"][0], &mut policy).await;
     assert_eq!(strict(&world, std::slice::from_ref(&policy)).await.1, NONE);
 
@@ -60,9 +60,12 @@ async fn tainting_too_many_running_nodes_fails_a_guarded_plan_and_no_other() {
     for (limit, expected) in [("3", 0), ("2", 1), ("34%", 0), ("33%", 1), ("101%", 2), ("-1", 2), ("some", 2)] {
         assert_eq!(code(&three, &[&format!("--max-tainted={limit}")]).await, expected, "{limit}");
     }
-    assert_eq!([code(&three, &["--strict"]).await, code(&nine, &[]).await], [0, 0]);
+    assert_eq!([code(&three, &["--strict"]).await, code(&nine, &[]).await], [1, 0]);
     let (plan, names) = strict(&cluster, &[nine]).await;
-    assert_eq!(names, ["RequirementNeverMet NodeTaintPolicy gate", "EveryNodeTainted the cluster"]);
+    assert_eq!(
+        names,
+        ["RequirementNeverMet NodeTaintPolicy gate", "EveryNodeTainted the cluster", "TooManyTainted the cluster"]
+    );
     assert_says(text(&plan["findings"][1]["message"]), &["9 of 9 nodes"]);
 }
 
@@ -96,7 +99,7 @@ async fn it_finds_the_daemon_sets_that_a_resource_or_a_label_comes_from_and_gate
 
     let drivers =
         policy("drivers", &[]).spec(json!({"daemonSetSelectors": [{"namespace": "default", "everywhere": true}]}));
-    let found = ["NeedKeptOut DaemonSet kube-system/node-feature-discovery", "NothingSelected NodeTaintPolicy drivers"];
+    let found = ["NothingSelected NodeTaintPolicy drivers", "NeedKeptOut DaemonSet kube-system/node-feature-discovery"];
     assert_eq!(strict(&cluster, &[drivers]).await.1, found);
 }
 

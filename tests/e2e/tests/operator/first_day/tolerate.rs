@@ -40,7 +40,7 @@ async fn it_patches_what_the_policy_awaits_and_needs_once_and_a_dry_run_prints_t
     assert_says(&ntp(&cluster, &["tolerate", "gate"]).await.err(), &["there is no policy \"gate\"", "-f"]);
     let preview = ntp_with_input(&cluster, &["tolerate", "gate", "--dry-run", "-f", "-"], &gate.to_string()).await.ok();
     assert_eq!(tolerated(&cluster, &agent).await, ["own"]);
-    for command in preview.lines().filter(|line| line.starts_with("  kubectl")) {
+    for command in preview.lines().filter(|line| line.trim_start().starts_with("kubectl")) {
         shell(&cluster, command).await.ok();
     }
     let by_hand = (tolerated(&cluster, &agent).await, tolerated(&cluster, &operator).await);
@@ -50,10 +50,7 @@ async fn it_patches_what_the_policy_awaits_and_needs_once_and_a_dry_run_prints_t
     for object in [&agent, &operator, &gate] {
         cluster.api.apply(object).await;
     }
-    assert_says(
-        &ntp(&cluster, &["tolerate", "gate"]).await.ok(),
-        &["Patched 2 workloads.", "bed manages it", "let the webhook inject it"],
-    );
+    assert_says(&ntp(&cluster, &["tolerate", "gate", "--yes"]).await.ok(), &["Patched 2 workloads."]);
     assert_eq!((tolerated(&cluster, &agent).await, tolerated(&cluster, &operator).await), by_hand);
     assert_eq!(tolerated(&cluster, &other).await, NONE);
     assert_eq!(ntp(&cluster, &["tolerate", "gate"]).await.ok(), "No toleration is missing for gate.\n");
@@ -108,7 +105,7 @@ async fn a_manager_that_keeps_applying_causes_no_rollout_and_no_conflict() {
     world.kill_operator();
     manage(&world, "client", ways[0].1).await;
     assert_eq!(tolerated(&world, &manifest("client")).await, ["own"]);
-    let failed = ntp(&world, &["tolerate", "gate"]).await;
+    let failed = ntp(&world, &["tolerate", "gate", "--yes"]).await;
     assert_eq!(failed.code, Some(1));
     assert_says(&failed.stdout, &["the webhook did not add it"]);
 }
@@ -144,5 +141,5 @@ async fn a_plan_leaves_the_toleration_to_the_webhook_and_only_in_the_namespaces_
     world.kubectl(&["patch", "mutatingwebhookconfiguration", "taintgate", "-p", &patch]).await.ok();
     let (plan, names) = strict(&world, &both).await;
     assert_eq!(names, ["TolerationMissing DaemonSet kube-system/agent"]);
-    assert_says(text(&plan["findings"][0]["fix"]), &["in the file, add to the pod template"]);
+    assert_says(text(&plan["findings"][0]["fix"]), &["In the file, add this to the pod template"]);
 }
