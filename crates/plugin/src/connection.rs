@@ -1,6 +1,6 @@
 //! kubectl's global flags.
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use clap::Args;
 use taintgate_api::duration;
@@ -11,7 +11,7 @@ use taintgate_cluster::{Client, Error, config::Overlay, flags::ClientFlags};
 pub struct Connection {
     /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's ServiceAccount]
     #[arg(long, global = true, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    kubeconfig: Option<String>,
     /// The kubeconfig context to use
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
@@ -19,8 +19,8 @@ pub struct Connection {
     #[arg(long, short, global = true, visible_alias = "master", value_name = "URL")]
     server: Option<String>,
     /// The namespace of a pod, of a file's objects that name none, or of the fence controller
-    #[arg(long, short, global = true, value_parser = crate::read::object_name)]
-    pub namespace: Option<String>,
+    #[arg(long, short, global = true, value_parser = namespace)]
+    namespace: Option<String>,
 
     #[arg(long, global = true, hide = true)]
     cluster: Option<String>,
@@ -62,27 +62,47 @@ pub struct Connection {
     match_server_version: Option<bool>,
 }
 
+fn namespace(text: &str) -> Result<String, &'static str> {
+    if text.is_empty() { Ok(String::new()) } else { crate::read::object_name(text) }
+}
+
+/// To kubectl an empty flag is one that is not given, as in a script's `--context="$CONTEXT"`.
+fn given<T: From<String>>(flag: Option<String>) -> Option<T> {
+    flag.filter(|value| !value.is_empty()).map(T::from)
+}
+
 /// A bare number is seconds.
 fn timeout(text: &str) -> Result<Duration, String> {
     text.parse().map(Duration::from_secs).or_else(|_| Ok(duration::parse(text)?))
 }
 
 impl Connection {
+    pub fn namespace(&self) -> Option<String> {
+        given(self.namespace.clone())
+    }
+
     pub async fn open(self) -> Result<Client, Error> {
-        let Self {
-            kubeconfig, context, server, namespace, cluster, user, certificate_authority, tls_server_name, ..
-        } = self;
-        let disable_compression = self.disable_compression.unwrap_or_default();
-        let flags = ClientFlags { kubeconfig, context, master: server, disable_compression, ..ClientFlags::default() };
-        let mut overlay =
-            Overlay { cluster, user, namespace, certificate_authority, tls_server_name, ..Overlay::default() };
-        overlay.insecure_skip_tls_verify = self.insecure_skip_tls_verify.unwrap_or_default();
-        let given = &mut overlay.credentials;
-        (given.token, given.username, given.password) =
-            (self.token.map(Into::into), self.username, self.password.map(Into::into));
-        (given.client_certificate, given.client_key) = (self.client_certificate, self.client_key);
-        (given.impersonate, given.impersonate_uid, given.impersonate_groups) =
-            (self.as_user, self.as_uid, self.as_group);
+        let flags = ClientFlags {
+            kubeconfig: given(self.kubeconfig),
+            context: given(self.context),
+            master: given(self.server),
+            disable_compression: self.disable_compression.unwrap_or_default(),
+            ..ClientFlags::default()
+        };
+        let mut overlay = Overlay {
+            cluster: given(self.cluster),
+            user: given(self.user),
+            namespace: given(self.namespace),
+            certificate_authority: given(self.certificate_authority),
+            insecure_skip_tls_verify: self.insecure_skip_tls_verify.unwrap_or_default(),
+            tls_server_name: given(self.tls_server_name),
+            credentials: Default::default(),
+        };
+        let user = &mut overlay.credentials;
+        (user.token, user.username, user.password) = (given(self.token), given(self.username), given(self.password));
+        (user.client_certificate, user.client_key) = (given(self.client_certificate), given(self.client_key));
+        (user.impersonate, user.impersonate_uid, user.impersonate_groups) =
+            (given(self.as_user), given(self.as_uid), self.as_group);
         Client::with(&flags, overlay, self.request_timeout.filter(|timeout| !timeout.is_zero())).await
     }
 }

@@ -118,7 +118,8 @@ impl Cli {
 
     async fn dispatch(self) -> Result<Outcome> {
         let Self { command, connection, output } = self;
-        let namespace = connection.namespace.as_deref();
+        let namespace = connection.namespace();
+        let namespace = namespace.as_deref();
         let client = async || connection.clone().open().await;
         match command {
             Command::Why(flags) => why::run(&client().await?, flags, output).await,

@@ -7,7 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use taintgate_api::policy::{ConditionRef, IfAbsent};
 use taintgate_base::{Key, Text, selector::Selector};
-use taintgate_core::{facts::index::Index, rules::need::Need};
+use taintgate_core::{
+    facts::{index::Index, placement::Placement},
+    rules::need::Need,
+};
 
 use super::rehearsal::pools::is_providers;
 use crate::workload::{Id, Kind, Profile, Role, Service, only_observes};
@@ -59,8 +62,13 @@ impl Workloads {
             };
             let others = || all.profiles.values().filter(|other| other.id != user.id && !other.is_unneeded);
             all.called.extend(others().filter(|other| is_called(other)).map(|other| other.id.clone()));
-            let needed: Vec<&Profile> =
-                others().filter(|other| is_called(other) || needs(user, other, !hosts.is_empty())).collect();
+            let needed: Vec<&Profile> = others()
+                .filter(|other| {
+                    is_called(other)
+                        || all.driver_of(other, &user.inline_drivers).is_some()
+                        || needs(user, other, !hosts.is_empty())
+                })
+                .collect();
             all.needs.insert(user.id.clone(), needed.iter().map(|other| other.id.clone()).collect());
             next.extend(needed);
         }
@@ -135,6 +143,9 @@ impl Workloads {
     /// Which of these drivers a CSI node plugin registers: one that its settings or paths spell out, or else the one
     /// that is most like its name and its socket's folder, of those that no other plugin spells out.
     pub fn driver_of<'d>(&self, plugin: &Profile, drivers: &'d BTreeSet<Text>) -> Option<&'d Text> {
+        if drivers.is_empty() || plugin.role() != Some(&Role::Storage) {
+            return None;
+        }
         let plugins = self.daemon_sets().filter(|agent| agent.role() == Some(&Role::Storage));
         let spells = |agent: &Profile, driver: &Text| {
             agent
@@ -144,7 +155,6 @@ impl Workloads {
                 .flat_map(|word| word.split(['/', '\\']))
                 .any(|part| *driver == part)
         };
-        plugins.clone().find(|agent| agent.id == plugin.id)?;
         let socket = plugin.flag("kubelet-registration-path").next().map_or("", |path| path);
         let likeness = |driver: &&Text| {
             let words = || telling_words(driver);
@@ -160,11 +170,19 @@ impl Workloads {
 fn hosts<'a>(user: &'a Profile, services: &'a BTreeMap<Key, Service>) -> impl Iterator<Item = Key> + 'a {
     let words = user.settings.iter().filter(|word| !word.starts_with(['/', '-']));
     let hosts = words.flat_map(|word| word.split(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '.' | '-')));
-    hosts.filter_map(|host| match host.split('.').collect::<Vec<_>>()[..] {
-        [name, namespace, "svc", ..] => Some(Key::new(namespace, name)),
-        [name, namespace] => Some(Key::new(namespace, name)).filter(|key| services.contains_key(key)),
-        [name] => Some(Key::new(&user.id.key.namespace, name)).filter(|key| services.contains_key(key)),
-        _ => None,
+    hosts.filter_map(|host| {
+        let known =
+            |namespace: &str, name: &str| Some(Key::new(namespace, name)).filter(|key| services.contains_key(key));
+        // A StatefulSet's pod goes before its Service.
+        match host.split('.').collect::<Vec<_>>()[..] {
+            [name, namespace, "svc", ..] | [_, name, namespace, "svc", ..] => Some(Key::new(namespace, name)),
+            [_, name, namespace] => known(namespace, name),
+            [first, second] => known(second, first).or_else(|| {
+                known(&user.id.key.namespace, second).filter(|_| first.ends_with(|c: char| c.is_ascii_digit()))
+            }),
+            [name] => known(&user.id.key.namespace, name),
+            _ => None,
+        }
     })
 }
 
@@ -179,6 +197,7 @@ fn needs(user: &Profile, other: &Profile, calls_a_service: bool) -> bool {
         Some(Role::Network) => !user.placement.host_network && other.placement.host_network,
         Some(Role::Dns) => calls_a_service || (user.asks_for_dns && user.role() == Some(&Role::Credentials)),
         Some(Role::FeatureDiscovery) => selects_features(),
+        Some(Role::Storage | Role::CsiController) => user.claims_a_volume,
         Some(Role::Mesh) => user.role() == Some(&Role::Mesh),
         _ => false,
     };
@@ -186,8 +205,11 @@ fn needs(user: &Profile, other: &Profile, calls_a_service: bool) -> bool {
 }
 
 pub fn selectors(workload: &Profile) -> impl Iterator<Item = &Selector> {
-    let terms = workload.placement.affinity.iter().flatten().map(|term| &term.match_expressions);
-    terms.chain([&workload.placement.selector])
+    terms(&workload.placement)
+}
+
+pub fn terms(placement: &Placement) -> impl Iterator<Item = &Selector> {
+    placement.affinity.iter().flatten().map(|term| &term.match_expressions).chain([&placement.selector])
 }
 
 /// Whether the other is part of the agent's own software.

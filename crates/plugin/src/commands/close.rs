@@ -68,9 +68,11 @@ pub async fn run(client: &Client, flags: Flags, format: Option<Format>) -> Resul
     let events = overrides::list(client).await.map_err(|error| list_failure(&target, &error))?;
     let stored: Vec<Override> = events.into_iter().filter_map(Event::into_object).collect();
     let (user, ahead) = tokio::join!(read::user(client), open::server_clock(client));
-    let until = Time(now().0 + ahead.unwrap_or_default());
-    let active: Vec<&Override> =
-        stored.iter().filter(|stored| stored.is_active(until) || stored.is_reported_active()).collect();
+    let until = Time(now().0 + ahead.as_ref().unwrap_or(&0));
+    let active: Vec<&Override> = stored
+        .iter()
+        .filter(|stored| stored.is_active(until) || (ahead.is_err() && stored.is_reported_active()))
+        .collect();
     let chosen = match &flags.name {
         None => active,
         Some(name) => match stored.iter().find(|stored| stored.name == name.as_str()) {

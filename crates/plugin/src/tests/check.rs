@@ -60,7 +60,7 @@ fn a_scale_up_fails_no_check_and_the_same_wait_does_once_the_start_is_over() {
     assert!(cluster.check().is_clear && cluster.plan(&[gate], None).is_clear);
     for screen in [cluster.why(None).screen, cluster.why_node("new").screen] {
         assert_says(&screen, &["starting", "ContainerCreating"]);
-        assert!(!screen.contains("kubectl"), "{screen}");
+        assert!(!screen.contains("find out") && !screen.contains("regardless"), "{screen}");
     }
     cluster.run(330);
     assert_eq!(findings(&cluster.check().json), ["DaemonSetKeptOut DaemonSet kube-system/logs"]);

@@ -52,8 +52,46 @@ fn in_its_own_namespace_an_agent_needs_all_that_does_more_than_watch() {
 
 #[test]
 fn a_service_is_followed_to_a_workload_of_any_kind_and_takes_dns() {
-    let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"namespace": "kube-system", "name": "silo-api"}, "spec": {"selector": {"app": "keeper"}}});
+    let service = service("kube-system/silo-api", "keeper");
     let plugin = agent("disks", json!({"container": {"args": ["--endpoint=http://silo-api:443"]}}));
     let others = [service, plain("DaemonSet", "keeper"), plain("Deployment", "coredns"), plain("DaemonSet", "logs")];
     assert_eq!(kept_out(plugin, &others), ["coredns", "keeper"]);
+}
+
+fn service(key: &str, app: &str) -> Value {
+    let (namespace, name) = key.split_once('/').unwrap();
+    json!({"apiVersion": "v1", "kind": "Service", "metadata": {"namespace": namespace, "name": name}, "spec": {"selector": {"app": app}}})
+}
+
+#[test]
+fn a_pods_own_name_a_bare_name_at_the_second_hop_and_a_volume_are_followed() {
+    let calling = |address: &str| json!({"container": {"env": [{"name": "HOST", "value": address}]}});
+    let filer = [service("files/filer", "filer"), plain("StatefulSet", "files/filer")];
+    for address in ["filer-0.filer.files.svc.cluster.local:8888", "filer-0.filer.files"] {
+        assert_eq!(kept_out(agent("agent", calling(address)), &filer), ["filer"], "{address}");
+    }
+    let chain = [
+        service("db/api", "api"),
+        workload("Deployment", "db/api", calling("postgres")),
+        service("db/postgres", "pg"),
+        plain("StatefulSet", "db/pg"),
+    ];
+    assert_eq!(kept_out(agent("agent", calling("api.db:80")), &chain), ["api", "pg"]);
+
+    let plugin = [workload(
+        "DaemonSet",
+        "vault/store",
+        json!({"container": {"args": ["--kubelet-registration-path=/plugins/store.example.com/csi.sock"]}}),
+    )];
+    for volume in [json!({"csi": {"driver": "store.example.com"}}), json!({"persistentVolumeClaim": {}})] {
+        let mut mounting = agent("agent", json!({}));
+        mounting["spec"]["template"]["spec"]["volumes"] = json!([volume]);
+        assert_eq!(kept_out(mounting, &plugin), ["store"]);
+    }
+}
+
+#[test]
+fn what_asks_for_a_label_that_no_known_node_has_is_kept_out_all_the_same() {
+    let controller = workload("Deployment", "weft-controller", json!({"nodeSelector": {"role": "infra"}}));
+    assert_eq!(kept_out(cni("weft-agent"), &[controller]), ["weft-controller"]);
 }

@@ -109,3 +109,23 @@ fn a_label_is_late_if_anyone_but_the_kubelet_has_set_it() {
         (&json!(["fast"]), &json!(true))
     );
 }
+
+#[test]
+fn an_agent_for_some_nodes_of_a_mixed_pool_is_gated_also_by_a_late_label_and_during_an_upgrade() {
+    const LATE: &str = "kmm.node.kubernetes.io/amd.ready";
+    for selector in [json!({"node.kubernetes.io/instance-type": "big"}), json!({LATE: "true"})] {
+        let mut cluster = Cluster::of([agent("amd-device-plugin", json!({"nodeSelector": selector}))]);
+        let labels = |size: &str| json!({"karpenter.sh/nodepool": "default", "node.kubernetes.io/instance-type": size});
+        cluster.join("a", HOUR, labels("small"));
+        for (name, state) in [("b", "paused"), ("c", "true")] {
+            let mut labels = labels("big");
+            labels[LATE] = json!(state);
+            cluster.join(name, HOUR, labels);
+        }
+        let (init, file) = cluster.init();
+        let plan = cluster.plan(&objects(&file), None);
+        assert!(init.is_complete() && plan.is_clear, "{file}{}", plan.screen);
+        assert_eq!(file.contains("everywhere: true"), selector.get(LATE).is_some());
+        assert_says(&plan.screen, &["default, nodes like a: not held", "default, nodes like", ": held by devices"]);
+    }
+}

@@ -5,7 +5,7 @@ pub mod pod;
 mod role;
 pub mod wire;
 
-use std::{fmt, time::Duration};
+use std::{collections::BTreeSet, fmt, time::Duration};
 
 use taintgate_base::{Key, Text, selector::Labels};
 use taintgate_cluster::watch::Target;
@@ -90,6 +90,9 @@ pub struct Profile {
     pub settings: Box<[Text]>,
     /// The host's paths that it writes to.
     pub paths: Box<[Text]>,
+    /// The CSI drivers whose volumes are in its pod spec.
+    pub inline_drivers: BTreeSet<Text>,
+    pub claims_a_volume: bool,
     /// Whether its pod is Ready only once a probe has passed.
     pub has_probe: bool,
     /// Whether it looks up names in the cluster's DNS although it is on the host's network.

@@ -2,10 +2,14 @@
 
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 use taintgate_api::keys;
-use taintgate_base::{Key, Text, selector::Labels, text::one_line};
+use taintgate_base::{
+    Key, Text,
+    selector::{Labels, is_subdomain},
+    text::one_line,
+};
 use taintgate_cluster::{
     meta::{Annotations, Keep, Meta},
     watch::Slim,
@@ -37,6 +41,7 @@ pub struct Workload {
 struct Spec {
     template: Template,
     update_strategy: Value,
+    volume_claim_templates: Vec<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -145,6 +150,14 @@ impl Workload {
             is_unneeded: metadata.labels.has(keys::NEEDED, "false"),
             settings: if kind == Kind::DaemonSet { words().map(Text::from).collect() } else { Box::default() },
             paths: paths.map(|path| path.replace('\\', "/").trim_end_matches('/').into()).collect(),
+            inline_drivers: pods
+                .volumes
+                .iter()
+                .filter_map(|volume| volume["csi"]["driver"].as_str())
+                .map(Text::from)
+                .collect(),
+            claims_a_volume: !spec.volume_claim_templates.is_empty()
+                || pods.volumes.iter().any(|volume| volume["persistentVolumeClaim"].is_object()),
             has_probe: probes().next().is_some(),
             asks_for_dns: pods.dns_policy == "ClusterFirstWithHostNet",
             rolls_with_a_gap: surge.is_null() || [json!(0), json!("0%")].contains(surge),
@@ -157,10 +170,8 @@ impl Workload {
         profile.role = role::of(&profile, &programs.chain([&*metadata.name]).collect::<Vec<_>>());
         if kind != Kind::DaemonSet {
             let has_flags = matches!(profile.role(), Some(Role::Autoscaler | Role::Nidhogg));
-            profile.settings = words()
-                .filter(|word| has_flags || word.contains(':') || word.contains(".svc"))
-                .map(Text::from)
-                .collect();
+            profile.settings =
+                words().filter(|word| has_flags || word.contains(':') || is_subdomain(word)).map(Text::from).collect();
         }
         Profile { placement: pods.scheduling.into(), ..profile }
     }

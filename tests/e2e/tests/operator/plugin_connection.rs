@@ -41,7 +41,10 @@ async fn it_takes_a_list_with_a_missing_file_kubectls_flags_and_no_proxy_for_loo
         "-n",
         "default",
     ];
-    run(&cluster, &[("KUBECONFIG", &listed), ("HTTPS_PROXY", &closed)], &flags).await.ok();
+    run(&cluster, &[("KUBECONFIG", &listed), ("HTTPS_PROXY", &closed), ("NO_PROXY", ",example.invalid,")], &flags)
+        .await
+        .ok();
+    ntp(&cluster, &["why", "--context=", "--namespace=", "--user=", "--token="]).await.ok();
     assert_says(&ntp(&cluster, &["why", "--as", "nobody"]).await.err(), &["User \"nobody\" cannot list"]);
 
     let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();

@@ -54,6 +54,7 @@ async fn it_opens_what_it_is_asked_to_while_the_policies_are_applied_again_and_c
     ntp(&world, &["wait", "--timeout=0"]).await.ok();
     assert_eq!(ntp_json(&world, &["close", "--all"]).await.0["closed"][0]["name"], opened["override"]);
     world.expect_taints("b", [T, OTHER]).await;
+    assert_eq!(ntp(&world, &["close", "--all"]).await.ok(), "No override is active.\n");
     let record = world.api.get(&format!("{OVERRIDES}/{}", text(&opened["override"]))).await;
     let me = world.kubectl(&["auth", "whoami", "-o", "jsonpath={.status.userInfo.username}"]).await.ok();
     assert_eq!(

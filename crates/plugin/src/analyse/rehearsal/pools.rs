@@ -1,6 +1,7 @@
 //! The cluster's node pools, each with the node that it would launch next.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
@@ -9,13 +10,16 @@ use serde_json::Value;
 use taintgate_api::{keys, selector as api};
 use taintgate_base::{
     Text,
-    selector::{Labels, Operator, Selector},
+    selector::{Expression, Labels, Operator, Selector},
     taint::{Effect, Taint},
 };
 use taintgate_core::{decide::Obstacles, facts::Node};
 
 use crate::{
-    analyse::{Snapshot, needs::selectors},
+    analyse::{
+        Snapshot,
+        needs::{selectors, terms},
+    },
     workload::{Manager, Profile, Role},
 };
 
@@ -32,6 +36,8 @@ const POOL_LABELS: [&str; 8] = [
     "kops.k8s.io/instancegroup",
     "doks.digitalocean.com/node-pool",
 ];
+/// The labels of node-feature-discovery and of KMM, among others, are under this domain.
+const VENDORS: &str = ".node.kubernetes.io";
 const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 /// By this age a node has all its labels, and its agents have started.
 pub const SETTLED: Duration = Duration::from_secs(15 * 60);
@@ -46,11 +52,12 @@ pub struct Pool {
     pub members: Vec<Text>,
 }
 
-/// What tells a node's pool: a provider's label, or else all that makes a gate or a DaemonSet treat it differently.
+/// What tells a node's pool: a provider's label, and all that makes a gate or a workload treat its nodes differently.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Mark<'a> {
-    Named(&'a Text, &'static str),
-    Unnamed { control_plane: bool, fits: Vec<bool> },
+struct Mark<'a> {
+    name: Option<&'a Text>,
+    is_control_plane: bool,
+    traits: Vec<bool>,
 }
 
 impl Pool {
@@ -68,20 +75,34 @@ impl Pool {
         Self::imagined("the control plane", [&Selector::from(&labels)], vec![taint])
     }
 
-    fn of(mark: &Mark<'_>, nodes: &[&Node], snapshot: &Snapshot<'_>) -> Option<Self> {
-        let is_settled = |node: &&&Node| snapshot.now.since(node.created) > SETTLED;
-        let youngest_settled = nodes.iter().filter(is_settled).max_by_key(|node| node.created);
-        let model = *youngest_settled.or(nodes.iter().min_by_key(|node| node.created))?;
+    fn of(mark: &Mark<'_>, nodes: &[&Node], is_split: bool, snapshot: &Snapshot<'_>) -> Option<Self> {
+        // A late label of a node that is young, or in an upgrade, may not have its lasting value.
+        let late: Vec<&Profile> = snapshot
+            .around
+            .workloads
+            .daemon_sets()
+            .filter(|agent| selectors(agent).flat_map(|selector| &selector.0).any(|test| snapshot.is_late(&test.key)))
+            .collect();
+        let typical = |node: &&&Node| {
+            let age = snapshot.now.since(node.created);
+            (
+                late.iter().filter(|agent| agent.placement.targets(node)).count(),
+                age > SETTLED,
+                Reverse(age.abs_diff(SETTLED)),
+            )
+        };
+        let model = *nodes.iter().rev().max_by_key(typical)?;
         let stays = |taint: &&Taint| !is_passing(taint) && nodes.iter().all(|node| node.carries(&taint.id()));
         let taints: Vec<Taint> =
             Obstacles::of(snapshot.rules, model).foreign().iter().copied().filter(stays).cloned().collect();
         let labels =
             || model.labels.iter().filter(|(key, _)| **key != keys::BYPASS).map(|(key, value)| (&**key, &**value));
         Some(Self {
-            name: match mark {
-                Mark::Named(name, _) => name.to_string(),
-                Mark::Unnamed { control_plane: true, .. } => "the control plane".to_owned(),
-                Mark::Unnamed { .. } => format!("nodes like {}", model.name),
+            name: match mark.name {
+                Some(name) if is_split => format!("{name}, nodes like {}", model.name),
+                Some(name) => name.to_string(),
+                None if mark.is_control_plane => "the control plane".to_owned(),
+                None => format!("nodes like {}", model.name),
             },
             joining: next_node(labels().filter(|(key, _)| !snapshot.is_late(key)).collect(), taints.clone()),
             next: next_node(labels().collect(), taints),
@@ -97,25 +118,42 @@ impl Pool {
 
 /// The pools of the present nodes, and Karpenter's empty ones. With neither, one of plain Linux nodes.
 pub fn all(snapshot: &Snapshot<'_>) -> Vec<Pool> {
+    let workloads = &snapshot.around.workloads;
+    let claims = snapshot.rules.gates.iter().filter_map(|gate| Some(&gate.policy.claim.as_ref()?.selector));
+    let placements = snapshot.engine.index().daemon_sets().map(|daemon_set| &daemon_set.placement);
+    let needed =
+        workloads.all().filter(|workload| workloads.is_needed(&workload.id)).map(|workload| &workload.placement);
+    let tests: BTreeSet<&Expression> =
+        placements.chain(needed).flat_map(terms).chain(claims).flat_map(|selector| &selector.0).collect();
+    let tests: Vec<(&Expression, bool)> = tests.into_iter().map(|test| (test, snapshot.is_late(&test.key))).collect();
     let mut groups = BTreeMap::<Mark<'_>, Vec<&Node>>::new();
     for (node, _) in &snapshot.decisions {
-        let named = POOL_LABELS.iter().find_map(|label| Some(Mark::Named(node.labels.get(label)?, label)));
-        let mark = named.unwrap_or_else(|| {
-            let selected = snapshot.rules.gates.iter().map(|gate| gate.selects(node));
-            let targeted = snapshot.engine.index().daemon_sets().map(|daemon_set| daemon_set.placement.targets(node));
-            let control_plane = node.labels.get(CONTROL_PLANE).is_some();
-            Mark::Unnamed { control_plane, fits: selected.chain(targeted).chain([node.runs_daemon_sets()]).collect() }
-        });
-        groups.entry(mark).or_default().push(node);
+        let passes = |(test, is_late): &(&Expression, bool)| match node.labels.get(&test.key) {
+            Some(_) if *is_late => true,
+            value => !is_late && test.accepts(value),
+        };
+        let (name, traits) = (
+            POOL_LABELS.iter().find_map(|label| node.labels.get(label)),
+            tests.iter().map(passes).chain([node.runs_daemon_sets()]).collect(),
+        );
+        groups
+            .entry(Mark { name, is_control_plane: node.labels.get(CONTROL_PLANE).is_some(), traits })
+            .or_default()
+            .push(node);
     }
-    let mut pools: Vec<Pool> = groups.iter().filter_map(|(mark, nodes)| Pool::of(mark, nodes, snapshot)).collect();
+    let is_split = |mark: &Mark<'_>| groups.keys().any(|other| other.name == mark.name && other != mark);
+    let mut pools: Vec<Pool> =
+        groups.iter().filter_map(|(mark, nodes)| Pool::of(mark, nodes, is_split(mark), snapshot)).collect();
     pools.sort_by(|a, b| a.name.cmp(&b.name));
     for declared in &snapshot.around.node_pools {
-        let at = pools.iter().position(|pool| pool.node_pool() == Some(&declared.name)).unwrap_or_else(|| {
+        let is_its = |pool: &Pool| pool.node_pool() == Some(&declared.name);
+        if !pools.iter().any(is_its) {
             pools.push(Pool::imagined(&declared.name, [&declared.labels], declared.taints.clone()));
-            pools.len() - 1
-        });
-        pools[at].joining.taints.extend(declared.startup_taints.iter().cloned());
+        }
+        pools
+            .iter_mut()
+            .filter(|pool| is_its(pool))
+            .for_each(|pool| pool.joining.taints.extend(declared.startup_taints.iter().cloned()));
     }
     if pools.is_empty() { vec![Pool::imagined("a Linux node", [], Vec::new())] } else { pools }
 }
@@ -125,7 +163,7 @@ pub fn is_providers(key: &str) -> bool {
     const DOMAINS: [&str; 7] =
         ["kubernetes.io", "k8s.io", "k8s.aws", "amazonaws.com", "azure.com", "google.com", "gke.io"];
     let prefix = key.split_once('/').map_or("", |(prefix, _)| prefix);
-    !prefix.ends_with("feature.node.kubernetes.io")
+    !prefix.ends_with(VENDORS)
         && (DOMAINS.iter().any(|domain| prefix.ends_with(domain))
             || prefix.starts_with("karpenter.")
             || POOL_LABELS.contains(&key))
@@ -161,7 +199,7 @@ impl Snapshot<'_> {
                 || (agent.role() == Some(&Role::Devices) && workloads.has_an_operator(&agent.id))
         };
         let is_a_vendors = || {
-            key.contains("feature.node.kubernetes.io/")
+            key.contains(VENDORS)
                 || key.starts_with("nvidia.com/")
                 || (key.contains('/')
                     && workloads.daemon_sets().any(|agent| selectors(agent).any(names) && is_operated(agent)))

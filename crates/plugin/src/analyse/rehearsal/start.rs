@@ -85,9 +85,13 @@ fn closed<'s>(trial: &Trial<'_>, stage: &'s Stage, decisions: &[Decision<'s>]) -
         true => stage.index.daemon_set(&id.key).map(|daemon_set| stage.index.effective_placement(daemon_set)),
         false => workloads.get(id).map(|workload| trial.placed(id, &workload.placement)),
     };
-    // A virtual node takes only the pods that ask for it.
     let hosts = |placement: &Placement| {
-        (0..decisions.len()).filter(|at| pools[*at].next.runs_daemon_sets() && fits(placement, *at)).collect()
+        // A virtual node takes only the pods that ask for it.
+        let tolerated = (0..pools.len())
+            .filter(|at| pools[*at].next.runs_daemon_sets() && obstacles[*at].against(placement).is_none());
+        let (selected, others): (Vec<usize>, _) = tolerated.partition(|at| placement.targets(&pools[*at].next));
+        // A node with the labels that it asks for is taken to be otherwise like one of these.
+        if selected.is_empty() { others } else { selected }
     };
     let mut closed = Vec::new();
     for (pool, decision) in decisions.iter().enumerate() {

@@ -47,8 +47,6 @@ struct Alternative {
     fix: Fix,
 }
 
-pub const WAIT: &str = "none is needed yet, since the node is starting";
-
 /// What to do about an unmet requirement on this node.
 pub fn fix(snapshot: &Snapshot<'_>, reason: &Reason, node: &Text) -> Fix {
     let advice = match reason {
@@ -73,6 +71,15 @@ pub fn fix(snapshot: &Snapshot<'_>, reason: &Reason, node: &Text) -> Fix {
         Reason::NotListed(_) => "run this again",
     };
     Fix::new(advice, step_for(snapshot, reason, node))
+}
+
+/// The same for a node that is starting.
+pub fn wait(snapshot: &Snapshot<'_>, reason: &Reason, node: &Text) -> Fix {
+    let look = step_for(snapshot, reason, node);
+    Fix::new(
+        format!("none yet, since the node is starting{}", if look.is_some() { ". To look anyway" } else { "" }),
+        look,
+    )
 }
 
 /// Why a gate is open on a node that fails it. It completes "because ...".
@@ -132,7 +139,7 @@ impl Explained {
                     *name,
                     cause,
                     match &group.observed {
-                        _ if group.standing == Standing::Starting => Fix::new(WAIT, []),
+                        _ if group.standing == Standing::Starting => wait(snapshot, reason, &nodes[0]),
                         Some((_, Some(key))) => Fix::new(
                             "its latest release is ready on no node, so roll that back",
                             [Step::Object("rollout undo daemonset", key.clone())],

@@ -170,7 +170,9 @@ impl Gate {
                     );
                     Some(Fix::new(advice, [snapshot.tolerate(&Id::daemon_set(&blocker.daemon_set), &taints)]))
                 }
-                None if is_starting(node, verdict, snapshot.now) => reason.map(|_| Fix::new(group::WAIT, [])),
+                None if is_starting(node, verdict, snapshot.now) => {
+                    reason.map(|reason| group::wait(snapshot, reason, &node.name))
+                }
                 None => reason.map(|reason| group::fix(snapshot, reason, &node.name)),
             };
             let (name, message) = (check.requirement.label.clone(), reason.map(ToString::to_string));

@@ -83,10 +83,13 @@ impl Site {
 
     /// Gives the policies that hold each pool's node as it is created.
     async fn join(&self, generation: &str) -> Vec<BTreeSet<String>> {
-        let mut held = Vec::new();
+        let (mut held, disk) = (Vec::new(), json!({"ephemeral-storage": "100Gi"}));
         for pool in POOLS {
             let name = format!("{generation}-{pool}");
-            let plain = node(&name).labelled("agentpool", pool).labelled("kubernetes.io/arch", "amd64");
+            let plain = node(&name)
+                .labelled("agentpool", pool)
+                .labelled("kubernetes.io/arch", "amd64")
+                .merged(json!({"status": {"capacity": disk, "allocatable": disk}}));
             let created = self
                 .world
                 .api
@@ -151,9 +154,9 @@ impl Site {
             for set in self.world.api.list("/apis/apps/v1/daemonsets").await {
                 let count = |field: &str| set["status"][field].as_u64().unwrap_or(0);
                 let is_out = set["status"]["observedGeneration"] == set["metadata"]["generation"]
-                    && ["numberReady", "updatedNumberScheduled"]
-                        .iter()
-                        .all(|field| count(field) == count("desiredNumberScheduled"));
+                    && count("numberReady") == count("desiredNumberScheduled")
+                    && (count("updatedNumberScheduled") == count("numberReady")
+                        || set["spec"]["updateStrategy"]["type"] == "OnDelete");
                 rest.extend((!is_out).then(|| api::name(&set).to_owned()));
             }
             rest.extend(self.world.api.list(NODES).await.iter().flat_map(taints));
