@@ -206,7 +206,7 @@ fn each_agent_is_gated_after_one_round_of_fixes_and_no_gate_stays_closed() {
 #[test]
 fn the_same_goes_for_any_mix_of_agents() {
     let (names, seeds) = (fixtures(), std::env::var("TAINTGATE_MIXES").map_or(25, |count| count.parse().unwrap()));
-    for seed in 0..seeds {
+    for seed in (0..seeds).chain([78]) {
         let mut random = fastrand::Rng::with_seed(seed);
         let count = random.usize(2..5);
         let mut chosen = random.choose_multiple(names.iter().map(String::as_str), count);

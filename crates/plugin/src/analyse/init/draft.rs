@@ -39,18 +39,21 @@ pub struct Drafter<'a> {
     snapshot: &'a Snapshot<'a>,
     /// With the policies so far, and as if the present ones lacked no toleration.
     trial: Trial<'a>,
-    /// Whether tolerations may be taken as added, and those that have been.
-    may_patch: bool,
+    /// The first draft, if this is the second, which goes on from there and may take tolerations as added.
+    first: Option<&'a [Proposal]>,
     patched: Lacks,
     init: Init,
 }
 
 impl<'a> Drafter<'a> {
-    pub fn new(snapshot: &'a Snapshot<'a>, may_patch: bool) -> Self {
-        let trial = snapshot.trial().tolerating(
-            &snapshot.trial().lacks(&|policy| snapshot.rules.gate(policy).is_some_and(|gate| !gate.policy.dry_run)),
-        );
-        Self { snapshot, trial, may_patch, patched: Lacks::new(), init: Init::default() }
+    pub fn new(snapshot: &'a Snapshot<'a>, first: Option<&'a [Proposal]>) -> Self {
+        let present = snapshot.trial().ageless();
+        let lacks = present.lacks(&|policy| snapshot.rules.gate(policy).is_some_and(|gate| !gate.policy.dry_run));
+        let trial = first
+            .into_iter()
+            .flatten()
+            .fold(present.tolerating(&lacks), |trial, policy| trial.with_policy(&policy.name, policy.spec.clone()));
+        Self { snapshot, trial, first, patched: Lacks::new(), init: Init::default() }
     }
 
     pub fn draft(mut self, groups: &[Group<'_>]) -> (Init, Lacks) {
@@ -97,6 +100,9 @@ impl<'a> Drafter<'a> {
     fn name(&self, group: &Group<'_>) -> (Text, Option<Spec>) {
         let names = (0..).map(|at| Text::from(format!("{}{}", group.name, "-agents".repeat(at))));
         let usable = |name: Text| {
+            if let Some(drafted) = self.first.into_iter().flatten().find(|policy| policy.name == name) {
+                return Some((name, Some(drafted.spec.clone())));
+            }
             let Some(stored) = self.snapshot.engine.index().policy(&name) else { return Some((name, None)) };
             let spec = stored
                 .spec
@@ -125,8 +131,8 @@ impl<'a> Drafter<'a> {
             (_, Some(label)) if group.test.is_none() => {
                 self.init.left_out.push((id, LeftOut::LateLabel(label.clone())))
             }
-            // It may be the lack of a toleration that keeps it from being ready.
-            _ if self.may_patch && agent.coverage.never_met.is_none() => return true,
+            // Its tolerations can be added while some nodes fail.
+            _ if self.first.is_some() && agent.coverage.never_met.is_none() => return true,
             (Some(never), _) => self.init.left_out.push((id, LeftOut::NeverMet(never.clone()))),
             _ if !tainted.is_empty() => self.init.left_out.push((id, LeftOut::Unready(tainted))),
             _ => return true,
@@ -150,7 +156,7 @@ impl<'a> Drafter<'a> {
         let reverting = || reverts(self.snapshot, agent.profile, trial.stage().rules.gate(name)?);
         match add_on {
             Some((id, _)) => Err(LeftOut::NeedsAnAddOn(id.clone())),
-            None if !lacks.is_empty() && !self.may_patch => Err(LeftOut::Lacks(lacks)),
+            None if !lacks.is_empty() && self.first.is_none() => Err(LeftOut::Lacks(lacks)),
             None => reverting().map_or(Ok(lacks), |injection| Err(LeftOut::Reverts(injection))),
         }
     }

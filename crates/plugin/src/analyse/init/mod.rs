@@ -89,11 +89,11 @@ pub enum LeftOut {
 impl Init {
     pub fn of(snapshot: &Snapshot<'_>, agents: &Agents) -> Self {
         let groups = agents::groups(snapshot, agents);
-        let (mut init, _) = Drafter::new(snapshot, false).draft(&groups);
+        let (mut init, _) = Drafter::new(snapshot, None).draft(&groups);
         let is_incomplete = !init.left_out.is_empty()
             || init.policies.iter().flat_map(|policy| &policy.notes).any(|note| matches!(note, Note::Refuge(..)));
         if is_incomplete {
-            let (_, lacks) = Drafter::new(snapshot, true).draft(&groups);
+            let (_, lacks) = Drafter::new(snapshot, Some(&init.policies)).draft(&groups);
             let mut add_ons = lacks.keys().filter(|id| snapshot.around.manager(id) == Some(&Manager::AddOns));
             init.injection = add_ons
                 .find_map(|id| snapshot.around.blocks_injection(&id.key))

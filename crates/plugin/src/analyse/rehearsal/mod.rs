@@ -45,6 +45,7 @@ pub struct Trial<'a> {
     specs: BTreeMap<Text, NodeTaintPolicySpec>,
     /// The tolerations that are taken as added.
     tolerated: Lacks,
+    is_ageless: bool,
 }
 
 /// A trial's cluster, with no node in it.
@@ -56,12 +57,17 @@ pub struct Stage {
 
 impl<'a> Trial<'a> {
     pub fn new(snapshot: &'a Snapshot<'a>) -> Self {
-        Self { snapshot, specs: BTreeMap::new(), tolerated: Lacks::new() }
+        Self { snapshot, specs: BTreeMap::new(), tolerated: Lacks::new(), is_ageless: false }
     }
 
     pub fn with_policy(mut self, name: &Text, spec: NodeTaintPolicySpec) -> Self {
         self.specs.insert(name.clone(), spec);
         self
+    }
+
+    /// In a cycle the younger policy gives way. With this its name decides, which does not change when it is applied.
+    pub fn ageless(self) -> Self {
+        Self { is_ageless: true, ..self }
     }
 
     /// The same with `dryRun` off for these policies.
@@ -98,7 +104,10 @@ impl<'a> Trial<'a> {
         let changed = self.specs.iter().map(|(name, spec)| {
             StoredPolicy::unsaved(name, spec.clone(), real.policy(name).map_or(now, |stored| stored.created))
         });
-        for policy in real.policies().cloned().chain(changed) {
+        for mut policy in real.policies().cloned().chain(changed) {
+            if self.is_ageless {
+                policy.created = now;
+            }
             put(Feed::Policies, Key::new("", &policy.name), Object::Policy(policy.into()));
         }
         Stage { rules: Rules::new(settings, Vec::new()).compile(&index, now).rules, index, now }
