@@ -54,7 +54,13 @@ pub async fn play(lab: &Lab) {
     let keep_joining = async {
         loop {
             let admitted = lab.api.dry_run(&probe).await.expect("a node to be admitted");
-            assert_eq!(admitted["metadata"]["labels"]["taintgate.dev/probe"], "answered", "join {}", joins.get());
+            assert_eq!(
+                admitted["metadata"]["labels"]["taintgate.dev/probe"],
+                "answered",
+                "join {}: {}",
+                joins.get(),
+                failed_calls(lab)
+            );
             assert!(taints(&admitted).contains(&LOGS.to_owned()));
             joins.set(joins.get() + 1);
             tokio::time::sleep(Duration::from_millis(200)).await;
@@ -94,4 +100,10 @@ pub async fn play(lab: &Lab) {
     assert_eq!(lab.api.list(POLICIES).await.len(), 5, "the policies are not the chart's");
     eventually("taintgate's processes", "", async || worker.run("pidof taintgate kubectl-ntp || true").await).await;
     lab.say("the uninstall Job ran as a pod, and left the node clean");
+}
+
+/// What the API server has logged of the webhook calls that it skipped, the last first.
+fn failed_calls(lab: &Lab) -> String {
+    let log = std::fs::read_to_string(lab.credentials().join("kube-apiserver.log")).unwrap_or_default();
+    log.lines().rev().filter(|line| line.contains("failing open")).take(5).collect::<Vec<_>>().join("\n")
 }
