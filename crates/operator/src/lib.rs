@@ -95,8 +95,9 @@ pub async fn run(flags: Flags, stop: CancellationToken) -> Result<(), Error> {
     let mut certificate = None;
     if let Some(listen) = flags.webhook_addr {
         let served = certificate.insert(Certificate::new(flags.webhook_cert_dir).map_err(Error::Input)?);
-        webhook::start(listen, Arc::clone(served), engine.clone(), metrics.clone()).await?;
+        webhook::start(listen, Arc::clone(served), engine.clone(), metrics.clone(), stop.clone()).await?;
     }
+    let has_webhook = certificate.is_some();
     let (probed, served) = (engine.clone(), certificate.clone());
     let ready = move || readiness(&probed.lock(), served.as_deref());
     let recorder = runtime.recorder(metrics.failures(Failure::Event));
@@ -110,7 +111,11 @@ pub async fn run(flags: Flags, stop: CancellationToken) -> Result<(), Error> {
         EventLoop::new(engine, client, leadership, reporter, metrics, parallel)?.run().await;
         Ok(())
     };
-    runtime.run(registry, ready, stop, work).await
+    let ended = runtime.run(registry, ready, stop, work).await;
+    if has_webhook {
+        tokio::time::sleep(webhook::LINGER).await;
+    }
+    ended
 }
 
 /// A replica stays ready once it has synced: its last rules serve the webhook better than none.

@@ -14,7 +14,7 @@ mod warn;
 
 use std::{sync::Arc, time::Duration};
 
-use http::{Method, Request, StatusCode};
+use http::{HeaderValue, Method, Request, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use taintgate_cluster::{
@@ -24,6 +24,7 @@ use taintgate_cluster::{
 };
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 
 pub use self::certificate::{Certificate, OwnCertificate};
 use self::review::Endpoint;
@@ -36,6 +37,9 @@ use crate::{
 const MAX_BODY: usize = 3 * 1024 * 1024;
 /// For the TLS handshake, and again for each body.
 const DEADLINE: Duration = Duration::from_secs(5);
+/// How long a stopping replica goes on answering. An API server keeps using its open connections after the replica has
+/// left the Service, and skips a call that the exit cuts off. So each answer in this time closes its connection.
+pub const LINGER: Duration = Duration::from_secs(1);
 
 /// Each path, and how it answers.
 const ENDPOINTS: [(&str, Endpoint); 5] = [
@@ -52,19 +56,24 @@ pub async fn start(
     certificate: Arc<Certificate>,
     engine: Shared,
     metrics: Metrics,
+    stop: CancellationToken,
 ) -> Result<(), Error> {
     let tls = TlsAcceptor::from(Arc::new(certificate.server().map_err(Error::Input)?));
     let Some(listener) = serve::bind(listen, "--webhook-addr").await? else { return Ok(()) };
     tokio::spawn(serve::accept(listener, move |stream| {
         let (handshake, failures) = (tls.accept(stream), metrics.failures(Failure::Webhook));
-        let engine = engine.clone();
+        let (engine, stop) = (engine.clone(), stop.clone());
         async move {
             let Ok(Ok(stream)) = timeout(DEADLINE, handshake).await else { return };
             let handle = |request| async {
-                answer(request, &engine).await.unwrap_or_else(|(status, why)| {
+                let mut response = answer(request, &engine).await.unwrap_or_else(|(status, why)| {
                     failures.inc();
                     plain(status, why + "\n")
-                })
+                });
+                if stop.is_cancelled() {
+                    response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+                }
+                response
             };
             serve::converse(stream, handle).await;
         }

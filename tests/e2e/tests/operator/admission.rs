@@ -67,6 +67,26 @@ async fn a_later_leader_removes_what_the_webhook_added_to_a_node_that_turned_out
 }
 
 #[tokio::test]
+async fn a_stopping_replica_answers_on_an_open_connection_and_has_the_caller_close_it() {
+    let mut world = World::idle(Options::api_only()).await;
+    world.apply(gate(json!({}))).await;
+    let webhook = admit(&mut world, node("probe")).await;
+    let (client, review) = (
+        webhook.client(),
+        json!({"request": {"uid": "u", "kind": {"kind": "Node"}, "operation": "CREATE", "object": node("n1")}}),
+    );
+    let closes = async || {
+        let request = http::Request::post("/mutate-node").body(review.to_string().into_bytes().into()).unwrap();
+        let response = client.send(request).await.expect("an answer");
+        assert!(response.status().is_success());
+        response.headers().get("connection").is_some_and(|value| value == "close")
+    };
+    assert!(!closes().await);
+    let (status, ()) = tokio::join!(world.operator().stop(), eventually("the last answer", true, closes));
+    assert!(status.success());
+}
+
+#[tokio::test]
 async fn the_webhook_serves_on_a_standby_reloads_its_certificate_and_bounds_its_input() {
     let mut world = World::idle(Options::api_only()).await;
     world.apply([health_policy("gate", json!({}))]).await;
