@@ -152,7 +152,8 @@ fn yaml_that_expands_or_nests_without_measure_is_refused() {
     for input in [aliases, long, anchors, json, "a: {".repeat(100_000), "[".repeat(100_000), "- ".repeat(100_000)] {
         for args in [&["plan", "-f", "-"][..], &["import", "-"]] {
             let (code, _, error) = run(NTP, args, input.as_bytes());
-            assert!(code == Some(2) && error.contains("simplify it"), "{args:?} on {}: {error}", &input[..9]);
+            let has_a_fix = ["simplify it", "leave it out"].iter().any(|fix| error.contains(fix));
+            assert!(code == Some(2) && has_a_fix, "{args:?} on {}: {error}", &input[..9]);
         }
     }
 }

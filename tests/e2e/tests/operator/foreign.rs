@@ -35,7 +35,7 @@ async fn a_hold_outlasts_a_taint_that_arrives_after_it_and_a_restart_too() {
     world.expect_waiting("gate", "n1", "TaintNotTolerated").await;
     assert_says(
         &ntp(&world, &["why", "n1"]).await.stdout,
-        &["if it is there to stay", "patch daemonset agent", PARKED],
+        &["If it is there to stay", "patch daemonset agent", PARKED],
     );
 
     set_taint(&world, "n1", PARKED, false).await;
@@ -71,7 +71,8 @@ async fn a_key_that_says_it_will_pass_does() {
     world.expect_taints("vendor", [vendor, T]).await;
 
     assert_eq!(world.taints("mute").await, ["example.com/wait"]);
-    assert_eq!(findings(&world).await.0, ["PodKeptOut Pod kube-system/system"]);
+    let why = ntp_json(&world, &["why", "pod/system", "-n", "kube-system"]).await.0;
+    assert_eq!((&why["gates"][0]["nodes"], &why["otherwiseTainted"]), (&json!(["vendor"]), &json!(1)));
 }
 
 #[tokio::test]
