@@ -77,7 +77,7 @@ spec:
                     - Softdog
                     type: string
                   witnesses:
-                    description: The agents whose majority can renew a permit while none of them reaches the API server.
+                    description: "The agents whose majority can renew a permit while none of them reaches the API server. If the others are an\neven number, the agent itself is one, and breaks the tie."
                     items:
                       description: Another agent.
                       properties:
@@ -95,7 +95,7 @@ spec:
                       - node
                       - nodeUID
                       type: object
-                    maxItems: 15
+                    maxItems: 31
                     minItems: 1
                     type: array
                 required:
@@ -123,6 +123,9 @@ spec:
                       type: string
                     episode:
                       description: That node's episode.
+                      type: string
+                    greeted:
+                      description: The time of that boot's last greeting, with or without its watchdog.
                       type: string
                   required:
                   - at

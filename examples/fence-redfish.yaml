@@ -11,6 +11,7 @@ metadata:
   namespace: taintgate
 template:
   spec:
+    # The kubelet that runs a Job can read its Secret. With no nodeSelector, Jobs run where the controller may.
     automountServiceAccountToken: false
     priorityClassName: system-cluster-critical
     securityContext:
@@ -23,6 +24,7 @@ template:
         image: example.invalid/fence-agents:1
         command: [/usr/sbin/fence_redfish]
         # Parameters for every node. Mount the BMCs' authority and name it in REQUESTS_CA_BUNDLE, or add ssl_insecure=1.
+        # Any value of ssl_insecure turns verification off, 0 too.
         args: [power_timeout=60]
         securityContext:
           allowPrivilegeEscalation: false

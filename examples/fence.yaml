@@ -13,6 +13,7 @@ spec:
     - {type: Ready, status: "Unknown", after: 5m}
   minHealthy: 51%
   maxConcurrent: 1
+  returnTimeout: 10m
   proofs:
     watchdog: true
     softdog: false

@@ -216,15 +216,18 @@ spec:
                 description: Fill the status with what would happen, and touch no node. Turning it on cleans up as deleting the policy does.
                 type: boolean
               earlyPods:
-                description: "Find the pods that started on a node before the requirements first held in its boot, as bound pods do after a\nreboot. Without this, no workload pod is read."
+                description: "Find the pods that started on a node before the gate first opened in its boot, as bound pods do after a reboot.\nWithout this, no workload pod is read."
                 nullable: true
                 properties:
                   action:
-                    description: "Report (default): give each an Event, and count it. Evict: also evict it once the gate has opened, within its\ndisruption budget, if a controller will replace it. Evict needs the chart's earlyPods.evict.enabled."
+                    description: "Report (default): give each an Event, and count it. Evict: also evict it once the gate has opened, within its\ndisruption budget, if a controller will replace it and it does not run to completion. Evict needs the chart's earlyPods.evict.enabled."
                     enum:
                     - Report
                     - Evict
                     type: string
+                  hostNetwork:
+                    description: Also evict pods on the host's network. They use no CNI, so by default they are only reported.
+                    type: boolean
                   maxPerMinute:
                     description: "The most evictions a minute, over the whole cluster. They are evenly spaced. Default: 30."
                     maximum: 6000.0
@@ -632,7 +635,7 @@ spec:
                 nullable: true
                 properties:
                   blocked:
-                    description: Those of them whose eviction a disruption budget has refused.
+                    description: Those of them whose eviction has been refused, as by a disruption budget, or has failed.
                     format: uint32
                     minimum: 0.0
                     type: integer
@@ -780,7 +783,7 @@ spec:
                 description: "Also fence control-plane nodes: one at a time, and only while most of them are healthy."
                 type: boolean
               maxConcurrent:
-                description: "How many nodes may be between admission and the end of their drain: a count, or a share that is rounded up.\nDefault: 1."
+                description: "How many nodes may be between admission and their return: a count, or a share that is rounded up. Default: 1."
                 nullable: true
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
@@ -884,7 +887,7 @@ spec:
                         - message: must be an object's name alone, in lower case and without its namespace
                           rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                       powerOn:
-                        description: "Switch the machine on again once the node is Drained. Default: true."
+                        description: "Once the node is Drained, switch on a machine that this episode has switched off. Default: true."
                         nullable: true
                         type: boolean
                       timeout:
@@ -921,6 +924,13 @@ spec:
               requestsOnly:
                 description: Open no episode for a node that fails. Those of a NodeFenceRemediation or a person follow this policy.
                 type: boolean
+              returnTimeout:
+                description: "How long a node that was reset or switched off counts against maxConcurrent after its drain, unless it is back\nsooner. Default: 10m."
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration with a unit (ms, s, m or h), such as 90s or 1m30s
+                  rule: self.matches('^(0|(([0-9]{1,6}([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$')
               unhealthy:
                 description: "A node is suspect once any of these has lasted. Default: Ready is \"False\" or \"Unknown\" for 5m. At most 16."
                 items:
@@ -960,7 +970,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: "Ready: the policy is sound. \"True\" with the reason Ready, Paused, NoNodes or TooFewHealthy, \"False\" with Invalid\nor CannotFence."
+                description: "Ready: the policy is sound. \"True\" with the reason Ready, Paused, NoNodes or TooFewHealthy, \"False\" with Invalid,\nCannotFence or PowerUnavailable."
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -1126,6 +1136,9 @@ spec:
             description: Where the episode stands.
             nullable: true
             properties:
+              awaitsReturn:
+                description: Set while a Drained node that was reset or switched off still counts against maxConcurrent.
+                type: boolean
               blocker:
                 description: What the next phase waits for.
                 nullable: true
@@ -1182,6 +1195,9 @@ spec:
                     default: ""
                     description: The PodTemplate of this attempt.
                     type: string
+                  secretVersion:
+                    description: The version of the node's Secret when this attempt began.
+                    type: string
                   step:
                     default: SwitchingOff
                     description: SwitchingOff, Checking, Off, Failed, SwitchingOn, On or StillOff.
@@ -1220,6 +1236,9 @@ spec:
                     - bootID
                     - pulse
                     type: object
+                  switchedOff:
+                    description: Whether the fence agent found the machine on and switched it off. No other machine is switched on again.
+                    type: boolean
                 type: object
               proof:
                 description: "What proved that the node had stopped: Confirmation, CloudShutdown, PowerOff, Watchdog, Softdog or NewBoot."
@@ -1237,6 +1256,9 @@ spec:
                   contained:
                     description: By then every pod that must leave was terminating, so no later boot starts one.
                     type: boolean
+                  greeted:
+                    description: That boot's last greeting to a witness when the proof held. A later one voids the proof.
+                    type: string
                   renewed:
                     description: The arming was renewed up to the kubelet's last sign of life before the quarantine had evicted the pods.
                     type: boolean
@@ -1275,7 +1297,7 @@ spec:
                 - pulse
                 type: object
               voided:
-                description: Proofs that the kubelet contradicted by a sign of life. They do not count again in this episode.
+                description: Proofs that the node contradicted by a sign of life. They do not count again in this episode.
                 items:
                   type: string
                 type: array
@@ -1366,7 +1388,7 @@ spec:
                     - Softdog
                     type: string
                   witnesses:
-                    description: The agents whose majority can renew a permit while none of them reaches the API server.
+                    description: "The agents whose majority can renew a permit while none of them reaches the API server. If the others are an\neven number, the agent itself is one, and breaks the tie."
                     items:
                       description: Another agent.
                       properties:
@@ -1384,7 +1406,7 @@ spec:
                       - node
                       - nodeUID
                       type: object
-                    maxItems: 15
+                    maxItems: 31
                     minItems: 1
                     type: array
                 required:
@@ -1412,6 +1434,9 @@ spec:
                       type: string
                     episode:
                       description: That node's episode.
+                      type: string
+                    greeted:
+                      description: The time of that boot's last greeting, with or without its watchdog.
                       type: string
                   required:
                   - at

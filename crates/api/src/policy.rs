@@ -127,8 +127,8 @@ pub struct NodeTaintPolicySpec {
     #[serde(default, skip_serializing_if = "is_default")]
     pub timeout: Timeout,
 
-    /// Find the pods that started on a node before the requirements first held in its boot, as bound pods do after a
-    /// reboot. Without this, no workload pod is read.
+    /// Find the pods that started on a node before the gate first opened in its boot, as bound pods do after a reboot.
+    /// Without this, no workload pod is read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub early_pods: Option<EarlyPods>,
 
@@ -286,7 +286,7 @@ pub struct Timeout {
 #[serde(rename_all = "camelCase")]
 pub struct EarlyPods {
     /// Report (default): give each an Event, and count it. Evict: also evict it once the gate has opened, within its
-    /// disruption budget, if a controller will replace it. Evict needs the chart's earlyPods.evict.enabled.
+    /// disruption budget, if a controller will replace it and it does not run to completion. Evict needs the chart's earlyPods.evict.enabled.
     #[serde(default, skip_serializing_if = "is_default")]
     pub action: EarlyPodAction,
 
@@ -297,6 +297,10 @@ pub struct EarlyPods {
     /// The labels of their namespaces. Default: all.
     #[serde(default, skip_serializing_if = "is_default")]
     pub namespace_selector: LabelSelector,
+
+    /// Also evict pods on the host's network. They use no CNI, so by default they are only reported.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub host_network: bool,
 
     /// The most evictions a minute, over the whole cluster. They are evenly spaced. Default: 30.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -94,7 +94,7 @@ fn is_zero(count: &u32) -> bool {
 pub struct EarlyPodCounts {
     /// Those that are still running.
     pub pods: u32,
-    /// Those of them whose eviction a disruption budget has refused.
+    /// Those of them whose eviction has been refused, as by a disruption budget, or has failed.
     pub blocked: u32,
 }
 

@@ -108,6 +108,7 @@ pub struct Client {
     pool: usize,
     lane: Lane,
     deadline: Duration,
+    accept: &'static str,
     leadership: Option<Leadership>,
 }
 
@@ -129,6 +130,7 @@ impl Client {
             pool: 0,
             lane: Lane::Normal,
             deadline: timeout.unwrap_or(DEADLINE),
+            accept: "application/json",
             leadership: None,
         })
     }
@@ -157,6 +159,11 @@ impl Client {
 
     pub fn with_deadline(&self, deadline: Duration) -> Self {
         Self { deadline: self.shared.timeout.unwrap_or(deadline), ..self.clone() }
+    }
+
+    /// A client whose lists hold only each object's metadata.
+    pub fn listing_metadata(&self) -> Self {
+        Self { accept: "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1", ..self.clone() }
     }
 
     /// A client whose writes start only while the lease is held, and are abandoned before it ends.
@@ -282,7 +289,7 @@ impl Client {
         body: Vec<u8>,
     ) -> Result<Response<Body>, Error> {
         let request = (Request::builder().method(method).uri(path))
-            .header(header::ACCEPT, "application/json")
+            .header(header::ACCEPT, self.accept)
             .header(header::CONTENT_TYPE, content_type)
             .body(body.into())
             .map_err(|error| Error::Config(format!("cannot request {path:?}: {error}")))?;

@@ -6,22 +6,36 @@
 use std::{fmt, time::Duration};
 
 use serde_json::{Value, json};
+use taintgate_base::Time;
 
 /// On a Job's pod: the Job's name.
 pub const LABEL: &str = "taintgate.dev/power-job";
 const MOUNT: &str = "/run/taintgate-power";
 
+/// The PodTemplate that says where the controller may run. A Job whose own template names no place runs there too.
+pub const PLACEMENT: &str = "taintgate-fence-placement";
+
 /// `$1` is the agent, and the rest are parameters for every node. The exit code 2 alone could be the shell's or Python's.
+///
+/// An agent that cuts a machine off from its network or storage says "OFF" of one that runs. Its metadata shows it by
+/// an action `on` that is automatic. `fence_azure_arm` does the same by a parameter, which its metadata does not show.
 const SCRIPT: &str = r#"
 report() { echo "$1"; printf %s "$1" > "$FENCE_REPORT"; exit "$2"; }
 [ -s "$FENCE_PARAMETERS" ] || report no-parameters 1
 agent=$1
 shift
 command -v "$agent" > /dev/null || report no-agent 1
-said=$({ printf '%s\n' "$@"; sed '1s/^\xEF\xBB\xBF//' "$FENCE_PARAMETERS"; printf '\naction=%s\n' "$FENCE_ACTION"; } | "$agent" 2>&1)
+parameters() { printf '%s\n' "$@"; sed '1s/^\xEF\xBB\xBF//' "$FENCE_PARAMETERS"; printf '\naction=%s\n' "$FENCE_ACTION"; }
+metadata=$(echo action=metadata | "$agent" 2> /dev/null)
+case "$metadata" in *"<resource-agent"*) ;; *) report no-metadata 1 ;; esac
+[ -z "$(printf '%s\n' "$metadata" | sed -n '/<action name="on".*automatic="1"/p')" ] || report no-power 1
+[ -z "$(parameters "$@" | sed -n '/^[[:space:]]*network[-_]fencing/p')" ] || report no-power 1
+[ "$FENCE_ACTION" = status ] || [ "$(date +%s)" -le "$FENCE_NOT_AFTER" ] || report expired 1
+said=$(parameters "$@" | "$agent" 2>&1)
 case "$FENCE_ACTION $? $said" in
   "status 2 "*"Status: OFF"*) report off 0 ;;
   "status 0 "*"Status: ON"*) report on 0 ;;
+  "off 0 "*"Powered OFF"*) report switched-off 0 ;;
   "off 0 "* | "on 0 "*) report done 0 ;;
   *"Timed out waiting to power"*) report stuck 1 ;;
   *CERTIFICATE_VERIFY_FAILED*) report untrusted 1 ;;
@@ -29,6 +43,12 @@ case "$FENCE_ACTION $? $said" in
 esac
 report failed 1
 "#;
+
+/// For how long after it was ordered a Job may begin to switch a machine. Deleting the Job is not enough to recall the
+/// order, since its kubelet may have lost the API server.
+pub fn order_life(timeout: Duration) -> Duration {
+    timeout.min(Duration::from_secs(30))
+}
 
 /// A fence agent's action.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,9 +68,14 @@ impl fmt::Display for Verb {
 pub enum Report {
     Off,
     On,
+    /// The action `off` found the machine on.
+    SwitchedOff,
     Done,
     NoParameters,
     NoAgent,
+    NoMetadata,
+    NoPower,
+    Expired,
     Stuck,
     Untrusted,
     Unreachable,
@@ -65,7 +90,11 @@ impl Report {
         match word {
             "off" => Self::Off,
             "on" => Self::On,
+            "switched-off" => Self::SwitchedOff,
             "done" => Self::Done,
+            "no-metadata" => Self::NoMetadata,
+            "no-power" => Self::NoPower,
+            "expired" => Self::Expired,
             "no-parameters" => Self::NoParameters,
             "no-agent" => Self::NoAgent,
             "stuck" => Self::Stuck,
@@ -109,6 +138,11 @@ impl JobState {
     }
 }
 
+/// The name of a node's Secret. It follows from the Node's name, which a kubelet cannot choose.
+pub fn secret(pod_template: &str, node: &str) -> String {
+    format!("{pod_template}-{node}")
+}
+
 /// One action on one node's machine.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
@@ -119,16 +153,27 @@ pub struct Job {
 }
 
 impl Job {
-    /// It follows from the Node's name, which a kubelet cannot choose.
     pub fn secret(&self) -> String {
-        format!("{}-{}", self.pod_template, self.node)
+        secret(&self.pod_template, &self.node)
     }
 
     /// The cause and the fix, if the report is of a failure.
     pub fn explain(&self, report: Report) -> Option<String> {
         let (secret, template) = (self.secret(), &self.pod_template);
         let why = match report {
-            Report::Off | Report::On | Report::Done => return None,
+            Report::Off | Report::On | Report::SwitchedOff | Report::Done => return None,
+            Report::NoMetadata => {
+                format!(
+                    "the command of the PodTemplate {template} gives no metadata; use one of ClusterLabs' fence agents"
+                )
+            }
+            Report::NoPower => {
+                "it cuts the machine's network or storage and not its power, which proves nothing; use another"
+                    .to_owned()
+            }
+            Report::Expired => {
+                "its pod began too late each time; pull its image beforehand, and check the nodes' clocks".to_owned()
+            }
             Report::NoParameters => format!("the Secret {secret} is missing, or has no entry `parameters`"),
             Report::NoAgent => format!("the image of the PodTemplate {template} lacks its command"),
             Report::Stuck => "the machine's power did not change in time; raise the parameter power_timeout".to_owned(),
@@ -140,8 +185,8 @@ impl Job {
         Some(format!("the fence agent's action {} failed: {why}", self.verb))
     }
 
-    /// The Job object, from the stored PodTemplate.
-    pub fn manifest(&self, stored: &Value, timeout: Duration) -> Result<Value, String> {
+    /// The Job object, from the stored PodTemplate and that of [`PLACEMENT`], for an order that is given `now`.
+    pub fn manifest(&self, stored: &Value, placement: &Value, now: Time, timeout: Duration) -> Result<Value, String> {
         let flaw = |what: &str| format!("the PodTemplate {} {what}", self.pod_template);
         let mut pod = stored["template"].clone();
         let container = pod.pointer_mut("/spec/containers/0").ok_or_else(|| flaw("has no container"))?;
@@ -157,6 +202,7 @@ impl Job {
         container["terminationMessagePolicy"] = json!("File");
         let variables = [
             ("FENCE_ACTION", self.verb.to_string()),
+            ("FENCE_NOT_AFTER", ((now + order_life(timeout)).0 / 1000).to_string()),
             ("FENCE_PARAMETERS", format!("{MOUNT}/parameters")),
             ("FENCE_REPORT", "/dev/termination-log".to_owned()),
         ];
@@ -167,6 +213,15 @@ impl Job {
         let spec = &mut pod["spec"];
         if spec["nodeName"] == self.node {
             return Err(flaw("names the very node to be switched; remove its nodeName"));
+        }
+        // The kubelet that runs the Job can read the Secret, and can report what it likes.
+        if [&spec["nodeName"], &spec["nodeSelector"], &spec["affinity"]["nodeAffinity"]]
+            .iter()
+            .all(|place| place.is_null())
+        {
+            let mut usual = placement["template"]["spec"].clone();
+            spec["nodeSelector"] = usual["nodeSelector"].take();
+            list(&mut spec["tolerations"]).append(list(&mut usual["tolerations"]));
         }
         let secret = json!({"secretName": self.secret(), "optional": true});
         list(&mut spec["volumes"]).push(json!({"name": "taintgate-power", "secret": secret}));

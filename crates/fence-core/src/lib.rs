@@ -19,6 +19,11 @@ pub mod remediation;
 /// A reading of one process's monotonic clock. Readings of different processes are never compared.
 pub type Moment = std::time::Duration;
 
+/// Whether a Node with these labels is one that no policy may select.
+pub fn is_excluded(labels: &taintgate_base::selector::Labels) -> bool {
+    labels.has(taintgate_api::fence::EXCLUDED, "true")
+}
+
 /// Whether a Node with these labels belongs to the control plane.
 pub fn is_control_plane(labels: &taintgate_base::selector::Labels) -> bool {
     let roles = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];

@@ -4,6 +4,9 @@ use taintgate_api::fence::{episode::Phase, power::PowerStep};
 
 use crate::controller::Fence;
 
+/// The reason of a request that is declined because someone may be at work on its node.
+pub const IN_MAINTENANCE: &str = "NodeInMaintenance";
+
 /// A request that has no outcome yet.
 #[derive(Clone, Copy)]
 pub struct Request {
@@ -25,20 +28,32 @@ pub fn failed(reason: &str, message: impl Into<String>) -> Progress {
     Progress { succeeded: Some(false), reason: reason.to_owned(), message: message.into() }
 }
 
-/// None if a NodeFence is to be opened. `is_healthy` is by the node's policy, and absent if there is no such Node.
-pub fn progress(request: Request, fence: Option<&Fence>, is_healthy: Option<bool>) -> Option<Progress> {
+/// The node that a request names.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Subject {
+    Missing,
+    /// By its policy.
+    Healthy,
+    /// It is failing, and is left alone for this reason.
+    InMaintenance(&'static str),
+    Failing,
+}
+
+/// None if a NodeFence is to be opened.
+pub fn progress(request: Request, fence: Option<&Fence>, node: Subject) -> Option<Progress> {
     let succeeded = |reason: &str, message| Progress { succeeded: Some(true), ..failed(reason, message) };
     let status = fence.filter(|fence| !fence.deleting).and_then(|fence| fence.status.as_ref());
-    Some(match (status, is_healthy) {
-        (_, None) => failed("NodeNotFound", "there is no such Node".to_owned()),
-        (_, Some(true)) if !request.is_begun => failed(
+    Some(match (status, node) {
+        (_, Subject::Missing) => failed("NodeNotFound", "there is no such Node".to_owned()),
+        (None, Subject::InMaintenance(why)) => failed(IN_MAINTENANCE, why),
+        (_, Subject::Healthy) if !request.is_begun => failed(
             "NodeHealthy",
             "the node is Ready, and has no condition that its NodeFencePolicy lists as unhealthy; list the health check's",
         ),
         (Some(status), _) if status.phase == Phase::Drained => {
             succeeded("Fenced", format!("its pods and volumes are free, on the proof {}", status.proof))
         }
-        (_, Some(true)) => succeeded("NodeRecovered", "the node is healthy again".to_owned()),
+        (_, Subject::Healthy) => succeeded("NodeRecovered", "the node is healthy again".to_owned()),
         _ if request.is_timed_out => failed("TimedOut", "the health check has given up on this request"),
         (Some(status), _) => {
             let waiting = status

@@ -1,11 +1,11 @@
 //! Runs, reads and ends the Jobs of power fencing.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use serde::de::IgnoredAny;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
-use taintgate_cluster::{Client, Error, watch::Target};
-use taintgate_fence_core::job::{Job, JobState, LABEL};
+use taintgate_cluster::{Client, Error, meta::Meta, now, watch::Target};
+use taintgate_fence_core::job::{Job, JobState, LABEL, PLACEMENT, Verb, secret};
 
 pub struct Jobs<'a> {
     client: &'a Client,
@@ -32,19 +32,47 @@ impl<'a> Jobs<'a> {
             let pods = Target { label_selector: format!("{LABEL}={}", job.name), ..Target::all("", "v1", "pods") };
             Ok::<_, Error>(JobState::of(&stored, &pods.within(self.namespace).items(self.client).await?))
         };
-        match state.await {
-            Err(error) if error.code() == Some(403) => Ok(JobState::Unrunnable(format!(
-                "{error}; the chart's value fence.power.enabled grants it to the controller"
-            ))),
-            other => other,
+        Ok(permitted(state.await)?.unwrap_or_else(JobState::Unrunnable))
+    }
+
+    /// Why no Job can be made from this PodTemplate, if so.
+    pub async fn flaw(&self, pod_template: &str) -> Result<Option<String>, Error> {
+        let job =
+            Job { name: String::new(), verb: Verb::Status, node: "-".to_owned(), pod_template: pod_template.into() };
+        Ok(permitted(self.manifest(&job, Duration::ZERO).await)?.flatten().err())
+    }
+
+    /// The version of each Secret that this field selector leaves. Their data is not fetched.
+    pub async fn secrets(&self, field_selector: String) -> Result<Result<BTreeMap<String, String>, String>, Error> {
+        #[derive(Deserialize)]
+        struct Secret {
+            metadata: Meta,
         }
+        let target = Target { field_selector, ..Target::all("", "v1", "secrets") }.within(self.namespace);
+        let version = |Secret { metadata }| (metadata.name.to_string(), metadata.resource_version);
+        let listed = target.items::<Secret>(&self.client.listing_metadata()).await;
+        permitted(listed.map(|secrets| secrets.into_iter().map(version).collect()))
+    }
+
+    /// The version of the node's Secret, or what keeps a Job from running for it.
+    pub async fn secret_version(&self, pod_template: &str, node: &str) -> Result<Result<String, String>, Error> {
+        if let Some(flaw) = self.flaw(pod_template).await? {
+            return Ok(Err(flaw));
+        }
+        let name = secret(pod_template, node);
+        let missing = || format!("there is no Secret {name} in the namespace {}", self.namespace);
+        Ok(self
+            .secrets(format!("metadata.name={name}"))
+            .await?
+            .and_then(|mut all| all.remove(&name).ok_or_else(missing)))
     }
 
     async fn manifest(&self, job: &Job, timeout: Duration) -> Result<Result<Value, String>, Error> {
         let templates = Target::all("", "v1", "podtemplates").within(self.namespace);
         let missing = || format!("there is no PodTemplate {} in the namespace {}", job.pod_template, self.namespace);
         let stored = templates.find::<Value>(self.client, &job.pod_template).await?;
-        Ok(stored.ok_or_else(missing).and_then(|stored| job.manifest(&stored, timeout)))
+        let placement = templates.find::<Value>(self.client, PLACEMENT).await?.unwrap_or_default();
+        Ok(stored.ok_or_else(missing).and_then(|stored| job.manifest(&stored, &placement, now(), timeout)))
     }
 
     pub async fn run(&self, job: &Job, timeout: Duration, owners: &[Value]) -> Result<(), Error> {
@@ -59,5 +87,15 @@ impl<'a> Jobs<'a> {
             Err(error) if error.code() == Some(404) => Ok(()),
             other => other,
         }
+    }
+}
+
+/// Makes a missing permission an outcome to report, since trying again does not help.
+fn permitted<T>(outcome: Result<T, Error>) -> Result<Result<T, String>, Error> {
+    match outcome {
+        Err(error) if error.code() == Some(403) => {
+            Ok(Err(format!("{error}; the chart's value fence.power.enabled grants it to the controller")))
+        }
+        other => other.map(Ok),
     }
 }

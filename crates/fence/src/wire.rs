@@ -1,6 +1,9 @@
 //! The wire forms of the objects that fencing reads.
 
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::Value;
 use taintgate_api::{
     fence::{
@@ -45,6 +48,12 @@ pub async fn node(client: &Client, name: &str) -> Result<Option<facts::Node>, Er
     Ok(find(client, "/api/v1/nodes", name).await?.map(Node::shrink))
 }
 
+/// The pods that are bound to a node.
+pub async fn pods(client: &Client, node: &str) -> Result<Vec<facts::Pod>, Error> {
+    list::<Pod>(client, &Target { field_selector: format!("spec.nodeName={node}"), ..Target::all("", "v1", "pods") })
+        .await
+}
+
 /// Lists with a consistent read. One unreadable object fails it, because what is missing from it counts as absent.
 pub async fn list<W: Slim>(client: &Client, target: &Target) -> Result<Vec<W::Fact>, Error> {
     let facts = watch::list::<W>(client, target).await?.into_iter().filter_map(|event| match event {
@@ -85,12 +94,14 @@ struct Record;
 
 impl Keep for Record {
     fn keeps(key: &str) -> bool {
-        key == api::OUT_OF_SERVICE_RECORD
+        key == api::OUT_OF_SERVICE_RECORD || key == api::WRONG_SECRET
     }
 }
 
 #[derive(Default, Deserialize)]
+#[serde(default)]
 struct NodeSpec {
+    unschedulable: bool,
     taints: Option<Vec<Taint>>,
 }
 
@@ -99,6 +110,7 @@ struct NodeSpec {
 struct NodeStatus {
     conditions: Option<Vec<Condition>>,
     node_info: NodeInfo,
+    volumes_attached: Option<Vec<IgnoredAny>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -118,7 +130,7 @@ struct Condition {
 }
 
 slim!(Node => facts::Node, |node| {
-    let Node { metadata, spec, status } = node;
+    let Node { mut metadata, spec, status } = node;
     let conditions = status.conditions.unwrap_or_default();
     // The heartbeat comes first because only the kubelet moves it. The transition time also moves when Kubernetes
     // marks a dead node Unknown.
@@ -138,7 +150,10 @@ slim!(Node => facts::Node, |node| {
         labels: metadata.labels,
         taints: spec.taints.unwrap_or_default(),
         conditions: conditions.collect(),
-        record: metadata.annotations.0.into_values().next(),
+        record: metadata.annotations.0.remove(api::OUT_OF_SERVICE_RECORD),
+        wrong_secret: metadata.annotations.0.remove(api::WRONG_SECRET),
+        is_cordoned: spec.unschedulable,
+        has_volumes: status.volumes_attached.is_some_and(|volumes| !volumes.is_empty()),
         heartbeat: heartbeat.map(|time| time.to_string()).unwrap_or_default(),
     }
 });
@@ -228,6 +243,13 @@ slim!(Registration => Registration, |registration| registration);
 pub struct Pod {
     metadata: Meta,
     spec: PodSpec,
+    status: PodStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodStatus {
+    phase: Text,
 }
 
 #[derive(Default, Deserialize)]
@@ -252,6 +274,8 @@ slim!(Pod => facts::Pod, |pod| {
         terminating: pod.metadata.deletion_timestamp.is_some(),
         evicted_by_quarantine: matching(taints::fencing(Effect::NoExecute)).is_none(),
         evicted_out_of_service: matching(taints::out_of_service()).is_none_or(|entry| entry.seconds.is_some()),
+        outlasts_a_drain: matches!(&*pod.status.phase, "Succeeded" | "Failed")
+            || pod.metadata.owner_references.iter().any(|owner| matches!(&*owner.kind, "DaemonSet" | "Node")),
     }
 });
 

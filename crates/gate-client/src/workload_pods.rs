@@ -29,8 +29,10 @@ struct Pod {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Spec {
+    host_network: bool,
+    restart_policy: Text,
     tolerations: Vec<Toleration>,
 }
 
@@ -51,6 +53,8 @@ impl Slim for Pod {
             key: metadata.identity().0,
             uid: metadata.uid.as_str().into(),
             is_mirror: !metadata.annotations.0.is_empty() || controller.is_some_and(|owner| owner.kind == "Node"),
+            is_on_host_network: spec.host_network,
+            runs_to_completion: matches!(&*spec.restart_policy, "Never" | "OnFailure"),
             controller: controller.map(|owner| (owner.kind.clone(), owner.name.clone())),
             created: metadata.creation_timestamp.unwrap_or_default(),
             accepted: status.start_time,

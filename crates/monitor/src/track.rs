@@ -1,6 +1,10 @@
 //! One sink's progress: for each node what it has confirmed, and at most one report that it has not.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Instant,
+};
 
 use serde::{Deserialize, Serialize};
 use taintgate_base::{Text, Time, store::Table};
@@ -14,6 +18,9 @@ use crate::{
 };
 
 pub type Nodes = BTreeMap<Text, Arc<Snapshot>>;
+
+/// The Nodes that have had one name, oldest first.
+pub type Gone = VecDeque<Arc<Snapshot>>;
 
 /// What a sink hears of the first list of nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,6 +61,8 @@ pub struct Track {
     pub start: Start,
     pub confirmed: Nodes,
     pub pending: BTreeMap<Text, Pending>,
+    /// The Nodes whose end is to be reported after that of the confirmed one.
+    pub gone: BTreeMap<Text, Gone>,
     schedule: Schedule,
     failures: u64,
 }
@@ -65,6 +74,7 @@ impl Track {
             start,
             confirmed: Nodes::new(),
             pending: BTreeMap::new(),
+            gone: BTreeMap::new(),
             schedule: Schedule::new(pace),
             failures: 0,
         }
@@ -74,6 +84,12 @@ impl Track {
     pub fn restore(&mut self, report: Report) {
         let pending = Pending { since: report.time, report: report.into(), may_have_arrived: true, failures: 0 };
         self.pending.insert(pending.report.node.clone(), pending);
+    }
+
+    /// Takes the sink to know of each of these Nodes in turn, so that it hears of each one's end.
+    pub fn report_gone(&mut self, name: &Text, mut gone: Gone) {
+        self.confirmed.extend(gone.pop_front().map(|node| (name.clone(), node)));
+        self.gone.extend((!gone.is_empty()).then(|| (name.clone(), gone)));
     }
 
     /// Starts reporting, once the nodes have first been listed.
@@ -160,6 +176,9 @@ impl Track {
                 Some(node) => self.confirmed.insert(report.node.clone(), Arc::clone(node)),
                 None => self.confirmed.remove(&report.node),
             };
+            if let Some(gone) = report.to.is_none().then(|| self.gone.remove(&report.node)).flatten() {
+                self.report_gone(&report.node, gone);
+            }
             self.schedule.forget(&report.node);
             self.revise(&report.node, Kind::Added, context);
         }

@@ -97,6 +97,7 @@ fn fate(error: &Error) -> Fate {
         500 if status.message.contains("PodDisruptionBudget") => Fate::Blocked,
         _ if error.lacks_permission() => Fate::Forbidden,
         400..500 => Fate::Refused,
+        500 if status.message.contains("failed calling webhook") => Fate::Refused,
         _ => Fate::Unknown,
     }
 }

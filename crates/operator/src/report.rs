@@ -100,8 +100,7 @@ impl<'a> Reporter<'a> {
         let fate =
             exemption.map_or("it will be evicted".to_owned(), |why| format!("it is not evicted now, because {why}"));
         // Without the node's name, a queue of these shares its texts.
-        let message =
-            format!("it started before the requirements of {policy} first held on its node, at {}; {fate}", span.until);
+        let message = format!("it started before the gate {policy} opened on its node, at {}; {fate}", span.end());
         tracing::warn!(%pod, %node, reason = "StartedEarly", "{message}");
         let (subject, mark) =
             (Subject { api_version: "v1", kind: "Pod", key: pod, uid }, format!("{policy}/{}", span.from));

@@ -193,6 +193,8 @@ fence:
   # Serves NodeHealthCheck and MachineHealthCheck, through the NodeFenceRemediationTemplate `taintgate`.
   remediation:
     enabled: false
+    # The namespaces whose requests are served, besides the release's.
+    namespaces: []
   # Resets its node when that is fenced or isolated. The namespace must allow the privileged pod security profile.
   agent:
     enabled: false

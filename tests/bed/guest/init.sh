@@ -12,6 +12,10 @@ mount -t tmpfs run /run
 mkdir -p /dev/pts /dev/shm /run/shared /var/lib/cni
 # A reset can leave a result of the CNI empty on a disk, and containerd then never removes that sandbox.
 mount -t tmpfs cni /var/lib/cni
+# As on an immutable system, a config that an agent adds does not outlast the boot.
+mkdir -p /etc/cni/net.d
+cp -r /etc/cni/net.d /run/
+mount -o bind /run/net.d /etc/cni/net.d
 mount -t devpts devpts /dev/pts
 mount --make-rshared /
 [ -z "$DRIVER" ] || insmod /modules/$DRIVER

@@ -32,7 +32,7 @@ pub async fn play(lab: &Lab) {
     let broken = reset(lab, &worker).await;
     lab.make_ready(&worker, CNI).await;
     expect_fixed(lab, &broken).await;
-    lab.say("a hard reset broke the workload, and its eviction mended it");
+    lab.say("a hard reset broke the workload, and its eviction fixed it");
 
     lab.scale_operator(0).await;
     let broken = reset(lab, &worker).await;

@@ -8,6 +8,7 @@ mod bootstrap;
 mod early;
 mod join;
 mod lab;
+mod peers;
 mod previous;
 mod reboot;
 mod runner;
@@ -38,6 +39,8 @@ pub struct Flags {
     keep: bool,
     #[command(flatten)]
     autoscalers: autoscalers::Flags,
+    #[command(flatten)]
+    peers: peers::Flags,
     /// How many scenes with guests to run at once; of the others, three times as many [default: the number of cores, and 4 at most]
     #[arg(long)]
     jobs: Option<std::num::NonZeroUsize>,
@@ -53,6 +56,7 @@ pub struct Flags {
 enum Scene {
     Nodes(Story),
     Autoscaler(&'static Setup),
+    HealthCheck,
 }
 
 /// A scene with real nodes.
@@ -66,6 +70,8 @@ enum Story {
     Bootstrap,
     Upgrade,
     Watchdog(Trouble),
+    Multus,
+    ProblemDetector,
     Keep,
 }
 
@@ -84,9 +90,12 @@ impl fmt::Display for Scene {
                 Story::Watchdog(Trouble::Agent) => "watchdog-agent",
                 Story::Watchdog(Trouble::Kubelet) => "watchdog-kubelet",
                 Story::Watchdog(Trouble::Network) => "watchdog-network",
+                Story::Multus => "multus",
+                Story::ProblemDetector => "node-problem-detector",
                 Story::Keep => "keep",
             }),
             Self::Autoscaler(setup) => setup.fmt(f),
+            Self::HealthCheck => f.write_str("node-healthcheck"),
         }
     }
 }
@@ -101,6 +110,7 @@ impl Flags {
             .into_iter()
             .chain(gates)
             .map(Scene::Nodes)
+            .chain(self.peers.scenes())
             .chain(self.autoscalers.setups().map(Scene::Autoscaler))
             .collect()
     }
@@ -114,7 +124,7 @@ impl Flags {
         for start in &self.scenes {
             ensure!(
                 names.iter().any(|name| name.starts_with(start)),
-                "no scene starts with {start:?}; there are {}, and more with --karpenter or --cluster-autoscaler",
+                "no scene starts with {start:?}; there are {}, and more with the programs that --help lists",
                 names.join(", ")
             );
         }
@@ -147,6 +157,7 @@ fn require(more: &[host::Tool]) -> Result<()> {
 async fn direct(flags: &Flags) -> Result<()> {
     let scenes = flags.chosen()?;
     flags.autoscalers.validate()?;
+    let arguments = [flags.autoscalers.arguments()?, flags.peers.arguments()?].concat();
     let sources = Sources::from_environment();
     if scenes.iter().any(|scene| matches!(scene, Scene::Nodes(_))) {
         require_guests()?;
@@ -160,7 +171,7 @@ async fn direct(flags: &Flags) -> Result<()> {
         previous::locate()?;
     }
     let binaries = env::var_os("TAINTGATE_BIN").map_or_else(|| build(&image::RELEASE), PathBuf::from);
-    let runner = Runner::new(binaries, flags.autoscalers.arguments()?)?;
+    let runner = Runner::new(binaries, arguments)?;
     let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
     tokio::select! {
         result = runner.keep(scenes[0]), if flags.keep => result,
@@ -175,6 +186,7 @@ async fn play(flags: &Flags, name: &str, image: PathBuf) -> Result<()> {
     let scene = flags.possible().into_iter().chain([Scene::Nodes(Story::Keep)]).find(|scene| scene.to_string() == name);
     match scene.ok_or_else(|| anyhow::anyhow!("there is no scene {name:?}"))? {
         Scene::Autoscaler(setup) => autoscalers::play(&flags.autoscalers, setup).await,
+        Scene::HealthCheck => peers::health_check::play(&flags.peers).await,
         Scene::Nodes(story) => {
             let tell = async |lab: &Lab| match story {
                 Story::Join => join::play(lab).await,
@@ -184,6 +196,8 @@ async fn play(flags: &Flags, name: &str, image: PathBuf) -> Result<()> {
                 Story::Bootstrap => bootstrap::play(lab).await,
                 Story::Upgrade => upgrade::play(lab).await,
                 Story::Watchdog(trouble) => watchdog::play(lab, trouble).await,
+                Story::Multus => peers::multus::play(lab, &flags.peers).await,
+                Story::ProblemDetector => peers::problem_detector::play(lab, &flags.peers).await,
                 Story::Keep => join::keep(lab).await,
             };
             let options =

@@ -171,6 +171,14 @@ impl Site<'_> {
         lab.say("a pause stopped both watchdogs, and one with nowayout was refused before it was started");
 
         self.try_a_power_job().await;
+        // Their tokens are bound to their pods, so neither can withdraw.
+        let selector = "--selector=app.kubernetes.io/component=fence-agent";
+        lab.kubectl(&["--namespace", NAMESPACE, "delete", "pods", selector, "--force", "--grace-period=0"]).await.ok();
+        self.expect_resets([0, 0]).await;
+        eventually("new agents", 2, async || lab.api.list(AGENT_PODS).await.iter().filter(is_new).count()).await;
+        self.expect_watchdogs("active").await;
+        lab.say("deleting every agent's pod by force reset neither guest");
+
         for guest in &self.guests {
             guest.run("sync; killall -STOP taintgate").await;
         }
@@ -182,7 +190,7 @@ impl Site<'_> {
 
     /// A real kubelet runs the Job's shell, with a script in place of a fence agent.
     async fn try_a_power_job(&self) {
-        let script = r##"#!/bin/sh\ngrep -qxF "password=\\$(secret)" && echo "Status: ON"\n"##;
+        let script = r##"#!/bin/sh\necho "<resource-agent>"\ngrep -qxF "password=\\$(secret)" && echo "Status: ON"\n"##;
         self.guests[1].run(&format!("printf '{script}' > {SHARED}/agent; chmod +x {SHARED}/agent")).await;
         let mounts = json!([{"name": "shared", "mountPath": "/shared"}]);
         let container =

@@ -73,8 +73,9 @@ pub struct Arming {
     /// How long one permit lasts.
     #[schemars(range(min = 1))]
     pub permit_seconds: u32,
-    /// The agents whose majority can renew a permit while none of them reaches the API server.
-    #[schemars(length(min = 1, max = 15))]
+    /// The agents whose majority can renew a permit while none of them reaches the API server. If the others are an
+    /// even number, the agent itself is one, and breaks the tie.
+    #[schemars(length(min = 1, max = 31))]
     pub witnesses: Vec<Witness>,
 }
 
@@ -96,6 +97,9 @@ pub struct Heard {
     pub episode: String,
     /// The time on that node's clock.
     pub at: String,
+    /// The time of that boot's last greeting, with or without its watchdog.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub greeted: String,
 }
 
 /// What resets the machine.

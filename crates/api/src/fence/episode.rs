@@ -76,6 +76,9 @@ pub struct NodeFenceStatus {
     /// again if the confirmation stops counting.
     #[serde(rename = "budgetWaived", skip_serializing_if = "std::ops::Not::not")]
     pub budget_waived: bool,
+    /// Set while a Drained node that was reset or switched off still counts against maxConcurrent.
+    #[serde(rename = "awaitsReturn", skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_return: bool,
     /// The order to the node's agent to reset it. An episode has at most one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reset: Option<Reset>,
@@ -88,7 +91,7 @@ pub struct NodeFenceStatus {
     /// The node as it was when the proof held, recorded before the out-of-service taint is added.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stopped: Option<Stopped>,
-    /// Proofs that the kubelet contradicted by a sign of life. They do not count again in this episode.
+    /// Proofs that the node contradicted by a sign of life. They do not count again in this episode.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub voided: Vec<String>,
     /// Why spec.confirmation does not count.
@@ -108,7 +111,7 @@ impl NodeFenceStatus {
             self.waits_for(),
             Some(NoProof | WrongMachine | MaxConcurrent | TooFewHealthy | ControlPlane | Paused | PolicyInvalid)
         );
-        self.phase.uses_budget() && !is_parked
+        (self.phase.uses_budget() && !is_parked) || (self.phase == Phase::Drained && self.awaits_return)
     }
 
     pub fn waits_for(&self) -> Option<&Reason> {
@@ -128,6 +131,11 @@ pub enum Proof {
 }
 
 impl Proof {
+    /// Whether it is that a watchdog must have fired.
+    pub fn is_by_timer(self) -> bool {
+        matches!(self, Self::Watchdog | Self::Softdog)
+    }
+
     pub fn named(name: &str) -> Option<Self> {
         use Proof::*;
         [Confirmation, CloudShutdown, PowerOff, Watchdog, Softdog, NewBoot]
@@ -158,7 +166,7 @@ impl Phase {
     pub const ALL: [Self; 6] =
         [Self::Suspect, Self::Admitted, Self::Fencing, Self::OutOfService, Self::Drained, Self::Recovering];
 
-    /// Whether a node in this phase can count against `maxConcurrent`.
+    /// Whether it lies between the admission and the end of the drain.
     pub fn uses_budget(self) -> bool {
         matches!(self, Self::Admitted | Self::Fencing | Self::OutOfService)
     }
@@ -247,4 +255,7 @@ pub struct Reset {
     /// By then every pod that must leave was terminating, so no later boot starts one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub contained: bool,
+    /// That boot's last greeting to a witness when the proof held. A later one voids the proof.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub greeted: String,
 }

@@ -22,6 +22,10 @@ pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 pub const CLOUD_SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
 /// On a Node: `TIME PROOF`. The out-of-service taint is taintgate's if it was added at that time.
 pub const OUT_OF_SERVICE_RECORD: &str = "taintgate.dev/out-of-service";
+/// On a Node: the version of its Secret that has switched off another machine, and is not used again.
+pub const WRONG_SECRET: &str = "taintgate.dev/wrong-secret";
+/// A label on a Node, set to `true`: no policy selects it, and no request is served for it.
+pub const EXCLUDED: &str = "remediation.medik8s.io/exclude-from-remediation";
 /// On a NodeFence: keeps it until its taints are gone.
 pub const FINALIZER: &str = "taintgate.dev/fencing";
 /// The value of the label `taintgate.dev/source` on a NodeFence that the controller created.

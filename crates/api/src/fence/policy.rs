@@ -42,11 +42,16 @@ pub struct NodeFencePolicySpec {
     #[schemars(schema_with = "schema::count_or_share")]
     pub min_healthy: Option<IntOrString>,
 
-    /// How many nodes may be between admission and the end of their drain: a count, or a share that is rounded up.
-    /// Default: 1.
+    /// How many nodes may be between admission and their return: a count, or a share that is rounded up. Default: 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::count_or_share")]
     pub max_concurrent: Option<IntOrString>,
+
+    /// How long a node that was reset or switched off counts against maxConcurrent after its drain, unless it is back
+    /// sooner. Default: 10m.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::duration")]
+    pub return_timeout: Option<String>,
 
     /// Start nothing and take no node out of service. Agents stop their watchdogs. Drains and releases go on, and so
     /// does a reset already ordered.
@@ -140,8 +145,8 @@ pub struct NodeFencePolicyStatus {
     #[serde(default)]
     pub nodes: FenceCounts,
 
-    /// Ready: the policy is sound. "True" with the reason Ready, Paused, NoNodes or TooFewHealthy, "False" with Invalid
-    /// or CannotFence.
+    /// Ready: the policy is sound. "True" with the reason Ready, Paused, NoNodes or TooFewHealthy, "False" with Invalid,
+    /// CannotFence or PowerUnavailable.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }

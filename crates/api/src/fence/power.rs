@@ -21,7 +21,7 @@ pub struct PowerProof {
     #[schemars(schema_with = "schema::duration")]
     pub timeout: Option<String>,
 
-    /// Switch the machine on again once the node is Drained. Default: true.
+    /// Once the node is Drained, switch on a machine that this episode has switched off. Default: true.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub power_on: Option<bool>,
 }
@@ -36,6 +36,12 @@ pub struct Power {
     pub attempt: u32,
     /// The PodTemplate of this attempt.
     pub pod_template: String,
+    /// The version of the node's Secret when this attempt began.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub secret_version: String,
+    /// Whether the fence agent found the machine on and switched it off. No other machine is switched on again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub switched_off: bool,
     /// The node as it was when the fence agent had switched a machine off.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stopped: Option<Stopped>,

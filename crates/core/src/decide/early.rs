@@ -1,4 +1,4 @@
-//! Which of a node's pods started before a gate's requirements first held in this boot. In doubt, a pod did not.
+//! Which of a node's pods started before a gate first opened in this boot. In doubt, a pod did not.
 //!
 //! A sandbox's start and an agent's Ready are both dated by the kubelet, so the node's clock need not be right. They
 //! are whole seconds, so a pod is early only if its second is an earlier one.
@@ -12,7 +12,7 @@ use taintgate_base::Time;
 use super::{State, Verdict};
 use crate::{
     facts::{Node, clock::GRACE, index::Index, pod::WorkloadPod, record::Span},
-    rules::need::Need,
+    rules::{need::Need, policy::EarlyPodSettings},
 };
 
 /// An agent's pod that is created later than this after its node may have replaced one that was ready.
@@ -23,6 +23,8 @@ const WITH_THE_NODE: Duration = Duration::from_secs(1);
 pub enum Exemption {
     MirrorPod,
     NoController,
+    RunsToCompletion,
+    HostNetwork,
     BeforeThePolicy,
     ActionIsReport,
     DryRun,
@@ -36,12 +38,14 @@ impl fmt::Display for Exemption {
         f.write_str(match self {
             Self::MirrorPod => "it is a mirror pod",
             Self::NoController => "no controller would replace it",
+            Self::RunsToCompletion => "it runs to completion, and an eviction could fail its Job",
+            Self::HostNetwork => "it is on the host's network, and earlyPods.hostNetwork is not set",
             Self::BeforeThePolicy => "it started before earlyPods was in force",
             Self::ActionIsReport => "the action is Report",
             Self::DryRun => "the policy is a dry run",
             Self::Bypassed => "the gate is bypassed or overridden",
             Self::GateNotReady => "the gate's requirements do not all hold now",
-            Self::NoPermission => "the operator lacks the right to evict",
+            Self::NoPermission => "the operator lacks the permission to evict",
         })
     }
 }
@@ -78,7 +82,9 @@ pub fn judge<'a>(verdict: &Verdict<'_>, node: &Node, pods: &'a [WorkloadPod], in
     };
     let mut judged = Judged::default();
     let until = if span.watched { Some(span.until) } else { borne_out(verdict, span, node, pods) };
-    let Some(until) = until else { return judged };
+    let Some(until) = until.filter(|_| !had_a_predecessor(node, span, pods)).map(|until| span.delayed(until)) else {
+        return judged;
+    };
     let is_concerned = |pod: &&WorkloadPod| {
         let namespace = index.namespace(&pod.key.namespace).map(|namespace| &namespace.labels);
         settings.pods.matches(&pod.labels)
@@ -86,7 +92,7 @@ pub fn judge<'a>(verdict: &Verdict<'_>, node: &Node, pods: &'a [WorkloadPod], in
             && !pod.tolerations.iter().any(|toleration| toleration.tolerates(taint))
             && !gate.requirements.iter().any(|requirement| requirement.need.is_met_by(pod))
             // A clock that is stepped back can date a later pod into the window.
-            && pod.created <= span.seen
+            && pod.created <= span.delayed(span.seen)
     };
     for pod in pods.iter().filter(is_concerned) {
         match pod.sandbox {
@@ -94,7 +100,7 @@ pub fn judge<'a>(verdict: &Verdict<'_>, node: &Node, pods: &'a [WorkloadPod], in
                 judged.is_open |= node.record.valid().is_some_and(|record| record.rebooted.is_some())
             }
             Some(sandbox) if sandbox < until && pod.has_started => {
-                judged.early.push(Early { pod, sandbox, exempt: exemption(pod, span) })
+                judged.early.push(Early { pod, sandbox, exempt: exemption(pod, span, settings) })
             }
             Some(sandbox) => judged.is_open |= sandbox < until,
             None => judged.may_lag |= pod.is_live && pod.accepted.is_some(),
@@ -116,12 +122,24 @@ pub fn restraint(verdict: &Verdict<'_>) -> Option<Exemption> {
     }
 }
 
-fn exemption(pod: &WorkloadPod, span: Span) -> Option<Exemption> {
+fn exemption(pod: &WorkloadPod, span: Span, settings: &EarlyPodSettings) -> Option<Exemption> {
     match pod.controller {
         _ if pod.is_mirror => Some(Exemption::MirrorPod),
         None => Some(Exemption::NoController),
+        Some(_) if pod.runs_to_completion => Some(Exemption::RunsToCompletion),
+        Some(_) if pod.is_on_host_network && !settings.host_network => Some(Exemption::HostNetwork),
         Some(_) => (!span.asked).then_some(Exemption::BeforeThePolicy),
     }
+}
+
+/// Whether the window is that of a join, and the pods show that the machine ran under an earlier Node. Its agent may have
+/// been ready then. A DaemonSet makes a pod only for a Node that exists, and only a static pod starts before there is one.
+fn had_a_predecessor(node: &Node, span: Span, pods: &[WorkloadPod]) -> bool {
+    let is_older = |pod: &WorkloadPod| {
+        (pod.created < node.created && pod.controller.as_ref().is_some_and(|(kind, _)| *kind == "DaemonSet"))
+            || (!pod.is_mirror && pod.accepted.is_some_and(|accepted| accepted < span.from))
+    };
+    node.record.valid().is_none_or(|record| record.rebooted.is_none()) && pods.iter().any(is_older)
 }
 
 /// The end of a window that no one watched throughout, in which an agent may have been ready before.

@@ -1,9 +1,9 @@
-//! Each gate's window in this boot: the time from the boot until its requirements first held.
+//! Each gate's window in this boot: the time from the boot until its requirements first held, and `releaseDelay` more.
 //!
 //! A window opens at a reboot or a join that the policy predates, and closes once. So a later failure of an agent makes
 //! no pod early. It is recorded in the writes that hold and release the node, and never causes one of its own.
 
-use taintgate_base::Time;
+use taintgate_base::{Text, Time};
 
 use super::{
     Context, Verdict,
@@ -14,7 +14,7 @@ use super::{
 use crate::{
     facts::{
         index::Origin,
-        record::{Entry, Phase, Span, Window},
+        record::{Entry, Phase, Span, Stored, Window},
     },
     rules::need::Outcome,
 };
@@ -27,6 +27,14 @@ pub(super) struct Followed {
     watched: bool,
     /// Whether they failed at the last look.
     is_failing: bool,
+    /// The labels of those that were awaited at the last look, each with whether it plainly failed.
+    awaited: Box<[(Text, bool)]>,
+}
+
+impl Followed {
+    fn new(window: Window, watched: bool) -> Self {
+        Self { window, watched, is_failing: false, awaited: Box::default() }
+    }
 }
 
 /// How a gate has been decided.
@@ -44,7 +52,7 @@ pub(super) struct Course<'a> {
 pub(super) fn follow(course: Course<'_>, context: &Context<'_, '_>, notes: &mut Notes) -> Option<Span> {
     let (history, last, verdict) = (&context.history, context.facts.memory, course.verdict);
     let (gate, is_new_boot) = (verdict.gate, last.era != Some(history.sighting.era));
-    let is_real = |span: &Span| span.from < span.until;
+    let is_real = |span: &Span| span.from < span.end();
     notes.memory.latest_met = met_times(verdict, true).fold(notes.memory.latest_met, Time::max);
     let remembered = of_policy(&last.windows, gate, |followed| &followed.window.policy).filter(|_| !is_new_boot);
     let followed = match (stored(course, history), remembered) {
@@ -55,10 +63,10 @@ pub(super) fn follow(course: Course<'_>, context: &Context<'_, '_>, notes: &mut 
         // A window that is open since before the policy was made is that of an earlier policy of its name.
         _ if Some(history.rebooted.unwrap_or(context.node.created)) < gate.created => return None,
         (_, Some(followed)) => followed.clone(),
-        (Some(window), None) => Followed { window: window.clone(), watched: false, is_failing: false },
-        (None, None) if opens(course, history, is_new_boot) => {
+        (Some(window), None) => Followed::new(window.clone(), false),
+        (None, None) if opens(course, context, is_new_boot) => {
             let watched = is_new_boot && is_seen_from_its_start(history, last.latest_met);
-            Followed { window: Window { policy: gate.name.clone(), span: None }, watched, is_failing: false }
+            Followed::new(Window { policy: gate.name.clone(), span: None }, watched)
         }
         (None, None) => return None,
     };
@@ -67,7 +75,9 @@ pub(super) fn follow(course: Course<'_>, context: &Context<'_, '_>, notes: &mut 
         return notes.memory.windows.push_mut(followed).window.span.filter(is_real);
     }
     let is_released = verdict.entry.as_ref().is_some_and(|entry| entry.phase.was_released());
-    let span = followed.window.span.filter(|_| is_released);
+    // An override, the timeout or an edit can open the gate before the delay is over.
+    let cut = |span: Span| Span { delay: span.delay.min(context.now.since(span.seen).as_secs() as u32), ..span };
+    let span = followed.window.span.filter(|_| is_released).map(cut);
     if span.as_ref().map_or(!is_released, is_real) {
         notes.windows.push(Window { span, ..followed.window.clone() });
     }
@@ -97,12 +107,16 @@ fn stored<'a>(course: Course<'_>, history: &History<'a>) -> Option<&'a Window> {
 }
 
 /// A reboot's window is kept whether or not it is asked for, so that `plan` can tell what asking would show.
-fn opens(course: Course<'_>, history: &History<'_>, is_new_boot: bool) -> bool {
-    let (gate, entry) = (course.verdict.gate, course.recorded);
+fn opens(course: Course<'_>, context: &Context<'_, '_>, is_new_boot: bool) -> bool {
+    let (gate, entry, history) = (course.verdict.gate, course.recorded, context.history);
+    // A Node that is made again has not begun a boot, and its agent may have been ready for long.
+    let follows_another = matches!(context.node.record, Stored::Corrupt(_))
+        || (history.sighting.knew_pods && history.sighting.origin == Origin::Joined { first: false });
     let (Some(created), is_asked) = (gate.created, gate.policy.early_pods.is_some()) else { return false };
     let is_witnessed = is_new_boot && history.sighting.origin != Origin::Listed && gate.seen <= history.boot_seen;
     let was_gated = entry.is_some_and(|entry| entry.since >= created && entry.phase != Phase::Dedicated);
     match history.rebooted {
+        None if follows_another => false,
         _ if gate.policy.dry_run => is_asked && is_witnessed,
         Some(_) => is_witnessed || (history.just_rebooted && was_gated),
         None => is_asked && course.joined && entry.is_none(),
@@ -111,6 +125,13 @@ fn opens(course: Course<'_>, history: &History<'_>, is_new_boot: bool) -> bool {
 
 /// Nothing if the gate has stopped waiting, since then no one can tell when its requirements were first met.
 fn advance(mut followed: Followed, course: Course<'_>, context: &Context<'_, '_>) -> Option<Followed> {
+    let checks = course.verdict.awaited();
+    let awaited: Box<[(Text, bool)]> =
+        checks.map(|check| (check.requirement.label.clone(), matches!(check.outcome, Outcome::Failing(_)))).collect();
+    // Without a requirement that was awaited, the others may have held before.
+    if !followed.awaited.iter().all(|(old, _)| awaited.iter().any(|(new, _)| new == old)) {
+        (followed.watched, followed.is_failing) = (false, false);
+    }
     match course.demand {
         Demand::Unselected | Demand::Dedicate | Demand::Await(Readiness::Nothing) => return None,
         _ if followed.window.span.is_some() => {}
@@ -120,7 +141,7 @@ fn advance(mut followed: Followed, course: Course<'_>, context: &Context<'_, '_>
         }
         Demand::Await(Readiness::MetSince(_)) => followed.window.span = Some(span(course.verdict, &followed, context)),
     }
-    Some(followed)
+    Some(Followed { awaited, ..followed })
 }
 
 fn span(verdict: &Verdict<'_>, followed: &Followed, context: &Context<'_, '_>) -> Span {
@@ -128,12 +149,19 @@ fn span(verdict: &Verdict<'_>, followed: &Followed, context: &Context<'_, '_>) -
     let Followed { watched, is_failing: timed, .. } = *followed;
     // A condition's reporter may have another clock. The node's own has reached this at least.
     let node_now = node.heartbeat().map(|beat| (beat + now.since(history.sighting.heartbeat_seen)).second());
-    let conditions = met_times(verdict, false).filter(|_| watched).filter_map(|since| Some(since.min(node_now?)));
+    // What carries no time of its own is dated by the report that has just met it.
+    let has_just_passed = |label: &Text| followed.awaited.iter().any(|(old, failed)| *failed && old == label);
+    let passed = verdict.awaited().map(|check| check.requirement).filter(|awaited| has_just_passed(&awaited.label));
+    let others = met_times(verdict, false).chain(passed.filter_map(|requirement| requirement.need.reported(node)));
+    let conditions = others.filter(|_| watched).filter_map(|since| Some(since.min(node_now?)));
     let until = met_times(verdict, true).chain(conditions).max().unwrap_or_default();
     // With the clock set back, the dates of the boot before can lie in this one's window.
-    let from = history.freshness.began.filter(|_| !history.freshness.set_back).unwrap_or(until);
+    let began = history.freshness.began.filter(|_| !history.freshness.set_back);
+    let delay = verdict.gate.policy.release_delay.as_secs().try_into().unwrap_or(u32::MAX);
+    // What held before the boot began does not tell when the delay started.
+    let delay = if began.is_some_and(|began| began <= until) { delay } else { 0 };
     let asked = verdict.gate.policy.early_pods.is_some() && verdict.is_live();
-    Span { from, until, seen: *now, watched, timed, asked }
+    Span { from: began.unwrap_or(until), until, delay, seen: *now, watched, timed, asked }
 }
 
 /// Since when the awaited requirements have been met: those of pods, or the others.

@@ -73,7 +73,7 @@ impl Engine {
     pub fn handle(&mut self, input: Input, now: Time) {
         match input {
             Input::Leading(leading) => {
-                self.model.lead(leading);
+                self.model.lead(leading, now);
                 self.evictor = Evictor::default();
             }
             Input::Watched(feed, event) => self.watched(&feed, event, now),

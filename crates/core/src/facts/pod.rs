@@ -119,6 +119,9 @@ pub struct WorkloadPod {
     /// Its controller's kind and name.
     pub controller: Option<(Text, Text)>,
     pub is_mirror: bool,
+    pub is_on_host_network: bool,
+    /// Whether its restart policy lets it end, as a Job's does. Its controller would count an eviction as a failure.
+    pub runs_to_completion: bool,
     /// On the API server's clock. The other times are on the node's.
     pub created: Time,
     /// When the kubelet first took it on, in whichever boot.

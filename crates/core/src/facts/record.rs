@@ -3,7 +3,7 @@
 //! It is written in the same patch as the taints, so the two never disagree. Every version that was ever released
 //! must stay readable.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::{collections::BTreeMap, sync::LazyLock, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use taintgate_base::{Text, Time, taint::TaintId, text::one_line};
@@ -76,7 +76,10 @@ pub struct Span {
     pub from: Time,
     /// When the requirements first held, on the node's clock. It is never later than the truth if it was `watched`.
     pub until: Time,
-    /// When an operator saw that, on its own clock.
+    /// For how many seconds more `releaseDelay` kept the gate closed.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub delay: u32,
+    /// When an operator saw them hold, on its own clock.
     pub seen: Time,
     /// Whether it had seen them fail without a break since the boot began.
     pub watched: bool,
@@ -84,6 +87,22 @@ pub struct Span {
     pub timed: bool,
     /// Whether the policy then had `earlyPods`, and no `dryRun`.
     pub asked: bool,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
+}
+
+impl Span {
+    /// This time, put off by the delay.
+    pub fn delayed(&self, time: Time) -> Time {
+        time + Duration::from_secs(self.delay.into())
+    }
+
+    /// When the gate opened at the earliest, on the node's clock.
+    pub fn end(&self) -> Time {
+        self.delayed(self.until)
+    }
 }
 
 /// Where a node stands with one policy in this boot.

@@ -55,6 +55,7 @@ pub struct EarlyPodSettings {
     pub action: EarlyPodAction,
     pub pods: Selector,
     pub namespaces: Selector,
+    pub host_network: bool,
     /// The least time between two evictions.
     pub spacing: Duration,
 }
@@ -71,6 +72,7 @@ impl EarlyPodSettings {
             action: spec.action,
             pods: pods?,
             namespaces: namespaces?,
+            host_network: spec.host_network,
             spacing: Duration::from_millis(60_000_u32.div_ceil(rate).into()),
         })
     }

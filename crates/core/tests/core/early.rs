@@ -250,3 +250,52 @@ fn a_storm_is_told_whole_and_no_faster_than_events_are_sent() {
 fn in_a_storm_no_pod_is_evicted_untold() {
     assert_eq!(storm(json!({"action": "Evict", "maxPerMinute": 6000})).len(), 3000);
 }
+
+#[test]
+fn a_pod_on_the_hosts_network_and_one_that_runs_to_completion_are_only_reported() {
+    for (host_network, left) in [(false, vec!["0", "1"]), (true, vec!["1"])] {
+        let mut scene = rebooted(json!({"action": "Evict", "hostNetwork": host_network}), 0);
+        let mut pods = vec![
+            WorkloadPod { is_on_host_network: true, ..workload(0, 20) },
+            WorkloadPod { runs_to_completion: true, ..workload(1, 20) },
+            workload(2, 20),
+        ];
+        serve(&mut scene, &mut pods, 30..100, || Fate::Evicted);
+        assert_eq!(pods.iter().map(|pod| &*pod.uid).collect::<Vec<_>>(), left);
+        assert_eq!(scene.engine.early_pod_counts(&scene.engine.rules().gates[0]).unwrap().pods as usize, left.len());
+    }
+}
+
+#[test]
+fn pods_whose_evictions_keep_failing_are_counted_and_keep_no_other_waiting() {
+    let mut scene = Scene::new(json!({"earlyPods": {"action": "Evict"}}), &["n0", "n1"]);
+    for name in ["n0", "n1"] {
+        scene.edit(name, seconds(10), |node| (node.boot_id, node.conditions[0].reported) = ("2".into(), seconds(10)));
+    }
+    scene.taints("n1", 10);
+    ["n0", "n1"].into_iter().for_each(|name| scene.pod(name, true, 30));
+    // The four that fail are the first to be tried.
+    let mut pods: BTreeSet<usize> = (0..8).collect();
+    for now in (300..900).map(|tenth| Time(model::START.0 + tenth * 100)) {
+        scene.cluster.run(&mut scene.engine, now);
+        while let Some(request) = scene.engine.next_pod_request(now) {
+            let input = match request {
+                Output::ReadPods(node) => {
+                    let own = pods.iter().filter(|number| (**number >= 2) == (node == "n0"));
+                    Input::PodsRead(node.clone(), Some(own.map(|number| workload(*number, 20)).collect()))
+                }
+                Output::Evict(eviction) => {
+                    let number = eviction.uid.parse().unwrap();
+                    Input::Evicted(
+                        eviction,
+                        if number < 4 && pods.remove(&number) { Fate::Evicted } else { Fate::Unknown },
+                    )
+                }
+                _ => Input::MayEvict(Some(true)),
+            };
+            scene.engine.handle(input, now);
+        }
+    }
+    let counts = scene.engine.early_pod_counts(&scene.engine.rules().gates[0]).unwrap();
+    assert_eq!((Vec::from_iter(pods), counts.pods, counts.blocked), (vec![4, 5, 6, 7], 4, 4));
+}

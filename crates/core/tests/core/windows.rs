@@ -15,7 +15,7 @@ use crate::{
 
 /// From a reboot at second 10 to an agent that is ready at 30, all of it seen.
 fn seen_whole() -> Span {
-    Span { from: seconds(10), until: seconds(30), seen: seconds(30), watched: true, timed: true, asked: true }
+    Span { from: seconds(10), until: seconds(30), delay: 0, seen: seconds(30), watched: true, timed: true, asked: true }
 }
 
 fn asking() -> Value {
@@ -62,7 +62,7 @@ fn a_reboots_window_is_recorded_with_the_hold_and_closed_with_the_release_whethe
 }
 
 #[test]
-fn a_window_ends_when_the_agent_is_first_ready_and_is_of_no_use_until_the_delay_has_run() {
+fn a_window_ends_one_delay_after_the_agent_is_first_ready_and_is_of_no_use_until_the_release() {
     let mut scene = rebooted(json!({"earlyPods": {}, "releaseDelay": "20s"}));
     assert_eq!(scene.window_of("gate"), None);
     scene.put(made("other", json!({}), 31), seconds(31));
@@ -70,7 +70,7 @@ fn a_window_ends_when_the_agent_is_first_ready_and_is_of_no_use_until_the_delay_
     scene.pod("n1", false, 35);
     scene.pod("n1", true, 40);
     assert_eq!(scene.taints("n1", 59), [T]);
-    assert_eq!(scene.verdict("gate", 60).window, Some(seen_whole()));
+    assert_eq!(scene.verdict("gate", 60).window, Some(Span { delay: 20, ..seen_whole() }));
 }
 
 #[test]
@@ -202,4 +202,29 @@ fn a_condition_ends_a_watched_window_but_no_later_than_the_nodes_clock_has_reach
         scene.edit("n1", seconds(40), |node| node.conditions.push(healthy(dated)));
         assert_eq!(scene.verdict("gate", 40).window.map(|span| span.until), Some(seconds(until)), "{dated}");
     }
+}
+
+#[test]
+fn a_delay_that_is_cut_short_ends_the_window() {
+    let mut scene = rebooted(json!({"earlyPods": {}, "releaseDelay": "20s"}));
+    scene.window_of("gate");
+    scene.label(crate::scene::BYPASSED, 33);
+    assert_eq!(scene.verdict("gate", 33).window.map(|span| span.end()), Some(seconds(33)));
+}
+
+#[test]
+fn a_message_that_clears_ends_the_window_at_its_report() {
+    let mut scene =
+        Scene::new(json!({"earlyPods": {}, "conditions": [{"type": "Ready", "messageExcludes": "no CNI"}]}), &["n1"]);
+    let report = |message: &'static str, second| {
+        move |node: &mut taintgate_core::facts::Node| {
+            boot("second", second)(node);
+            node.conditions[0].message = message.into();
+        }
+    };
+    scene.edit("n1", seconds(10), report("no CNI", 10));
+    scene.ready(12, 12);
+    assert_eq!(scene.taints("n1", 12), [T]);
+    scene.edit("n1", seconds(41), report("fine", 40));
+    assert_eq!(scene.verdict("gate", 41).window.map(|span| span.end()), Some(seconds(40)));
 }

@@ -65,9 +65,10 @@ impl Agent {
         self.stopping = true;
     }
 
-    /// Whether the watchdog may be stopped and the process end.
+    /// Whether the watchdog may be stopped and the process end: the registration is withdrawn, or else a majority of the
+    /// witnesses has released the agent.
     pub fn may_disarm(&self) -> bool {
-        self.stopping && self.is_withdrawn()
+        self.stopping && (self.is_withdrawn() || (!self.fenced && self.has_majority(|_| false)))
     }
 
     /// Whether a watchdog has been opened, and which quirks it had.

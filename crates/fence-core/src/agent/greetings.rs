@@ -1,15 +1,19 @@
-//! The greeting that an agent sends its witnesses every few seconds. It does two things, at no cost to the API server.
+//! The greeting that an agent sends its witnesses every few seconds. It does three things, at no cost to the API server.
 //!
 //! It renews the arming: a witness remembers when each ward last held its watchdog, and says so when it acknowledges an
 //! order. And it is a standing question: a read that the witness begins after it, and that shows no order for the ward,
 //! is a permit from the moment of greeting. No clock but the ward's own enters into either.
+//!
+//! It also ends a renewal when either agent stops. A witness acknowledges no order for a ward whose renewal it has dropped,
+//! so a ward that a majority has **released** cannot be proven off, and needs neither a permit nor its watchdog.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
+use taintgate_api::fence::agent::{Heard, Witness};
 use taintgate_base::Time;
 
-use super::{Agent, Order};
+use super::{Agent, Order, ends};
 use crate::Moment;
 
 /// The wards of which most is remembered. Those that have been silent longest go first.
@@ -27,6 +31,12 @@ pub struct Greeting {
     token: Token,
     /// The time on the node's wall clock, if the agent holds the watchdog.
     holding: Option<Time>,
+    /// The same time, whether it does or not.
+    #[serde(default)]
+    at: Option<Time>,
+    /// Whether the agent is stopping, and asks to be released.
+    #[serde(default)]
+    leaving: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,6 +45,17 @@ pub struct Reply {
     /// The latest greeting after which a read showed no order that concerns its sender.
     cleared: Option<Token>,
     pub control_plane: bool,
+    /// The witness knows of no order for this boot, and has dropped its renewal.
+    #[serde(default)]
+    released: bool,
+}
+
+/// What a ward has told one witness.
+#[derive(Default)]
+pub(super) struct Renewal {
+    /// When it last claimed to hold the watchdog.
+    claimed: Moment,
+    is_released: bool,
 }
 
 struct Ward {
@@ -43,6 +64,7 @@ struct Ward {
     received: Moment,
     cleared: Option<Token>,
     held: Option<Time>,
+    greeted: Option<Time>,
 }
 
 #[derive(Default)]
@@ -58,45 +80,64 @@ impl Wards {
         }
     }
 
-    /// When the boot that is to end last held its watchdog, unless another has greeted since.
-    pub fn held(&self, order: &Order) -> Option<Time> {
-        self.0.get(&order.node).filter(|ward| ward.boot_id == order.boot_id)?.held
+    /// When the boot that is to end last held its watchdog, unless it was released or another has greeted since.
+    pub fn heard(&self, order: &Order) -> Option<Heard> {
+        let ward = self.0.get(&order.node).filter(|ward| ward.boot_id == order.boot_id)?;
+        let greeted = ward.greeted.as_ref().map(Time::to_string).unwrap_or_default();
+        Some(Heard { episode: order.episode.clone(), at: ward.held?.to_string(), greeted })
     }
 }
 
 impl Agent {
-    /// The time between two greetings.
     pub fn beat(&self) -> Duration {
-        (self.settings.round() / 2).min(Duration::from_secs(4))
+        super::beat(self.settings.permit())
     }
 
-    pub fn greeting(&self, now: Moment, wall_clock: Time) -> Greeting {
+    /// It claims the watchdog to no witness that it counts as having released it.
+    pub fn greeting(&mut self, witness: &Witness, now: Moment, wall_clock: Time) -> Greeting {
+        let holds = self.device.is_some() && !self.stopping && !self.is_released_by(witness);
+        if holds {
+            self.renewals.entry(witness.node_uid.clone()).or_default().claimed = now;
+        }
         let token = Token { instance: self.settings.instance, sent: now };
-        Greeting { token, holding: self.device.map(|_| wall_clock) }
+        Greeting { token, holding: holds.then_some(wall_clock), at: Some(wall_clock), leaving: self.stopping }
     }
 
     /// Takes in a greeting as a witness.
     pub fn greeted(&mut self, node: &str, boot_id: &str, greeting: Greeting, now: Moment) -> Reply {
-        let (wards, Greeting { token, holding }) = (&mut self.wards.0, greeting);
+        let (wards, Greeting { token, holding, at, leaving }) = (&mut self.wards.0, greeting);
         if wards.len() >= WARDS && !wards.contains_key(node) {
             let oldest = wards.iter().min_by_key(|(_, ward)| ward.received).map(|(name, _)| name.clone());
             oldest.and_then(|name| wards.remove(&name));
         }
-        let new = || Ward { boot_id: boot_id.to_owned(), token, received: now, cleared: None, held: holding };
+        let new =
+            || Ward { boot_id: boot_id.to_owned(), token, received: now, cleared: None, held: holding, greeted: at };
         let ward = wards.entry(node.to_owned()).or_insert_with(new);
         if ward.boot_id != boot_id {
             *ward = new();
         } else if ward.token.instance != token.instance || ward.token.sent < token.sent {
-            (ward.token, ward.received, ward.held) = (token, now, holding.or(ward.held));
+            (ward.token, ward.received, ward.held, ward.greeted) = (token, now, holding.or(ward.held), at);
         }
-        Reply { cleared: ward.cleared, control_plane: self.node.as_ref().is_some_and(|node| node.control_plane) }
+        // One that has not read yet may have forgotten an order that it acknowledged.
+        let knows_no_order = self.orders.as_ref().is_some_and(|orders| !ends(orders, node, boot_id));
+        let released = (leaving || self.stopping) && knows_no_order;
+        ward.held = ward.held.filter(|_| !released);
+        let control_plane = self.node.as_ref().is_some_and(|node| node.control_plane);
+        Reply { cleared: ward.cleared, control_plane, released }
     }
 
-    /// Takes in a witness's reply to a greeting.
-    pub fn replied(&mut self, reply: Reply) {
+    /// Takes in a witness's reply to this greeting.
+    pub fn replied(&mut self, witness: &Witness, greeting: Greeting, reply: Reply) {
         if let Some(Token { sent, .. }) = reply.cleared.filter(|token| token.instance == self.settings.instance) {
             self.inform(sent);
         }
+        // A claim that was sent later may have reached the witness's successor.
+        let renewal = self.renewals.entry(witness.node_uid.clone()).or_default();
+        renewal.is_released = reply.released && renewal.claimed <= greeting.token.sent;
+    }
+
+    pub(super) fn is_released_by(&self, witness: &Witness) -> bool {
+        self.renewals.get(&witness.node_uid).is_some_and(|renewal| renewal.is_released)
     }
 
     /// Whether the agent must read for itself. `spread`, from 0 to 1, keeps agents from all coming to that at once.

@@ -8,7 +8,7 @@ mod greetings;
 mod registration;
 pub mod witnesses;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use taintgate_api::fence::{
@@ -39,11 +39,20 @@ impl Settings {
         Duration::from_secs(self.permit_seconds.into())
     }
 
-    /// The least time between two reads, and the most that one may take. A failed read and a question to the witnesses then
-    /// fit into what is left of a permit.
     pub fn round(&self) -> Duration {
-        self.permit() / 6
+        round(self.permit())
     }
+}
+
+/// The least time between two reads, and the most that one may take. A failed read and a question to the witnesses then
+/// fit into what is left of a permit.
+pub(crate) fn round(permit: Duration) -> Duration {
+    permit / 6
+}
+
+/// The time between two greetings.
+pub(crate) fn beat(permit: Duration) -> Duration {
+    (round(permit) / 2).min(Duration::from_secs(4))
 }
 
 /// What the agent's Node says about it.
@@ -120,6 +129,8 @@ pub struct Agent {
     /// The latest moment after which some read is known to have been made, its own or a witness's.
     informed: Moment,
     wards: greetings::Wards,
+    /// By the UID of the witness's Node.
+    renewals: BTreeMap<String, greetings::Renewal>,
     /// Whether its Node has been deleted, which ends every arming.
     is_deleted: bool,
     permit_ends: Moment,
@@ -150,6 +161,7 @@ impl Agent {
             failed: None,
             informed: Moment::ZERO,
             wards: Default::default(),
+            renewals: BTreeMap::new(),
             is_deleted: false,
             permit_ends: Moment::ZERO,
             fenced: false,
@@ -193,7 +205,7 @@ impl Agent {
     pub fn witnesses(&self) -> Vec<Witness> {
         let mut all = Vec::new();
         for witness in self.armings.iter().flat_map(|arming| &arming.witnesses) {
-            if !all.contains(witness) {
+            if witness.node != self.settings.node && !all.contains(witness) {
                 all.push(witness.clone());
             }
         }
@@ -204,13 +216,20 @@ impl Agent {
     pub fn heard(&mut self, answers: &[(Witness, Answer)], asked: Moment) {
         let anyone_says = |word| answers.iter().any(|(_, answer)| *answer == word);
         let lacks_api =
-            |witness: &&Witness| answers.iter().any(|(who, answer)| who == *witness && *answer == Answer::NoApi);
-        let is_outage =
-            |arming: &Arming| arming.witnesses.iter().filter(lacks_api).count() * 2 > arming.witnesses.len();
+            |witness: &Witness| answers.iter().any(|(who, answer)| who == witness && *answer == Answer::NoApi);
         self.fenced |= anyone_says(Answer::Fenced);
-        if anyone_says(Answer::Clear) || (!self.armings.is_empty() && self.armings.iter().all(is_outage)) {
+        if anyone_says(Answer::Clear) || self.has_majority(lacks_api) {
             self.renew(asked);
         }
+    }
+
+    /// Whether, in every arming, too few witnesses are left to start the timer without the agent itself, those that have
+    /// released it, and those of which this is true.
+    fn has_majority(&self, agrees: impl Fn(&Witness) -> bool) -> bool {
+        let counts =
+            |witness: &&Witness| witness.node == self.settings.node || self.is_released_by(witness) || agrees(witness);
+        let is_won = |arming: &Arming| arming.witnesses.iter().filter(counts).count() * 2 > arming.witnesses.len();
+        !self.armings.is_empty() && self.armings.iter().all(is_won)
     }
 
     fn renew(&mut self, asked: Moment) {

@@ -2,7 +2,7 @@
 
 use taintgate_api::fence::agent::{Arming, Heard, NodeFenceAgentSpec, Witness};
 
-use super::{Agent, Order, Place, witnesses::Peer};
+use super::{Agent, Place, witnesses::Peer};
 use crate::controller::Node;
 
 impl Agent {
@@ -37,6 +37,12 @@ impl Agent {
         self.chosen.witnesses()
     }
 
+    /// Whom to greet: those, and the witnesses of every arming that may stand.
+    pub fn to_greet(&self) -> Vec<Witness> {
+        let earlier = self.witnesses().into_iter().filter(|witness| !self.chosen().contains(witness));
+        self.chosen().iter().cloned().chain(earlier).collect()
+    }
+
     /// Which of the registered agents to call, to see whether they can be witnesses.
     pub fn candidates(&self, peers: Vec<Peer>) -> Vec<Peer> {
         self.chosen.shortlist(&self.settings.node, peers)
@@ -48,6 +54,10 @@ impl Agent {
         if self.armings.len() < 2 {
             self.chosen.revise(candidates);
         }
+        let named = self.witnesses();
+        let is_needed =
+            |uid: &String| named.iter().chain(self.chosen.witnesses()).any(|witness| witness.node_uid == *uid);
+        self.renewals.retain(|uid, _| is_needed(uid));
     }
 
     /// The registration to write, if one is due. From here on it counts as possibly standing.
@@ -55,9 +65,13 @@ impl Agent {
         let (settings, place, orders) = (&self.settings, self.node.as_ref()?, self.orders.as_ref()?);
         let may_arm = !self.stopping && self.standby.is_none() && place.shows_this_boot && !self.quirks.is_unfit;
         let arm = self.device.filter(|_| may_arm && !self.chosen().is_empty());
+        // An order is acknowledged only with a renewal, which is what lets a release hold across a restart.
         let witnessed = orders.iter().filter(|order| order.witnesses.contains(&settings.node));
-        let heard =
-            |order: &Order| Some(Heard { episode: order.episode.clone(), at: self.wards.held(order)?.to_string() });
+        let heard: Vec<Heard> = witnessed.filter_map(|order| self.wards.heard(order)).collect();
+        // The agent never acknowledges its own order, so as a witness it always votes for staying up.
+        let itself =
+            || Witness { node: settings.node.clone(), node_uid: place.uid.clone(), address: settings.address.clone() };
+        let tie_breaker = self.chosen().len().is_multiple_of(2).then(itself);
         // Whoever waits for it to stand by is waiting for the watchdog to be stopped.
         let is_stopped = self.device.is_none() || self.quirks.nowayout;
         let wanted = NodeFenceAgentSpec {
@@ -73,12 +87,12 @@ impl Agent {
                 timeout_seconds: device.timeout_seconds,
                 reset_seconds: Some(self.reset_seconds(device)),
                 permit_seconds: settings.permit_seconds,
-                witnesses: self.chosen().to_vec(),
+                witnesses: self.chosen().iter().cloned().chain(tie_breaker).collect(),
             }),
             standby: self.standby.filter(|_| is_stopped),
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            heard: witnessed.clone().filter_map(heard).collect(),
-            acknowledged: witnessed.map(|order| order.episode.clone()).collect(),
+            acknowledged: heard.iter().map(|heard| heard.episode.clone()).collect(),
+            heard,
             serial: 0,
         };
         // A fenced agent leaves its arming as it is, since the controller's timer runs on it.

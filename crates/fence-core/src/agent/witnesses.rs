@@ -1,4 +1,4 @@
-//! The choice of witnesses: up to fifteen, spread over zones and over the cluster, and only agents that have answered.
+//! The choice of witnesses: up to 31, spread over zones and over the cluster, and only agents that have answered.
 //!
 //! A witness behind a firewall, or with another key, would be missed only in an outage of the control plane, when
 //! its silence resets the node. So would one on a control-plane machine, whose loss is what causes such an outage: those
@@ -11,9 +11,9 @@ use std::{
 
 use taintgate_api::fence::agent::{NodeFenceAgentSpec, Witness};
 
-/// With a fifth of the nodes down, one node in 240 lacks a majority of so many. Of five it is one in 17, and the resets
-/// that follow in an outage take more majorities away than they have cost.
-pub const MOST: usize = 15;
+/// A node that lacks a majority of them in an outage resets, and is then missing as a witness too. With 15 that spreads
+/// through the fleet once 30% of the nodes are down. It is odd, so that a full set needs no tie broken.
+pub const MOST: usize = 31;
 /// How many workers a circle must have to spare, to be enough on its own.
 const SPARE: usize = 5;
 /// How many workers are called in one survey.

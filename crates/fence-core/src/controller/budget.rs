@@ -11,7 +11,7 @@ use taintgate_base::Text;
 use super::{
     Node, Policy, Rules,
     health::Health,
-    verdict::{Reach, Verdict},
+    verdict::{Reach, Supplies, Verdict},
 };
 
 /// The counts of one pass.
@@ -42,7 +42,7 @@ impl<'a> Census<'a> {
     }
 
     fn place(&self, node: &Node) -> usize {
-        self.policies.iter().take_while(|policy| !policy.selector.matches(&node.labels)).count()
+        self.policies.iter().take_while(|policy| !policy.selects(&node.labels)).count()
     }
 
     pub(super) fn policy(&self, node: &Node) -> Option<&'a Policy> {
@@ -50,7 +50,7 @@ impl<'a> Census<'a> {
     }
 
     /// Under an invalid policy the defaults judge health and time a release, and nothing else goes on.
-    pub(super) fn rules(&self, node: &Node) -> &'a Rules {
+    pub fn rules(&self, node: &Node) -> &'a Rules {
         self.policy(node).and_then(|policy| policy.rules.as_ref().ok()).unwrap_or(Rules::defaults())
     }
 
@@ -86,9 +86,9 @@ impl<'a> Census<'a> {
     }
 
     /// The status of each policy, in their order.
-    pub fn policies(&self) -> impl Iterator<Item = (FenceCounts, Verdict)> {
-        let tallies = self.counts.iter().zip(&self.reach);
-        self.policies.iter().zip(tallies).map(|(policy, (counts, reach))| (*counts, reach.judge(policy, *counts)))
+    pub fn policies(&self, supplies: &Supplies) -> impl Iterator<Item = (FenceCounts, Verdict)> {
+        let tallies = self.policies.iter().zip(self.counts.iter().zip(&self.reach));
+        tallies.map(move |(policy, (counts, reach))| (*counts, reach.judge(policy, *counts, supplies)))
     }
 
     /// Why the node may not be admitted now.
@@ -100,8 +100,10 @@ impl<'a> Census<'a> {
         } else if let Some(shortage) = rules.shortage(counts) {
             Some(Reason::TooFewHealthy.because(shortage))
         } else if counts.fencing >= allowed {
-            let message =
-                format!("maxConcurrent allows {allowed} at once; see the others with: kubectl get nodefences");
+            let message = format!(
+                "maxConcurrent allows {allowed} at once, and a fenced node counts until it is back or returnTimeout \
+                 has passed; see the others with: kubectl get nodefences"
+            );
             Some(Reason::MaxConcurrent.because(message))
         } else if node.is_control_plane() && self.control_plane_busy {
             Some(Reason::ControlPlane.because("another control-plane node is being fenced"))
@@ -113,7 +115,7 @@ impl<'a> Census<'a> {
     /// A control-plane node that has failed may still run etcd, so the others must be a majority without it.
     pub(super) fn risk_to_quorum(&self, node: &Node) -> Option<Blocker> {
         let [all, healthy] = self.control_plane;
-        let message = "without this node, most of the control plane's would not be healthy; mend the others first";
+        let message = "without this node, most of the control plane's would not be healthy; fix the others first";
         (node.is_control_plane() && healthy * 2 <= all).then(|| Reason::ControlPlane.because(message))
     }
 }

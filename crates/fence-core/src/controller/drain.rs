@@ -19,6 +19,7 @@ impl Case<'_> {
         let (name, ready) = (&self.fence.name, self.node.ready() == Some(ConditionStatus::True));
         let proof = Proof::named(&status.proof);
         self.void_if_never_off(status);
+        self.watch_for_greetings(status);
         // Nothing tells what would end a proof that this version does not know, so its taint goes and no more is done.
         let unknown = proof.is_none().then(|| {
             let message = format!(
@@ -29,7 +30,13 @@ impl Case<'_> {
             Reason::UnknownProof.because(message)
         });
         let wrong = self.wrong_machine(status).filter(|_| proof == Some(Proof::PowerOff));
-        if let Some(stop) = unknown.or(wrong).filter(|_| !ready) {
+        let unfired = proof.filter(|proof| proof.is_by_timer() && status.is_void(*proof)).map(|_| {
+            Reason::NodeReturned.because(format!(
+                "its agent has greeted a witness since, so the watchdog did not fire; power the machine off and check its \
+                 volumes, then start over with: kubectl delete nodefence {name}"
+            ))
+        });
+        if let Some(stop) = unknown.or(wrong).or(unfired).filter(|_| !ready) {
             status.blocker = Some(stop);
             return taints::lift(self.node, false, "its proof does not count").map(Action::Taints);
         }
@@ -37,6 +44,7 @@ impl Case<'_> {
             if let Some(change) = taints::lift(self.node, false, "no pod or volume is left") {
                 return Some(Action::Taints(change));
             }
+            status.awaits_return = !matches!(proof, Some(Proof::Confirmation | Proof::CloudShutdown));
             (status.phase, status.reset) = (Phase::Drained, None);
             return None;
         };
@@ -105,7 +113,7 @@ impl Case<'_> {
             status.blocker = Some(Reason::TaintRemoved.because(message));
         } else if let Some(halt) = self.halt() {
             let message = format!(
-                "the out-of-service taint was removed, and is added again once this is mended: {}",
+                "the out-of-service taint was removed, and is added again once this is fixed: {}",
                 halt.message
             );
             status.blocker = Some(Reason::TaintRemoved.because(message));

@@ -27,6 +27,11 @@ pub struct Node {
     pub conditions: Vec<Condition>,
     /// The annotation that marks an out-of-service taint as ours.
     pub record: Option<String>,
+    /// The version of its Secret that has switched off another machine.
+    pub wrong_secret: Option<String>,
+    pub is_cordoned: bool,
+    /// Whether Kubernetes lists a volume as attached to it.
+    pub has_volumes: bool,
     /// When the kubelet last reported Ready's status. It is compared with itself, never with a clock.
     pub heartbeat: String,
 }
@@ -52,6 +57,15 @@ impl Node {
 
     pub fn is_control_plane(&self) -> bool {
         crate::is_control_plane(&self.labels)
+    }
+
+    /// Why someone may be at work on the machine, so that only a person may fence it. `pods` matter if it is cordoned.
+    pub fn maintenance(&self, pods: &[Pod]) -> Option<&'static str> {
+        if crate::is_excluded(&self.labels) {
+            return Some("the node has the label remediation.medik8s.io/exclude-from-remediation");
+        }
+        let is_empty = !self.has_volumes && !pods.iter().any(|pod| pod.must_leave() && !pod.outlasts_a_drain);
+        (self.is_cordoned && is_empty).then_some("the node is cordoned, and has no pod or volume to free")
     }
 }
 
@@ -119,6 +133,8 @@ pub struct Pod {
     pub evicted_by_quarantine: bool,
     /// Whether the out-of-service taint evicts it, at once or in time.
     pub evicted_out_of_service: bool,
+    /// Whether it is a DaemonSet's, a mirror, or finished. Nothing waits to run it elsewhere.
+    pub outlasts_a_drain: bool,
 }
 
 impl Pod {
@@ -141,6 +157,8 @@ pub struct Evidence {
     pub pods: Vec<Pod>,
     /// The names of the node's VolumeAttachments. They matter only out of service, once no pod must leave.
     pub attachments: Vec<Text>,
+    /// The version of the node's Secret, or what keeps a Job from running. Absent if its policy has no power fencing.
+    pub secret: Option<Result<String, String>>,
     /// Of [`Fence::job`]. It is read before the Lease.
     pub job: JobState,
 }
@@ -155,6 +173,6 @@ pub struct View<'a> {
     pub began: Moment,
     /// After they were read.
     pub ended: Moment,
-    /// The wall clock, only for stamping a taint.
+    /// The wall clock, only for stamping a taint or an order.
     pub stamp: Time,
 }

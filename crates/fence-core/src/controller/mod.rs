@@ -27,7 +27,7 @@ pub use self::{
     facts::{Condition, Evidence, Fence, Node, Pod, View},
     policy::{Policy, PowerRules, Rules, governing, standby},
     step::Action,
-    verdict::Verdict,
+    verdict::{Supplies, Verdict},
 };
 use self::{health::Health, proof::Timers};
 use crate::Moment;
@@ -82,13 +82,22 @@ impl Controller {
         self.health.observe(node, census.rules(node), now).is_healthy()
     }
 
-    /// Whether a node that the survey named still needs a NodeFence, now that it has been read afresh.
-    pub fn suspects(&mut self, census: &Census<'_>, node: &Node, now: Moment) -> bool {
+    /// Whether a node that the survey named still needs a NodeFence, now that it has been read afresh. `pods` are its
+    /// own, and matter if it is cordoned.
+    pub fn suspects(&mut self, census: &Census<'_>, node: &Node, pods: &[Pod], now: Moment) -> bool {
+        if node.maintenance(pods).is_some() && !taints::any_ours(node) {
+            // It is looked at again once it has failed for its full time again.
+            self.health.restart(&node.name);
+            return false;
+        }
         is_suspect(census, node, self.health.observe(node, census.rules(node), now))
     }
 
     /// The one write that the NodeFence needs next, if any.
     pub fn step(&mut self, census: &Census<'_>, fence: &Fence, view: &View<'_>) -> Option<Action> {
+        if let Some(version) = view.node.and_then(|node| power::wrong_secret(fence, node)) {
+            return Some(Action::DistrustSecret(version.to_owned()));
+        }
         if fence.deleting {
             // A node that is still failing gets its full time again before the next episode.
             self.health.restart(&fence.name);

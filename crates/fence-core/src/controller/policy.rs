@@ -14,8 +14,11 @@ use taintgate_base::{
 };
 
 use super::Node;
+use crate::job::order_life;
 
 const UNHEALTHY_AFTER: Duration = Duration::from_secs(300);
+/// A server can take this long to boot.
+const RETURN_TIMEOUT: Duration = Duration::from_secs(600);
 const LEAST_MARGIN: Duration = Duration::from_secs(2);
 /// A running kubelet renews its Lease this often.
 const LEAST_SETTLE: Duration = Duration::from_secs(10);
@@ -39,11 +42,15 @@ impl Policy {
             Err(error) => Self { name, selector: Selector::default(), rules: Err(error) },
         }
     }
+
+    pub(super) fn selects(&self, labels: &Labels) -> bool {
+        self.selector.matches(labels) && !crate::is_excluded(labels)
+    }
 }
 
 /// The policy of a node with these labels. `policies` must be sorted oldest first.
 pub fn governing<'a>(policies: &'a [Policy], labels: &Labels) -> Option<&'a Policy> {
-    policies.iter().find(|policy| policy.selector.matches(labels))
+    policies.iter().find(|policy| policy.selects(labels))
 }
 
 /// Why no policy would count on the watchdog of a node with these labels, if so.
@@ -90,6 +97,7 @@ pub struct Rules {
     pub symptoms: Vec<Symptom>,
     pub min_healthy: Cap,
     pub max_concurrent: Cap,
+    pub return_timeout: Duration,
     pub paused: bool,
     pub requests_only: bool,
     pub control_plane: bool,
@@ -125,24 +133,23 @@ impl Rules {
         }
         let proofs = &spec.proofs;
         let settle = time("proofs.cloudSettle", proofs.cloud_settle.as_deref(), Duration::from_secs(60), LEAST_SETTLE)?;
+        let power = proofs.power.as_ref().map(PowerRules::new).transpose()?;
+        let hold = time("releaseAfter", spec.release_after.as_deref(), Duration::from_secs(120), Duration::ZERO)?;
         Ok(Self {
+            // A node is not released while an order to switch it off could still be carried out.
+            release_after: power.as_ref().map_or(hold, |power| hold.max(order_life(power.timeout))),
+            return_timeout: time("returnTimeout", spec.return_timeout.as_deref(), RETURN_TIMEOUT, Duration::ZERO)?,
             symptoms,
             min_healthy: cap("minHealthy", spec.min_healthy.as_ref(), Cap::Percent(51))?,
             max_concurrent: cap("maxConcurrent", spec.max_concurrent.as_ref(), Cap::Count(1))?,
             paused: spec.paused,
             requests_only: spec.requests_only,
             control_plane: spec.control_plane,
-            power: proofs.power.as_ref().map(PowerRules::new).transpose()?,
+            power,
             watchdog: proofs.watchdog.unwrap_or(true),
             softdog: proofs.softdog,
             cloud_shutdown: proofs.cloud_shutdown.then_some(settle),
             margin: time("proofs.margin", proofs.margin.as_deref(), Duration::from_secs(15), LEAST_MARGIN)?,
-            release_after: time(
-                "releaseAfter",
-                spec.release_after.as_deref(),
-                Duration::from_secs(120),
-                Duration::ZERO,
-            )?,
         })
     }
 

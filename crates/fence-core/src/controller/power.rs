@@ -1,4 +1,5 @@
-//! The proof `PowerOff`: switch the machine off, read its status, and see that the node then shows no life.
+//! The proof `PowerOff`: switch the machine off, quarantine the node, read the machine's status, and see that the node
+//! then shows no life. Nothing is evicted before the fence agent has shown that it works.
 //!
 //! Each step is in the status before its Job is made, and the Job's name follows from the status. So a controller that
 //! dies between any two finds the Job, or makes it.
@@ -14,10 +15,11 @@ use taintgate_api::{
 };
 
 use super::{
+    Fence, Node,
     proof::{ProofState, Timers},
     step::{Action, Case},
 };
-use crate::job::{Job, JobState, Report, Verb};
+use crate::job::{Job, JobState, Report, Verb, secret};
 
 /// How long after a failure an action is tried again, so that corrected credentials take effect.
 const RETRY: Duration = Duration::from_secs(300);
@@ -40,9 +42,18 @@ pub fn wrong_machine(node: &str, status: &NodeFenceStatus) -> String {
     let template = status.power.as_ref().map_or("", |power| &power.pod_template);
     format!(
         "the node showed life after its fence agent switched a machine off, so that was another machine, or this one was \
-         started again; check the Secret {template}-{node}, and switch on the machine that it names; to fence the node \
-         anew, run: kubectl delete nodefence {node}"
+         started again; switch on the machine that the Secret {} names, and correct the Secret, which is not used \
+         until it changes; to fence the node anew, run: kubectl delete nodefence {node}",
+        secret(template, node)
     )
+}
+
+/// The version of the Secret that this episode has shown to be wrong, unless the Node records it. The record must
+/// outlast the NodeFence.
+pub(super) fn wrong_secret<'a>(fence: &'a Fence, node: &Node) -> Option<&'a str> {
+    let status = fence.status.as_ref().filter(|status| status.is_void(Proof::PowerOff))?;
+    let version = &status.power.as_ref()?.secret_version;
+    (!version.is_empty() && node.wrong_secret.as_ref() != Some(version)).then_some(version)
 }
 
 impl Case<'_> {
@@ -55,12 +66,24 @@ impl Case<'_> {
         self.view.began.saturating_sub(since)
     }
 
+    /// The version of the node's Secret, or why power fencing cannot be tried.
+    fn secret_version(&self) -> Result<&str, String> {
+        match (&self.view.evidence.secret, &self.rules().power) {
+            (Some(Ok(version)), Some(rules)) if self.node.wrong_secret.as_ref() == Some(version) => {
+                let secret = secret(&rules.pod_template, &self.node.name);
+                Err(format!("the Secret {secret} has switched off another machine, and is not used until it changes"))
+            }
+            (Some(version), Some(_)) => version.as_deref().map_err(String::clone),
+            _ => Err(String::new()),
+        }
+    }
+
     /// Whether an attempt to switch the machine off is to begin. A machine that is confirmed off is left alone.
     fn is_due_for_power(&self, status: &NodeFenceStatus, timers: &mut Timers) -> bool {
         let may_retry = |power: &Power, timers| {
             power.step == PowerStep::Failed && self.waited(power, timers) >= RETRY && self.is_parked()
         };
-        self.rules().power.is_some()
+        self.secret_version().is_ok()
             && !(status.budget_waived || self.has_confirmation(status) || status.is_void(Proof::PowerOff))
             && status.power.as_ref().is_none_or(|power| may_retry(power, timers))
     }
@@ -80,17 +103,19 @@ impl Case<'_> {
 
     pub fn by_power(&self, status: &NodeFenceStatus, old: &mut Timers, timers: &mut Timers) -> ProofState {
         timers.power = old.power;
-        let pending = |message: &str| ProofState::Pending(Reason::PoweringOff.because(message));
+        let tried = |message: &str| ProofState::Tried(Reason::PoweringOff.because(message));
         match status.power.as_ref().filter(|_| self.rules().power.is_some() && !status.is_void(Proof::PowerOff)) {
-            _ if self.is_due_for_power(status, timers) => pending("its machine is about to be switched off"),
-            Some(Power { step: PowerStep::SwitchingOff, .. }) => pending("a Job is switching its machine off"),
-            Some(Power { step: PowerStep::Checking, .. }) => pending("a Job is reading its machine's power status"),
+            _ if self.is_due_for_power(status, timers) => tried("its machine is about to be switched off"),
+            Some(Power { step: PowerStep::SwitchingOff, .. }) => tried("a Job is switching its machine off"),
+            Some(Power { step: PowerStep::Checking, .. }) => {
+                ProofState::Pending(Reason::PoweringOff.because("a Job is reading its machine's power status"))
+            }
             Some(Power { step: PowerStep::Off, .. }) => {
                 let (proof, silence) = (Proof::PowerOff, self.past_a_renewal(self.rules().margin));
-                self.listen(proof, proof.to_string(), silence, old.switched.take(), &mut timers.switched)
+                self.listen(proof, status, silence, old.switched.take(), &mut timers.switched)
             }
             Some(Power { message, .. }) => ProofState::Absent(message.clone()),
-            None => ProofState::Absent(String::new()),
+            None => ProofState::Absent(self.secret_version().err().unwrap_or_default()),
         }
     }
 
@@ -101,18 +126,20 @@ impl Case<'_> {
             && status.power.as_ref().is_some_and(|power| power.step != PowerStep::Failed)
     }
 
-    /// Moves switching off on by one step. The node must be in quarantine.
+    /// Moves switching off on by one step. From `Checking` on, the node must be in quarantine.
     pub fn switch_off(&self, status: &mut NodeFenceStatus, timers: &mut Timers) -> Option<Action> {
         let Some(rules) = &self.rules().power else { return self.spare(status) };
         if self.is_due_for_power(status, timers) {
             let attempt = status.power.as_ref().map_or(1, |power| power.attempt + 1);
-            status.power = Some(Power { attempt, pod_template: rules.pod_template.clone(), ..Power::default() });
+            let (pod_template, secret_version) = (rules.pod_template.clone(), self.secret_version().ok()?.to_owned());
+            status.power = Some(Power { attempt, pod_template, secret_version, ..Power::default() });
             return None;
         }
         let (job, power) = (job(&self.fence.name, status)?, status.power.as_mut()?);
         match self.outcome(job, power, rules.timeout, timers) {
             Err(action) => return action,
-            Ok(Ok(Report::Done)) if power.step == PowerStep::SwitchingOff => {
+            Ok(Ok(report @ (Report::SwitchedOff | Report::Done))) if power.step == PowerStep::SwitchingOff => {
+                power.switched_off = report == Report::SwitchedOff;
                 (power.step, power.stopped) = (PowerStep::Checking, Some(self.as_stopped()))
             }
             Ok(Ok(Report::Off)) if power.step == PowerStep::Checking => power.step = PowerStep::Off,
@@ -125,13 +152,20 @@ impl Case<'_> {
         None
     }
 
-    /// For a Drained node. An attempt that failed may have switched the machine off all the same.
+    /// For a Drained node. A machine that was called off already may be suspended, with its pods in memory, or be off for
+    /// a reason. So may one whose attempt failed.
     pub fn switch_on(&self, status: &mut NodeFenceStatus, timers: &mut Timers) -> Option<Action> {
         let is_allowed = self.halt().is_none() && !status.is_void(Proof::PowerOff) && self.fence.confirmation.is_none();
         let rules = self.rules().power.as_ref().filter(|power| power.power_on && is_allowed)?;
         let (job, power) = (job(&self.fence.name, status), status.power.as_mut()?);
         match (power.step, job) {
             (PowerStep::On, _) => {}
+            (step, _) if !power.switched_off => {
+                power.step = if step == PowerStep::SwitchingOn { PowerStep::Off } else { step };
+                let message = "this episode is not known to have switched the machine off, so it does not switch it on; \
+                               boot it afresh, since a suspended one would resume the pods that have moved";
+                status.blocker = Some(Reason::NodeUnhealthy.because(message));
+            }
             (PowerStep::StillOff, _) if self.waited(power, timers) < RETRY => {
                 status.blocker = Some(Reason::PowerOnFailed.because(&power.message))
             }
@@ -157,6 +191,8 @@ impl Case<'_> {
     ) -> Result<Result<Report, String>, Option<Action>> {
         let is_late = self.waited(power, timers) >= timeout;
         match &self.view.evidence.job {
+            // The order is given again, since its grounds still hold.
+            JobState::Ended(Report::Expired) if !is_late => Err(Some(Action::StopJob(job))),
             JobState::Ended(report) => Ok(job.explain(*report).map_or(Ok(*report), Err)),
             JobState::Unrunnable(why) => Ok(Err(why.clone())),
             JobState::Running => Err(is_late.then_some(Action::StopJob(job))),

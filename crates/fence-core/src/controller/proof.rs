@@ -14,6 +14,7 @@ use taintgate_api::{
     },
     policy::ConditionStatus,
 };
+use taintgate_base::Time;
 
 use super::{confirmation::claim_of, step::Case, taints};
 use crate::Moment;
@@ -25,8 +26,10 @@ const LEASE_SECONDS: u32 = 40;
 pub enum ProofState {
     /// It cannot come, for this reason.
     Absent(String),
-    /// The kubelet has just refuted the claim of this name.
+    /// The node has just refuted the claim of this name.
     Refuted(String),
+    /// It is being tried, and nothing shows yet that it can come.
+    Tried(Blocker),
     /// It is in reach.
     Pending(Blocker),
     Proven(Proof),
@@ -42,6 +45,8 @@ pub struct Timers {
     pub acknowledged: Option<(String, Moment)>,
     /// The attempt and the step of power fencing, and when they were first seen.
     pub power: Option<((u32, PowerStep), Moment)>,
+    /// When the node was first seen Drained.
+    pub drained: Option<Moment>,
     confirmation: Option<Silence>,
     cloud: Option<Silence>,
     pub switched: Option<Silence>,
@@ -51,6 +56,8 @@ pub struct Timers {
 pub struct Silence {
     claim: String,
     lease: String,
+    /// The last greeting of the node's agent.
+    greeted: Option<Time>,
     since: Moment,
 }
 
@@ -71,9 +78,7 @@ impl Case<'_> {
         match &self.fence.confirmation {
             None => ProofState::Absent("nobody has confirmed that the machine is off".to_owned()),
             Some(_) if !status.refusal.is_empty() => ProofState::Absent(status.refusal.clone()),
-            Some(given) => {
-                self.listen(Proof::Confirmation, claim_of(given), self.past_a_renewal(self.rules().margin), old, new)
-            }
+            Some(_) => self.listen(Proof::Confirmation, status, self.past_a_renewal(self.rules().margin), old, new),
         }
     }
 
@@ -87,7 +92,7 @@ impl Case<'_> {
             _ if self.node.ready() != Some(ConditionStatus::Unknown) => {
                 absent("the cloud's shutdown taint counts only while Ready is Unknown")
             }
-            (true, Some(settle)) => self.listen(proof, proof.to_string(), self.past_a_renewal(settle), old, new),
+            (true, Some(settle)) => self.listen(proof, status, self.past_a_renewal(settle), old, new),
         }
     }
 
@@ -101,24 +106,28 @@ impl Case<'_> {
         time.max(Duration::from_millis(u64::from(evidence.lease_seconds.max(LEASE_SECONDS)) * 300))
     }
 
-    /// Upholds a claim once the kubelet has been silent for `time` since it was first seen.
+    /// Upholds a claim once the kubelet and the agent have been silent for `time` since it was first seen.
     pub fn listen(
         &self,
         proof: Proof,
-        claim: String,
+        status: &NodeFenceStatus,
         time: Duration,
         old: Option<Silence>,
         new: &mut Option<Silence>,
     ) -> ProofState {
+        let given = self.fence.confirmation.as_ref().filter(|_| proof == Proof::Confirmation);
+        let claim = given.map_or_else(|| proof.to_string(), claim_of);
+        // Witnesses report a greeting late, which only the timer's proof has waited out.
+        let greeted = self.last_greeting(status).filter(|_| proof.is_by_timer());
         let lease = &self.view.evidence.lease;
-        let fresh = || Silence { claim: claim.clone(), lease: lease.clone(), since: self.view.ended };
+        let fresh = || Silence { claim: claim.clone(), lease: lease.clone(), greeted, since: self.view.ended };
         let silence = new.insert(old.filter(|old| old.claim == claim).unwrap_or_else(fresh));
-        if silence.lease != *lease {
+        if silence.lease != *lease || greeted > silence.greeted {
             ProofState::Refuted(claim)
         } else if self.view.began >= silence.since.saturating_add(time) {
             ProofState::Proven(proof)
         } else {
-            let message = format!("{proof} counts once the kubelet has stayed silent for {}", duration::format(time));
+            let message = format!("{proof} counts once the node has stayed silent for {}", duration::format(time));
             ProofState::Pending(Reason::Settling.because(message))
         }
     }

@@ -26,6 +26,8 @@ pub enum Action {
     Guard,
     Status(Box<NodeFenceStatus>),
     Taints(Change),
+    /// Record on the Node that this version of its Secret names another machine.
+    DistrustSecret(String),
     /// Delete the NodeFence, for this reason.
     Delete(&'static str),
     /// Remove our finalizer.
@@ -99,6 +101,8 @@ impl Case<'_> {
             return Some(stop);
         } else if self.health.is_healthy() {
             (status.phase, status.reset) = (Phase::Recovering, None);
+        } else if let Some(why) = self.maintenance(status).filter(|_| !confirmed) {
+            return self.spare(status).or(Some(Action::Delete(why)));
         } else if self.census.policy(self.node).is_none() && !self.fence.by_hand && !confirmed {
             return Some(Action::Delete("no NodeFencePolicy selects the node"));
         } else if status.budget_waived && !confirmed {
@@ -120,6 +124,14 @@ impl Case<'_> {
             return self.prove(status, timers);
         }
         None
+    }
+
+    /// Why an episode that no person opened is to end. Once something has been done to the node, only the label ends it.
+    fn maintenance(&self, status: &NodeFenceStatus) -> Option<&'static str> {
+        let is_untouched = status.phase == Phase::Admitted && status.reset.is_none() && status.power.is_none();
+        let is_ours = !self.fence.by_hand || self.fence.for_request;
+        let why = self.node.maintenance(&self.view.evidence.pods);
+        why.filter(|_| is_ours && (is_untouched || crate::is_excluded(&self.node.labels)))
     }
 
     /// Why the policy lets no node be taken out of service, whatever the proof.
@@ -144,21 +156,22 @@ impl Case<'_> {
     }
 
     fn prove(&self, status: &mut NodeFenceStatus, timers: &mut Timers) -> Option<Action> {
-        let (mut proven, mut pending, mut missing) = (None, None, Vec::new());
+        let (mut proven, mut pending, mut missing, mut is_in_reach) = (None, None, Vec::new(), false);
         for state in self.proof_states(status, timers) {
+            is_in_reach |= matches!(state, ProofState::Proven(_) | ProofState::Pending(_));
             match state {
                 ProofState::Refuted(claim) => {
                     status.voided.push(claim);
                     return None;
                 }
                 ProofState::Proven(proof) => proven = proven.or(Some(proof)),
-                ProofState::Pending(wait) => pending = pending.or(Some(wait)),
+                ProofState::Tried(wait) | ProofState::Pending(wait) => pending = pending.or(Some(wait)),
                 ProofState::Absent(why) => missing.extend(Some(why).filter(|why| !why.is_empty())),
             }
         }
-        let is_in_reach = proven.is_some() || pending.is_some();
         let would_order = status.reset.is_none() && self.able_agent().is_some();
-        if let Some(objection) = self.objection_to_going_on(status).filter(|_| is_in_reach || would_order) {
+        let would_act = is_in_reach || pending.is_some() || would_order;
+        if let Some(objection) = self.objection_to_going_on(status).filter(|_| would_act) {
             status.blocker = Some(objection);
             return None;
         }
@@ -218,6 +231,10 @@ impl Case<'_> {
         {
             // Written first, so that no sign of life after the taint can be mistaken for one before the proof.
             status.stopped = Some(self.as_stopped());
+            let greeted = self.last_greeting(status).map(|at| at.to_string()).unwrap_or_default();
+            if let Some(order) = &mut status.reset {
+                order.greeted = greeted;
+            }
         } else if taints::has(self.node, OUT_OF_SERVICE) {
             (status.phase, status.proof) = (Phase::OutOfService, proof.to_string());
         } else {
@@ -252,6 +269,8 @@ impl Case<'_> {
         if status.phase == Phase::Drained {
             self.void_if_never_off(status);
         }
+        let drained = *timers.drained.get_or_insert(self.view.ended);
+        status.awaits_return &= !self.health.is_healthy() && self.view.ended < drained + self.rules().return_timeout;
         match self.health {
             Health::Healthy { held: true } if status.phase == Phase::Recovering => {
                 return Some(Action::Delete("the node is healthy again"));

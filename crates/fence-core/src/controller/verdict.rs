@@ -1,11 +1,12 @@
 //! Whether a policy can fence the nodes that it governs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use taintgate_api::fence::policy::FenceCounts;
 use taintgate_base::{Text, text::one_line};
 
-use super::{Node, Policy, Rules};
+use super::{Node, Policy, Rules, step::names};
+use crate::job::secret;
 
 /// A policy's Ready condition.
 #[derive(Clone, Debug, PartialEq)]
@@ -15,17 +16,31 @@ pub struct Verdict {
     pub message: String,
 }
 
+/// What power fencing needs in the controller's namespace, as it was last read.
+#[derive(Default)]
+pub struct Supplies {
+    /// By PodTemplate: why no Job can be made from it.
+    pub flaws: BTreeMap<String, String>,
+    /// The version of each Secret.
+    pub secrets: BTreeMap<String, String>,
+}
+
 /// What a policy's nodes offer it to act on.
 #[derive(Clone, Default)]
 pub(super) struct Reach {
     has_workers: bool,
     /// The types in `unhealthy` that some node reports, with any status.
     reported: BTreeSet<Text>,
+    /// The nodes that it would switch off, each with the version of its Secret that is known to be wrong.
+    powered: Vec<(Text, Option<String>)>,
 }
 
 impl Reach {
     pub fn add(&mut self, node: &Node, rules: &Rules) {
         self.has_workers |= !node.is_control_plane();
+        if rules.power.is_some() && (rules.control_plane || !node.is_control_plane()) {
+            self.powered.push((node.name.clone(), node.wrong_secret.clone()));
+        }
         for symptom in &rules.symptoms {
             if !self.reported.contains(&symptom.kind) && node.condition(&symptom.kind).is_some() {
                 self.reported.insert(symptom.kind.clone());
@@ -33,7 +48,7 @@ impl Reach {
         }
     }
 
-    pub fn judge(&self, policy: &Policy, counts: FenceCounts) -> Verdict {
+    pub fn judge(&self, policy: &Policy, counts: FenceCounts, supplies: &Supplies) -> Verdict {
         let verdict = |sound, reason, message: &str| Verdict { sound, reason, message: one_line(message, 1000) };
         let rules = match &policy.rules {
             Err(error) => return verdict(false, "Invalid", error),
@@ -45,6 +60,8 @@ impl Reach {
             verdict(true, "NoNodes", "it selects no node that an older policy does not")
         } else if let Some(why) = self.obstacle(rules, counts.governed) {
             verdict(false, "CannotFence", &why)
+        } else if let Some(why) = self.lack(rules, supplies) {
+            verdict(false, "PowerUnavailable", &why)
         } else if let Some(shortage) = rules.shortage(counts) {
             verdict(true, "TooFewHealthy", &shortage)
         } else if let Some(unreported) = self.unreported(rules) {
@@ -66,6 +83,23 @@ impl Reach {
         } else {
             self.unreported(rules).filter(|_| self.reported.is_empty())
         }
+    }
+
+    /// Why power fencing would fail for some node.
+    fn lack(&self, rules: &Rules, supplies: &Supplies) -> Option<String> {
+        let template = &rules.power.as_ref()?.pod_template;
+        let (mut missing, mut wrong) = (BTreeSet::new(), BTreeSet::new());
+        for (node, wrong_version) in &self.powered {
+            let name = secret(template, node);
+            match supplies.secrets.get(&name) {
+                None => missing.insert(name),
+                version => version == wrong_version.as_ref() && wrong.insert(name),
+            };
+        }
+        let missing = names(missing.iter()).map(|names| format!("a Secret is missing; create {names}"));
+        let wrong =
+            names(wrong.iter()).map(|names| format!("a Secret has switched off another machine; correct {names}"));
+        supplies.flaws.get(template).cloned().or(missing).or(wrong)
     }
 
     fn unreported(&self, rules: &Rules) -> Option<String> {

@@ -13,7 +13,7 @@ use taintgate_base::Time;
 
 use super::{
     proof::{ProofState, Timers},
-    step::Case,
+    step::{Case, names},
 };
 
 /// By how much the kubelet's last sign of life may follow the arming's last renewal. It spans two greetings, and is
@@ -25,9 +25,14 @@ const SLACK: Duration = Duration::from_secs(10);
 /// A permit granted just before them lasts P. The agent may stall for up to R between checking it and feeding. If it is
 /// killed up to R after that the kernel feeds once more, and the reset comes R later. Clocks may differ by a hundredth.
 fn time_to_reset(arming: &Arming) -> Duration {
-    // An agent that does not say may have a watchdog that resets at its second expiry.
-    let reset = arming.reset_seconds.map_or(2 * u64::from(arming.timeout_seconds), u64::from);
-    Duration::from_millis((u64::from(arming.permit_seconds) + 3 * reset.max(arming.timeout_seconds.into())) * 1010)
+    let reset = arming.reset_seconds.unwrap_or_default().max(arming.timeout_seconds);
+    Duration::from_millis((u64::from(arming.permit_seconds) + 3 * u64::from(reset)) * 1010)
+}
+
+/// How long a greeting may take to show: the time between two, a witness's round, and its write.
+fn time_to_report(arming: &Arming) -> Duration {
+    let permit = Duration::from_secs(arming.permit_seconds.into());
+    crate::agent::beat(permit) + crate::agent::round(permit) + Duration::from_secs(1)
 }
 
 impl Case<'_> {
@@ -56,7 +61,7 @@ impl Case<'_> {
     /// A kubelet can start pods before it reports its new boot ID, and an agent can lose its watchdog while its
     /// registration stands. Either way the kubelet's signs of life go on after the arming's renewals have ended.
     pub fn seal(&self, status: &mut NodeFenceStatus) {
-        let Some(arming) = self.arming(status).ok().filter(|arming| arming.reset_seconds.is_some()) else { return };
+        let Ok(arming) = self.arming(status) else { return };
         let renewals = self.acknowledging(arming, status).flat_map(|agent| &agent.heard);
         let renewed =
             renewals.filter(|renewal| renewal.episode == status.episode).filter_map(|renewal| time(&renewal.at)).max();
@@ -69,6 +74,22 @@ impl Case<'_> {
         }
     }
 
+    /// The last time, on its own clock, at which a witness has heard from the boot that is to end.
+    pub fn last_greeting(&self, status: &NodeFenceStatus) -> Option<Time> {
+        let heard = self.view.evidence.witnesses.iter().flat_map(|(_, agent)| &agent.heard);
+        let heard = heard.filter(|heard| heard.episode == status.episode);
+        heard.flat_map(|heard| [&heard.at, &heard.greeted]).filter_map(|at| time(at)).max()
+    }
+
+    /// Voids the timer's proof if the boot has greeted a witness since it held.
+    pub fn watch_for_greetings(&self, status: &mut NodeFenceStatus) {
+        let Some(proof) = Proof::named(&status.proof).filter(|proof| proof.is_by_timer()) else { return };
+        let known = status.reset.as_ref().and_then(|order| time(&order.greeted));
+        if known.is_some() && self.last_greeting(status) > known && !status.is_void(proof) {
+            status.voided.push(proof.to_string());
+        }
+    }
+
     /// The arming whose timer would count.
     fn arming(&self, status: &NodeFenceStatus) -> Result<&Arming, &'static str> {
         if !self.rules().watchdog {
@@ -78,14 +99,17 @@ impl Case<'_> {
             return Err("the node has booted since its reset, and may have started its pods again");
         }
         if [Proof::Watchdog, Proof::Softdog].iter().any(|proof| status.is_void(*proof)) {
-            return Err("the kubelet renewed its Lease after the watchdog should have fired");
+            return Err("the node showed life after the watchdog should have fired");
         }
         match self.agent().and_then(|agent| agent.armed.as_ref()) {
             None => Err("no agent is armed in this boot"),
             Some(arming)
-                if arming.timeout_seconds == 0 || arming.permit_seconds == 0 || arming.witnesses.is_empty() =>
+                if arming.reset_seconds.is_none()
+                    || arming.timeout_seconds == 0
+                    || arming.permit_seconds == 0
+                    || arming.witnesses.is_empty() =>
             {
-                Err("the agent's registration lacks a timeout, a permit or a witness")
+                Err("the agent's registration lacks resetSeconds, a timeout, a permit or a witness")
             }
             Some(arming) if arming.watchdog == WatchdogKind::Softdog && !self.rules().softdog => {
                 Err("the agent has softdog, which counts only with proofs.softdog")
@@ -96,7 +120,10 @@ impl Case<'_> {
 
     fn acknowledgement(&self, witness: &Witness, status: &NodeFenceStatus) -> Option<&NodeFenceAgentSpec> {
         let (_, agent) = self.view.evidence.witnesses.iter().find(|(node, _)| *node == witness.node)?;
-        (agent.node_uid == witness.node_uid && agent.acknowledged.contains(&status.episode)).then_some(agent)
+        // Without a renewal it may have released the node, which then counts on it to stay up.
+        let has_renewal = agent.heard.iter().any(|heard| heard.episode == status.episode);
+        (agent.node_uid == witness.node_uid && agent.acknowledged.contains(&status.episode) && has_renewal)
+            .then_some(agent)
     }
 
     fn acknowledging(&self, arming: &Arming, status: &NodeFenceStatus) -> impl Iterator<Item = &NodeFenceAgentSpec> {
@@ -117,7 +144,8 @@ impl Case<'_> {
         let needed = arming.witnesses.len().div_ceil(2);
         if order.is_none() || self.acknowledging(arming, status).count() < needed {
             let silent = arming.witnesses.iter().filter(|witness| self.acknowledgement(witness, status).is_none());
-            let silent = silent.map(|witness| &*witness.node).collect::<Vec<_>>().join(", ");
+            let silent = silent.map(|witness| &witness.node).filter(|node| ***node != *self.node.name);
+            let silent = names(silent).unwrap_or_default();
             let message = format!("{needed} of its witnesses must acknowledge the reset; {silent} did not");
             // By then the order has done all that it can, and the node need keep no other waiting.
             let is_overdue = |since| self.view.began >= since + time_to_reset(arming) * 2 || self.lacked_proof();
@@ -133,12 +161,13 @@ impl Case<'_> {
             let message = format!("the watchdog resets the node within {}", duration::format(time_to_reset(arming)));
             return ProofState::Pending(Reason::WatchdogTimer.because(message));
         }
-        if arming.reset_seconds.is_some() && order.is_some_and(|order| !order.renewed) {
+        if order.is_some_and(|order| !order.renewed) {
             let stale = "no witness heard the agent hold its watchdog up to the kubelet's last sign of life";
             return self.eviction_pending().map_or(ProofState::Absent(stale.to_owned()), ProofState::Pending);
         }
         let proof = if arming.watchdog == WatchdogKind::Softdog { Proof::Softdog } else { Proof::Watchdog };
-        self.listen(proof, proof.to_string(), self.rules().margin, old.watchdog.take(), &mut timers.watchdog)
+        let silence = self.rules().margin.max(time_to_report(arming));
+        self.listen(proof, status, silence, old.watchdog.take(), &mut timers.watchdog)
     }
 }
 

@@ -5,7 +5,7 @@ use taintgate_api::fence::episode::{Phase, Reason};
 
 use crate::bench::Bench;
 
-/// As the controller and the agents of the first release leave an episode whose timer runs.
+/// As the controller and the agents of 9f24607 leave an episode whose timer runs.
 fn stored() -> Bench {
     let mut bench = Bench::new();
     let status = json!({
@@ -15,8 +15,9 @@ fn stored() -> Bench {
     let registration = |node: &str| json!({"nodeUID": node, "bootID": "first", "controlPlane": false, "softwareReboot": false, "serial": 3});
     let (mut agent, mut witness) = (registration("n0"), registration("n1"));
     let witnesses = json!([{"node": "n1", "nodeUID": "n1", "address": "192.0.2.1:9743"}]);
-    agent["armed"] = json!({"id": "a.1.1", "watchdog": "Hardware", "timeoutSeconds": 30, "permitSeconds": 12, "witnesses": witnesses});
-    witness["acknowledged"] = json!(["e.1"]);
+    agent["armed"] = json!({"id": "a.1.1", "watchdog": "Hardware", "timeoutSeconds": 30, "resetSeconds": 30, "permitSeconds": 12, "witnesses": witnesses});
+    (witness["acknowledged"], witness["heard"]) =
+        (json!(["e.1"]), json!([{"episode": "e.1", "at": "2026-01-01T00:00:00Z"}]));
     bench.fence.status = serde_json::from_value(status).unwrap();
     bench.evidence.agent = serde_json::from_value(agent).unwrap();
     bench.evidence.witnesses = vec![("n1".into(), serde_json::from_value(witness).unwrap())];
@@ -24,15 +25,43 @@ fn stored() -> Bench {
 }
 
 #[test]
-fn an_episode_of_the_first_release_finishes_after_a_wait_that_covers_any_watchdog() {
+fn an_episode_of_the_last_release_finishes() {
     let mut bench = stored();
-    bench.run(12 + 3 * 2 * 30);
+    bench.run(12 + 3 * 30);
     assert_eq!(bench.phase_and_reason(), (Phase::Fencing, Reason::WatchdogTimer));
-    bench.run(6);
+    bench.run(7);
     assert!(bench.is_out_of_service() && bench.status().proof == "Watchdog");
     bench.evidence.attachments.clear();
     bench.run(1);
     assert_eq!(bench.phase_and_reason(), (Phase::Drained, Reason::NodeUnhealthy));
+}
+
+#[test]
+fn an_arming_without_reset_seconds_and_an_acknowledgement_without_a_renewal_prove_nothing() {
+    let losses: [fn(&mut Bench); 2] = [
+        |bench| bench.evidence.agent.as_mut().unwrap().armed.as_mut().unwrap().reset_seconds = None,
+        |bench| bench.evidence.witnesses[0].1.heard.clear(),
+    ];
+    for lose in losses {
+        let mut bench = stored();
+        bench.run(1);
+        lose(&mut bench);
+        bench.run(600);
+        assert_eq!((bench.phase_and_reason(), bench.is_out_of_service()), ((Phase::Fencing, Reason::NoProof), false));
+    }
+}
+
+#[test]
+fn a_greeting_during_the_drain_takes_the_taint_off() {
+    let mut bench = stored();
+    bench.run(200);
+    assert!(bench.is_out_of_service());
+    bench.evidence.witnesses[0].1.heard[0].greeted = "2026-01-01T00:03:00Z".to_owned();
+    bench.run(1);
+    assert_eq!(
+        (bench.phase_and_reason(), bench.is_out_of_service()),
+        ((Phase::OutOfService, Reason::NodeReturned), false)
+    );
 }
 
 #[test]

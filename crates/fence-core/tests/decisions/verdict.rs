@@ -31,7 +31,7 @@ fn a_policy_that_can_never_fence_says_why() {
         let policies = policy(spec);
         let (census, _) =
             Controller::default().survey(&policies, Vec::from_iter(nodes).iter(), &BTreeMap::new(), Duration::ZERO);
-        let (_, verdict) = census.policies().next().unwrap();
+        let (_, verdict) = census.policies(&Default::default()).next().unwrap();
         assert_eq!((verdict.sound, verdict.reason), (reason != "CannotFence", reason), "{message}");
         assert!(verdict.message.contains(message), "{verdict:?}");
     }

@@ -11,7 +11,7 @@ use taintgate_fence_core::{
     controller::standby,
 };
 
-use crate::world::{TICK, World, seconds};
+use crate::world::{PERMIT_SECONDS, TICK, World, seconds};
 
 /// What is on its way to the process, with the time of the question by the process's clock.
 enum Reply {
@@ -33,6 +33,15 @@ pub struct Process {
     late_write: Option<(NodeFenceAgentSpec, i64)>,
     pub open: bool,
     stopping: bool,
+    /// When its kubelet kills it, and how long it is then until the next one starts.
+    doom: Option<(Duration, Duration)>,
+    /// When it ends, having stopped its watchdog without a withdrawal.
+    lingers: Option<Duration>,
+    /// Whether the API server refuses its token.
+    pub is_refused: bool,
+    has_read: bool,
+    /// For the oracle: the witnesses of each of its armings that may stand.
+    pub armings: Vec<Vec<Witness>>,
     /// When it next reads, if it must, greets and looks after its registration, in true time.
     next_read: Duration,
     next_greeting: Duration,
@@ -56,14 +65,32 @@ impl Process {
     }
 
     pub fn terminate(&mut self) {
-        self.stopping = true;
+        (self.stopping, self.next_round) = (true, Duration::ZERO);
         self.agent.stop();
+    }
+
+    /// The grace period is two permits, as in the chart.
+    pub fn evict(&mut self, now: Duration, absence: Duration) {
+        self.terminate();
+        self.doom = self.doom.or(Some((now + seconds(2 * u64::from(PERMIT_SECONDS)), absence)));
+    }
+
+    pub fn is_frozen(&self, now: Duration) -> bool {
+        now < self.paused_until
+    }
+
+    /// Whether it can answer as the witness on the Node with this UID.
+    pub fn can_serve(&self, uid: &str, now: Duration) -> bool {
+        self.has_read && !self.is_frozen(now) && self.agent.node_uid() == Some(uid)
     }
 }
 
 impl World {
     pub fn agent(&mut self, at: usize) {
         let Some(mut process) = self.machines[at].agent.take() else { return self.start_agent(at) };
+        if let Some((_, absence)) = process.doom.filter(|(killed, _)| self.now >= *killed) {
+            return self.end_agent(at, Some(process), absence);
+        }
         if self.rng.u8(..8) == 0
             && let Some((registration, serial)) = process.late_write.take()
         {
@@ -72,7 +99,10 @@ impl World {
         if self.now >= process.paused_until {
             // A reply takes a tick, and the next question follows a tick later.
             match process.reply.take() {
-                Some(Reply::Read(orders, asked)) => process.agent.read(orders, asked),
+                Some(Reply::Read(orders, asked)) => {
+                    process.agent.read(orders, asked);
+                    process.has_read = true;
+                }
                 Some(Reply::Answers(answers, asked)) => process.agent.heard(&answers, asked),
                 None => process.reply = self.ask(at, &mut process),
             }
@@ -86,8 +116,12 @@ impl World {
                 (self.machines[at].watchdog_fires, process.open) = (None, false);
             }
             if process.stopping && (process.agent.may_disarm() || process.agent.is_fenced() || !process.open) {
-                let restart = TICK * self.rng.u32(..30);
-                return self.end_agent(at, Some(process), restart);
+                let linger =
+                    process.agent.beat() * 3 * u32::from(process.agent.registered().is_none() && !process.open);
+                if self.now >= *process.lingers.get_or_insert(self.now + linger) {
+                    let restart = process.doom.map_or(TICK * self.rng.u32(..30), |(_, absence)| absence);
+                    return self.end_agent(at, Some(process), restart);
+                }
             }
         }
         self.machines[at].agent = Some(process);
@@ -117,6 +151,11 @@ impl World {
             late_write: None,
             open: false,
             stopping: false,
+            doom: None,
+            lingers: None,
+            is_refused: false,
+            has_read: false,
+            armings: Vec::new(),
             next_read: Duration::ZERO,
             next_greeting: Duration::ZERO,
             next_round: Duration::ZERO,
@@ -151,13 +190,14 @@ impl World {
         }
         (process.next_read, process.spread) = (self.now + self.round(), self.rng.f64());
         self.reads += 1;
-        if let Some(orders) = self.orders(at) {
+        if let Some(orders) = self.orders(at).filter(|_| !process.is_refused) {
             return Some(Reply::Read(orders, asked));
         }
         process.agent.read_failed(asked);
         let (node, boot) = (at.to_string(), self.machines[at].boot.to_string());
         let answers = process.agent.witnesses().into_iter().filter_map(|witness| {
-            let read = self.orders(witness.address.parse().unwrap());
+            let there: usize = witness.address.parse().unwrap();
+            let read = self.orders(there).filter(|_| self.machines[there].agent.iter().all(|agent| !agent.is_refused));
             let (agent, now) = self.call(at, &witness)?;
             let answer = agent.answer(&node, &boot, read.filter(|_| !agent.lacks_api(now)).as_deref());
             Some((witness, answer))
@@ -167,25 +207,33 @@ impl World {
 
     /// Whether the witness answered.
     fn greet_one(&mut self, at: usize, process: &mut Process, witness: &Witness) -> bool {
-        let greeting = process.agent.greeting(process.clock(self.now), self.machines[at].wall_clock(self.now));
+        let greeting = process.agent.greeting(witness, process.clock(self.now), self.machines[at].wall_clock(self.now));
         let (node, boot) = (self.api.names[at].clone(), self.machines[at].boot.to_string());
         let Some((agent, now)) = self.call(at, witness) else { return false };
-        process.agent.replied(agent.greeted(&node, &boot, greeting, now));
+        process.agent.replied(witness, greeting, agent.greeted(&node, &boot, greeting, now));
         let (now, there) = (self.now, witness.address.parse::<usize>().unwrap());
-        self.machines[there].agent.iter_mut().filter(|_| process.open).for_each(|peer| _ = peer.heard.insert(at, now));
+        match self.machines[there].agent.as_mut() {
+            Some(peer) if process.stopping || peer.stopping => _ = peer.heard.remove(&at),
+            Some(peer) if process.open => _ = peer.heard.insert(at, now),
+            _ => {}
+        }
         true
     }
 
     fn greet(&mut self, at: usize, process: &mut Process) {
         if self.now >= process.next_greeting {
             process.next_greeting = self.now + process.agent.beat();
-            let witnesses = process.agent.chosen().to_vec();
+            let witnesses = process.agent.to_greet();
             process.misses_one = witnesses.iter().filter(|witness| !self.greet_one(at, process, witness)).count() > 0;
         }
     }
 
     fn register(&mut self, at: usize, process: &mut Process) {
-        if !self.reaches_api(at) || self.now < process.next_round {
+        if !self.reaches_api(at) || process.is_refused {
+            // A write that fails leaves the registration in doubt.
+            process.stopping.then(|| process.agent.begin_write());
+            return;
+        } else if self.now < process.next_round {
             return;
         }
         (process.next_round, process.rounds) = (self.now + self.round(), process.rounds + 1);
@@ -213,6 +261,7 @@ impl World {
             process.agent.has_quirks(Quirks { second_expiry: self.expiries > 1, ..Quirks::default() });
             process.open = true;
             self.feed(at);
+            process.next_greeting = self.now;
         } else if process.agent.may_close() {
             process.agent.closed();
             (self.machines[at].watchdog_fires, process.open) = (None, false);
@@ -222,7 +271,10 @@ impl World {
     fn write(&mut self, at: usize, process: &mut Process) {
         let Some(wanted) = process.agent.begin_write().filter(|_| self.reaches_api(at)) else { return };
         let serial = self.api.agents[at].as_ref().map_or(0, |agent| agent.serial);
+        let named = wanted.armed.iter().map(|arming| arming.witnesses.clone());
+        process.armings.extend(named.clone());
         if self.rng.u8(..100) >= self.flaky_writes {
+            process.armings = named.collect();
             self.store(at, wanted.clone(), serial);
             process.agent.written(wanted);
         } else if self.rng.bool() {

@@ -33,15 +33,16 @@ fn a_cut_api_link_resets_nothing_while_there_is_no_fence() {
 }
 
 #[test]
-fn two_or_three_of_five_that_are_cut_off_together_do_not_keep_each_other_alive() {
+fn two_of_five_that_are_cut_off_together_do_not_keep_each_other_alive() {
     after(&[Fault::Partition(0b11, 1)]).for_each(|world| assert_eq!(world.resets(), [1, 1, 0, 0, 0]));
-    after(&[Fault::Partition(0b111, 1)]).for_each(|world| assert_eq!(world.resets(), [1, 1, 1, 0, 0]));
 }
 
 #[test]
-fn four_of_five_that_are_cut_off_together_stay_up_and_in_service() {
-    after(&[Fault::Partition(0b1111, 1)])
-        .for_each(|world| assert!(world.resets() == [0; 5] && world.proofs.is_empty()));
+fn three_or_four_of_five_that_are_cut_off_together_stay_up_and_in_service() {
+    for mask in [0b111, 0b1111] {
+        after(&[Fault::Partition(mask, 1)])
+            .for_each(|world| assert!(world.resets() == [0; 5] && world.proofs.is_empty()));
+    }
 }
 
 #[test]

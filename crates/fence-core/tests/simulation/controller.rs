@@ -57,6 +57,11 @@ impl World {
             self.apply(write);
         }
         for name in suspects {
+            let at = name.parse().unwrap();
+            let pods = self.evidence(at).pods;
+            if !self.leader.controller.suspects(&census, self.api.node(at), &pods, self.now) {
+                continue;
+            }
             let (uid, finalizers) = (self.api.fresh().into(), vec![FINALIZER.to_owned()]);
             self.api.fences.insert(name.clone(), Fence { name, uid, finalizers, ..Fence::default() });
         }
@@ -71,12 +76,16 @@ impl World {
             terminating: pod.terminating,
             evicted_by_quarantine: true,
             evicted_out_of_service: true,
+            outlasts_a_drain: false,
         });
+        let job = self.api.fences.get(&self.api.names[at]).and_then(Fence::job);
         Evidence {
             lease: self.api.leases[at].1.to_string(),
             witnesses: witnesses.filter_map(|witness| registered(&witness.node)).collect(),
             pods: pods.collect(),
             agent,
+            secret: Some(self.api.secrets[at].map(|secret| secret.version.to_string()).ok_or("no Secret".to_owned())),
+            job: job.map(|job| self.job_state(&job)).unwrap_or_default(),
             ..Evidence::default()
         }
     }
@@ -97,7 +106,13 @@ impl World {
             }
             Action::Status(status) if fence_unchanged => self.api.edit_fence(at, |fence| fence.status = Some(*status)),
             Action::Delete(_) if fence_unchanged => self.api.edit_fence(at, |fence| fence.deleting = true),
-            Action::Finish if fence_unchanged => _ = self.api.fences.remove(&name),
+            Action::Finish if fence_unchanged => {
+                self.api.fences.remove(&name);
+                self.delete_jobs(at, |_| true);
+            }
+            Action::DistrustSecret(version) => self.api.edit_node(at, |node| node.wrong_secret = Some(version)),
+            Action::RunJob(job, timeout) if fence_unchanged => self.create_job(job, timeout),
+            Action::StopJob(job) => self.delete_jobs(at, |stored| *stored == job),
             _ => {}
         }
     }

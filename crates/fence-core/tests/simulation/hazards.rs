@@ -7,14 +7,14 @@ use crate::world::{Fault, TICK, World, seconds};
 
 impl World {
     /// Strikes each fault, and then lets its time pass.
-    fn play(&mut self, script: &[(Fault, u64)]) {
+    pub fn play(&mut self, script: &[(Fault, u64)]) {
         for (fault, time) in script {
             self.strike(*fault);
             self.run(seconds(*time));
         }
     }
 
-    fn is_safe(&self) -> bool {
+    pub fn is_safe(&self) -> bool {
         !self.two_copies && !self.tainted_alive
     }
 
@@ -60,23 +60,34 @@ fn an_arming_whose_agent_has_lost_the_watchdog_counts_for_nothing() {
     }
 }
 
-/// How many running machines are reset by an outage that finds a fifth of them down.
-fn resets_in_an_outage(seed: u64, size: usize) -> u32 {
-    let mut world = World::new(seed, size);
-    world.run(seconds(3));
-    let mut down: Vec<usize> = (0..size).collect();
-    world.rng.shuffle(&mut down);
-    down[..size / 5].iter().for_each(|at| world.strike(Fault::PowerOff(*at)));
-    world.play(&[(Fault::ApiDown, 90)]);
-    let resets = world.resets().iter().sum();
-    println!("{size} nodes, seed {seed}: {resets} resets");
-    resets
+#[test]
+fn a_greeting_after_the_reset_was_due_voids_the_proof() {
+    for seed in 0..30 {
+        let mut world = World::new(seed, 3);
+        world.machines[0].watchdog_broken = true;
+        world.play(&[(Fault::KillKubelet(0), 120)]);
+        assert!(world.is_safe() && world.proofs.is_empty(), "seed {seed}");
+    }
 }
 
 #[test]
-fn resets_do_not_spread_in_an_outage_with_a_fifth_of_the_nodes_down() {
-    assert!((0..6).all(|seed| resets_in_an_outage(seed, 100) <= 2));
-    assert!(resets_in_an_outage(0, 1000) <= 20);
+fn a_suspended_machine_is_not_resumed() {
+    let mut world = World::powered(0, 3);
+    world.play(&[(Fault::Suspend(0), 120)]);
+    assert!(world.is_safe() && world.proofs == ["PowerOff"] && world.machines[0].off);
+}
+
+/// The agent stops its watchdog on its witnesses' word, they all forget that, and its kubelet dies in that moment.
+#[test]
+fn an_agent_that_was_released_is_never_proven_off() {
+    for seed in 0..60 {
+        let mut world = World::new(seed, 4 + seed as usize % 2);
+        world.play(&[(Fault::Partition(0b10, 1), 0), (Fault::RevokeTokens(0b1), 0), (Fault::StopAgent(0, 1000), 2)]);
+        world.play(&[(Fault::KillKubelet(0), 0), (Fault::Reconnect, 0)]);
+        (2..world.machines.len()).for_each(|at| world.strike(Fault::KillAgent(at, 0)));
+        world.run(seconds(120));
+        assert!(world.is_safe() && world.machines[0].resets == 0, "seed {seed}");
+    }
 }
 
 #[test]

@@ -15,6 +15,7 @@ use taintgate_fence_core::{
 
 use crate::{
     controller::MAX_CONCURRENT,
+    power::Secret,
     world::{World, seconds},
 };
 
@@ -41,6 +42,9 @@ pub struct Api {
     pub leases: Vec<(Duration, Time)>,
     pub circles: Vec<String>,
     pub pods: Vec<Pod>,
+    pub secrets: Vec<Option<Secret>>,
+    /// The policy's proofs.
+    proofs: Value,
     /// The boot that each Node reports.
     pub boots: Vec<Option<u32>>,
     /// How many of the first machines are control-plane nodes.
@@ -60,6 +64,8 @@ impl Api {
             leases: vec![Default::default(); size],
             circles: (0..size).map(|at| circle(&at.to_string())).collect(),
             pods: (0..size).map(|at| Pod { node: Some(at), generation: 0, terminating: false }).collect(),
+            secrets: (0..size).map(|machine| Some(Secret { machine, version: 1 })).collect(),
+            proofs: json!({"margin": "2s"}),
             boots: vec![None; size],
             control_plane,
             revision: 0,
@@ -74,11 +80,17 @@ impl Api {
         let symptom = |(kind, status)| json!({"type": kind, "status": status, "after": "3s"});
         let mut spec = json!({
             "unhealthy": ([("Ready", "Unknown"), ("Ready", "False"), (DEADLOCK, "True")].map(symptom)),
-            "minHealthy": 0, "maxConcurrent": MAX_CONCURRENT, "proofs": {"margin": "2s"}, "releaseAfter": "3s",
-            "controlPlane": true,
+            "minHealthy": 0, "maxConcurrent": MAX_CONCURRENT, "proofs": self.proofs, "releaseAfter": "3s",
+            "controlPlane": true, "returnTimeout": "20s",
         });
         fields.as_object().unwrap().iter().for_each(|(name, value)| spec[name] = value.clone());
         self.policies = vec![Policy::new("all".into(), Ok(serde_json::from_value(spec).unwrap()))];
+    }
+
+    /// Adds power fencing to the policy, beside the watchdog or in its place.
+    pub fn use_power(&mut self, watchdog: bool) {
+        self.proofs = json!({"margin": "2s", "watchdog": watchdog, "power": {"podTemplate": "bmc", "timeout": "40s"}});
+        self.set_policy(json!({}));
     }
 
     pub fn fresh(&mut self) -> String {
@@ -155,7 +167,8 @@ impl Api {
         let is_ready = |at: usize| nodes[at].ready() == Some(ConditionStatus::True);
         for pod in &mut self.pods {
             let Some(at) = pod.node else {
-                let node = (0..nodes.len()).find(|at| is_ready(*at) && nodes[*at].taints.is_empty());
+                let node = (0..nodes.len())
+                    .find(|at| is_ready(*at) && nodes[*at].taints.is_empty() && !nodes[*at].is_cordoned);
                 *pod = Pod { node, generation: pod.generation + u32::from(node.is_some()), terminating: false };
                 continue;
             };

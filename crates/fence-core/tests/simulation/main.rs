@@ -6,7 +6,10 @@
 mod agent;
 mod cases;
 mod controller;
+mod harm;
 mod hazards;
 mod kubernetes;
+mod power;
+mod resets;
 mod schedules;
 mod world;

@@ -1,22 +1,23 @@
 //! Seeded random schedules. A failure names its seed, and `schedule(seed)` plays it again.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use taintgate_api::fence::episode::Phase;
+use taintgate_api::fence::episode::{NodeFenceStatus, Phase};
 
 use crate::{
     controller::MAX_CONCURRENT,
-    world::{Fault, TICK, World, seconds},
+    resets::Cause,
+    world::{Fault, Machine, TICK, World, seconds},
 };
 
-/// Seven nodes, two at a time, of which each may first wait twice its timer for its witnesses.
+/// Seven nodes, two at a time, of which each may first wait twice its timer for its witnesses, and be awaited afterwards.
 const PROGRESS: Duration = seconds(420);
 
 /// Half of the faults strike one machine, because it takes several in one place to find a hole.
-fn random_fault(world: &mut World) -> Fault {
+fn random_fault(world: &mut World, may_suspend: bool) -> Fault {
     let rng = &mut world.rng;
     let at = if rng.bool() { 0 } else { rng.usize(..world.machines.len()) };
-    match rng.u8(..30) {
+    match rng.u8(..34) {
         0..=2 => Fault::Partition(1 << at, rng.u8(..3)),
         3..=5 => Fault::Partition(rng.u8(..), rng.u8(..3)),
         6..=7 => Fault::CutApiLink(at),
@@ -24,7 +25,8 @@ fn random_fault(world: &mut World) -> Fault {
         9..=10 => Fault::ApiUp,
         11 => Fault::KillKubelet(at),
         12 => Fault::PowerOff(at),
-        13 => Fault::PowerOn(at),
+        // Whoever resumes a machine that was called off gives its pods a second copy, whatever the proof.
+        13 if world.machines[at].memory.is_none() => Fault::PowerOn(at),
         14 => Fault::KillAgent(at, rng.u32(..12)),
         15 => Fault::CrashLoop(at),
         16..=17 => Fault::PauseAgent(at, rng.u32(1..24)),
@@ -39,6 +41,10 @@ fn random_fault(world: &mut World) -> Fault {
         26 => Fault::BreakRuntime(at),
         27 => Fault::Deadlock(at),
         28 => Fault::Pause(rng.u8(..3) == 0),
+        29 => Fault::RevokeTokens(rng.u8(..)),
+        30 => Fault::StopAgent(at, rng.u32(..60)),
+        31 => Fault::Drain(at),
+        32 if may_suspend => Fault::Suspend(at),
         _ => Fault::Reconnect,
     }
 }
@@ -51,56 +57,47 @@ fn can_be_fenced(world: &World, at: usize) -> bool {
     let serving = arming.witnesses.iter().filter_map(|witness| {
         let there: usize = witness.node.parse().unwrap();
         let is_sound = world.reaches_api(there) && api.is_ready(there) && world.crash_looping != Some(there);
-        world.machines[there].agent.as_ref().filter(|_| is_sound && *api.node(there).uid == witness.node_uid)
+        let agent = world.machines[there].agent.as_ref().filter(|agent| !agent.is_refused);
+        agent.filter(|_| is_sound && *api.node(there).uid == witness.node_uid)
     });
-    let heard: Vec<Option<_>> = serving.map(|process| process.heard.get(&at)).collect();
+    let heard: Vec<_> = serving.filter_map(|process| process.heard.get(&at)).collect();
     let control_plane = api.control_plane.min(world.machines.len());
-    let healthy = (0..control_plane).filter(|at| world.phase(*at).is_none()).count();
+    let healthy = (0..control_plane).filter(|at| world.phase(*at).is_none() && api.is_ready(*at)).count();
     let status = api.fences.get(&node.name).and_then(|fence| fence.status.as_ref());
     !api.down
-        && api.policies[0].rules.as_ref().is_ok_and(|rules| !rules.paused)
+        && api.policies[0].rules.as_ref().is_ok_and(|rules| !rules.paused && rules.watchdog)
+        && !node.is_cordoned
         && (!world.reaches_api(at) || world.machines[at].kubelet_dead)
         && !api.is_ready(at)
         && (at >= control_plane || healthy * 2 > control_plane)
         && heard.len() * 2 >= arming.witnesses.len()
-        && heard.iter().flatten().any(|heard| api.leases[at].0 <= **heard + seconds(10))
+        && heard.iter().any(|heard| api.leases[at].0 <= **heard + seconds(10))
         && status.is_none_or(|status| {
             status.voided.is_empty() && status.reset.iter().all(|reset| reset.boot_id == *node.boot_id)
         })
 }
 
-/// The resets of machines that no fault struck, and from whose side none took the network.
-fn needless_resets(world: &World, faults: &[(Duration, Fault)]) -> u32 {
-    use Fault::*;
-    let strikes = |at: usize, fault: &Fault| match *fault {
-        Partition(mask, side) => side != 0 && mask >> at & 1 == 1,
-        CutApiLink(struck)
-        | KillKubelet(struck)
-        | PowerOff(struck)
-        | KillAgent(struck, _)
-        | CrashLoop(struck)
-        | PauseAgent(struck, _) => struck == at,
-        FailNodeWrites(struck) | BreakRuntime(struck) | Deadlock(struck) => struck == at,
-        _ => false,
-    };
-    let spared = (0..world.machines.len()).filter(|at| !faults.iter().any(|(_, fault)| strikes(*at, fault)));
-    spared.map(|at| world.machines[at].resets).sum()
-}
-
-/// Plays one schedule and checks it. Returns the proofs on which nodes were taken out of service, and how many resets
-/// were needless.
-fn schedule(seed: u64) -> (Vec<String>, u32) {
+/// Plays one schedule and checks it. Returns the proofs on which nodes were taken out of service, and the cause of each
+/// reset. One in seven has power fencing beside the watchdog, and one in place of it, on machines that can be suspended.
+fn schedule(seed: u64) -> (Vec<String>, Vec<Cause>) {
     let control_plane = [0, 0, 0, 1, 3][seed as usize % 5];
     let mut world = World::with_control_plane(seed, 2 + seed as usize % 6, control_plane);
+    if seed % 7 < 2 {
+        world.api.use_power(seed % 7 == 1);
+        world.run(seconds(5));
+        (world.job_delay, world.deaf_kubelets) = (seconds([0, 0, 20, 45][world.rng.usize(..4)]), world.rng.bool());
+    }
     world.flaky_writes = [0, 30][world.rng.usize(..2)];
     let mut faults = Vec::new();
     for _ in 0..world.rng.u8(2..12) {
-        let (fault, wait) = (random_fault(&mut world), TICK * world.rng.u32(..20));
+        let (fault, wait) = (random_fault(&mut world, seed.is_multiple_of(7)), TICK * world.rng.u32(..20));
         faults.push((world.now, fault));
         world.strike(fault);
         world.run(wait);
         let admitted = world.api.fences.values().filter(|fence| fence.confirmation.is_none());
-        let admitted = admitted.flat_map(|fence| &fence.status).filter(|status| status.holds_a_place());
+        // One that has taken over the taint of a NodeFence which was removed by force has admitted nothing.
+        let is_own = |status: &&NodeFenceStatus| status.phase < Phase::OutOfService || status.stopped.is_some();
+        let admitted = admitted.flat_map(|fence| &fence.status).filter(is_own).filter(|status| status.holds_a_place());
         assert!(admitted.count() <= MAX_CONCURRENT, "seed {seed} overspent the budget: {faults:?}");
         let mut statuses = world.api.fences.values().flat_map(|fence| &fence.status);
         assert!(
@@ -123,6 +120,10 @@ fn schedule(seed: u64) -> (Vec<String>, u32) {
     // counts for six minutes if the controller did not see the reboot.
     for _ in 0..if faults.iter().any(|(_, fault)| matches!(fault, Fault::Deadlock(_))) { 48 } else { 12 } {
         world.run(seconds(10));
+        // A person switches on what an order that was under way has left off.
+        let left_off = |machine: &Machine| machine.off && machine.boots_at.is_none();
+        let left: Vec<usize> = (0..world.machines.len()).filter(|at| left_off(&world.machines[*at])).collect();
+        left.into_iter().for_each(|at| world.strike(Fault::PowerOn(at)));
         if world.api.fences.is_empty() {
             break;
         }
@@ -131,21 +132,20 @@ fn schedule(seed: u64) -> (Vec<String>, u32) {
     assert!(!world.tainted_alive, "seed {seed} took a live node out of service: {faults:?}");
     assert!(world.api.fences.is_empty(), "seed {seed} left {:?}: {faults:?}", world.api.fences);
     assert!(world.api.nodes.values().all(|node| node.taints.is_empty()), "seed {seed} left a taint: {faults:?}");
-    let needless = needless_resets(&world, &faults);
-    let had_outage = faults.iter().any(|(_, fault)| matches!(fault, Fault::ApiDown));
-    assert!(needless == 0 || had_outage, "seed {seed} reset a sound machine: {faults:?}");
-    (world.proofs, needless)
+    assert!(!world.causes.contains(&Cause::Needless), "seed {seed} reset a machine for nothing: {faults:?}");
+    (world.proofs, world.causes)
 }
 
 #[test]
-fn ten_thousand_schedules_never_run_a_pod_twice_fence_what_can_be_fenced_and_leave_no_taint() {
-    let (proofs, needless): (Vec<_>, Vec<_>) = (0..10_000).map(schedule).unzip();
-    let (proofs, needless) = (proofs.concat(), needless.iter().sum::<u32>());
-    println!("{} proofs, {needless} needless resets", proofs.len());
-    assert!(needless < 1000, "{needless} needless resets");
+fn ten_thousand_schedules_never_run_a_pod_twice_reset_nothing_needlessly_fence_what_can_be_fenced_and_leave_no_taint() {
+    let (mut proofs, mut causes) = (BTreeMap::new(), BTreeMap::new());
+    for (used, resets) in (0..10_000).map(schedule) {
+        used.into_iter().for_each(|proof| *proofs.entry(proof).or_insert(0) += 1);
+        resets.into_iter().for_each(|cause| *causes.entry(cause).or_insert(0) += 1);
+    }
+    println!("proofs: {proofs:?}; resets: {causes:?}");
     // A controller that never acted would be safe too.
-    let by = |proof: &str| proofs.iter().filter(|used| *used == proof).count();
-    assert!(by("Watchdog") > 2000 && by("Confirmation") > 200, "{} and {}", by("Watchdog"), by("Confirmation"));
+    assert!(proofs["Watchdog"] > 2000 && proofs["Confirmation"] > 200 && proofs["PowerOff"] > 500, "{proofs:?}");
 }
 
 #[test]

@@ -4,9 +4,16 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::json;
+use taintgate_api::fence::EXCLUDED;
 use taintgate_base::Time;
 
-use crate::{agent::Process, controller::Leader, kubernetes::Api};
+use crate::{
+    agent::Process,
+    controller::Leader,
+    kubernetes::Api,
+    power::PowerJob,
+    resets::{Cause, Ordeal},
+};
 
 pub const TICK: Duration = Duration::from_millis(500);
 pub const PERMIT_SECONDS: u32 = 6;
@@ -43,6 +50,9 @@ pub struct Machine {
     /// The pods whose containers run, each with its generation.
     pub running: Vec<(usize, u32)>,
     pub resets: u32,
+    pub ordeal: Ordeal,
+    /// While it is suspended: the pods that it has in memory.
+    pub memory: Option<Vec<(usize, u32)>>,
     /// How many seconds its wall clock is ahead.
     pub clock: i64,
 }
@@ -76,6 +86,14 @@ pub enum Fault {
     CrashLoop(usize),
     PauseAgent(usize, u32),
     UpgradeAgent(usize),
+    /// The API server refuses the tokens of the agents of this bit mask. Their successors have new ones.
+    RevokeTokens(u8),
+    /// Its kubelet stops the agent, kills it when the grace period is over, and starts none for this many ticks.
+    StopAgent(usize, u32),
+    Suspend(usize),
+    /// It is cordoned, and its pods are moved.
+    Drain(usize),
+    Exclude(usize),
     KillController,
     PauseController(u32),
     DeleteFence(usize),
@@ -108,6 +126,18 @@ pub struct World {
     pub tainted_alive: bool,
     /// The proof behind each out-of-service taint so far.
     pub proofs: Vec<String>,
+    /// The cause of each reset so far. Only small clusters' are known.
+    pub causes: Vec<Cause>,
+    pub jobs: Vec<PowerJob>,
+    /// How much later than usual a Job's pod starts.
+    pub job_delay: Duration,
+    /// Whether the kubelets that run Jobs miss their deletion.
+    pub deaf_kubelets: bool,
+    pub wrong_passwords: bool,
+    /// The machines that Jobs have switched off.
+    pub switched_off: Vec<usize>,
+    /// Whether one of them had no NodeFence then.
+    pub switched_off_in_service: bool,
 }
 
 impl World {
@@ -144,6 +174,13 @@ impl World {
             two_copies: false,
             tainted_alive: false,
             proofs: Vec::new(),
+            causes: Vec::new(),
+            jobs: Vec::new(),
+            job_delay: Duration::ZERO,
+            deaf_kubelets: false,
+            wrong_passwords: false,
+            switched_off: Vec::new(),
+            switched_off_in_service: false,
             rng,
         }
     }
@@ -175,7 +212,7 @@ impl World {
     }
 
     pub fn run(&mut self, time: Duration) {
-        let end = self.now + time;
+        let (end, is_small) = (self.now + time, self.machines.len() <= 8);
         while self.now < end {
             self.now += TICK;
             if let Some(at) = self.crash_looping.filter(|_| self.rng.u8(..3) == 0) {
@@ -186,6 +223,8 @@ impl World {
                 self.kubelet(at);
                 self.agent(at);
             }
+            (0..self.machines.len()).filter(|_| is_small).for_each(|at| self.note_ordeal(at));
+            self.run_jobs();
             self.controller();
             self.api.run_controllers(self.now);
             let mut seen = vec![false; self.machines.len()];
@@ -198,6 +237,7 @@ impl World {
     fn hardware(&mut self, at: usize) {
         let machine = &self.machines[at];
         if machine.watchdog_fires.is_some_and(|time| self.now >= time) && !machine.watchdog_broken {
+            self.causes.push(self.cause(at));
             self.strike(Fault::PowerOff(at));
             self.machines[at].resets += 1;
             self.machines[at].boots_at = Some(self.now + TICK * self.rng.u32(2..60));
@@ -224,7 +264,18 @@ impl World {
                 let machine = &mut machines[at];
                 (machine.off, machine.agent, machine.watchdog_fires, machine.boots_at) = (true, None, None, None);
                 (machine.kubelet_starts, machine.has_pods) = (now + START_UP, false);
-                machine.running.clear();
+                (machine.running, machine.memory, machine.ordeal) = Default::default();
+            }
+            Fault::Suspend(at) if !machines[at].off => {
+                let machine = &mut machines[at];
+                (machine.off, machine.memory) = (true, Some(std::mem::take(&mut machine.running)));
+            }
+            Fault::Suspend(_) => {}
+            Fault::PowerOn(at) if machines[at].memory.is_some() => {
+                let machine = &mut machines[at];
+                (machine.off, machine.running) = (false, machine.memory.take().unwrap());
+                // Its workloads run again before its kubelet can stop them.
+                machine.kubelet_starts = now + seconds(2);
             }
             Fault::PowerOn(at) if machines[at].off => {
                 let machine = &mut machines[at];
@@ -248,6 +299,20 @@ impl World {
                 machines[at].agent.iter_mut().for_each(|agent| agent.pause(now, TICK * ticks))
             }
             Fault::UpgradeAgent(at) => machines[at].agent.iter_mut().for_each(Process::terminate),
+            Fault::RevokeTokens(mask) => {
+                let struck = machines.iter_mut().enumerate().filter(|(at, _)| mask >> (at % 8) & 1 == 1);
+                struck.flat_map(|(_, machine)| &mut machine.agent).for_each(|agent| agent.is_refused = true);
+            }
+            Fault::StopAgent(at, ticks) => {
+                machines[at].agent.iter_mut().for_each(|agent| agent.evict(now, TICK * ticks))
+            }
+            Fault::Drain(at) => {
+                self.api.edit_node(at, |node| node.is_cordoned = true);
+                self.api.pods.iter_mut().filter(|pod| pod.node == Some(at)).for_each(|pod| pod.terminating = true);
+            }
+            Fault::Exclude(at) => {
+                self.api.edit_node(at, |node| node.labels = serde_json::from_value(json!({EXCLUDED: "true"})).unwrap())
+            }
             Fault::KillController => self.leader.restart(),
             Fault::PauseController(ticks) => self.leader.pause_at_next_write = Some(TICK * ticks),
             Fault::DeleteFence(at) => self.api.edit_fence(at, |fence| fence.deleting = true),
@@ -259,9 +324,14 @@ impl World {
                 for machine in machines.iter_mut() {
                     (machine.kubelet_dead, machine.node_writes_fail, machine.agent_starts) = (false, false, now);
                     (machine.runtime_fails_from, machine.deadlocked_in) = (None, None);
+                    machine.agent.iter_mut().for_each(|agent| agent.is_refused = false);
                 }
+                // A person boots a suspended machine afresh.
+                let suspended: Vec<usize> = (0..machines.len()).filter(|at| machines[*at].memory.is_some()).collect();
+                suspended.into_iter().for_each(|at| self.strike(Fault::PowerOff(at)));
                 (self.crash_looping, self.flaky_writes, self.leader.pause_at_next_write) = (None, 0, None);
-                let all = (0..machines.len()).map(Fault::PowerOn).chain([
+                self.job_delay = Duration::ZERO;
+                let all = (0..self.machines.len()).map(Fault::PowerOn).chain([
                     Fault::Reconnect,
                     Fault::ApiUp,
                     Fault::Pause(false),

@@ -12,7 +12,7 @@ pub async fn run(shared: Arc<Shared>) {
         shared.key.refresh(now());
         let (witnesses, beat) = {
             let agent = shared.agent();
-            (agent.chosen().to_vec(), agent.beat())
+            (agent.to_greet(), agent.beat())
         };
         lock(&shared.greeted).retain(|node, _| witnesses.iter().any(|witness| witness.node == *node));
         // A silent witness must delay no greeting to the others.

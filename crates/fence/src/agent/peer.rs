@@ -47,9 +47,9 @@ pub async fn ask(shared: &Shared, witness: &Witness) -> io::Result<Answer> {
 
 /// Greets a witness, and takes in its reply.
 pub async fn greet(shared: &Shared, witness: &Witness) -> io::Result<Reply> {
-    let greeting = shared.agent().greeting(now(), taintgate_cluster::now());
+    let greeting = shared.agent().greeting(witness, now(), taintgate_cluster::now());
     let reply = call(shared, witness, Duration::ZERO, Some(greeting)).await?;
-    shared.agent().replied(reply);
+    shared.agent().replied(witness, greeting, reply);
     Ok(reply)
 }
 

@@ -209,38 +209,46 @@ impl Registrar<'_> {
         self.shared.agent().written(wanted.clone());
         match (wanted.armed, wanted.standby) {
             now if was.as_ref() == Some(&now) => {}
-            (Some(arming), _) => tracing::info!(witnesses = arming.witnesses.len(), "armed"),
+            (Some(_), _) => tracing::info!(witnesses = self.shared.agent().witnesses().len(), "armed"),
             (None, Some(why)) => tracing::info!(?why, "registered, and standing by"),
             (None, None) => tracing::info!("registered, and not armed"),
         }
         Ok(())
     }
 
-    /// Withdraws, and only then stops the watchdog. Until that works the agent goes on as before.
+    /// Stops the watchdog once the registration is withdrawn, or the witnesses have released the agent. Until then it goes
+    /// on as before.
     async fn leave(&mut self) -> Result<(), Error> {
         self.shared.agent().stop();
-        let mut retry = Retry::new("withdraw the registration, without which the watchdog cannot be stopped");
-        loop {
+        let (mut retry, beat) = (Retry::new("withdraw the registration"), self.shared.agent().beat());
+        let is_withdrawn = loop {
             let outcome = self.write().await;
             let (fenced, may_disarm) = {
                 let agent = self.shared.agent();
                 (agent.is_fenced(), agent.may_disarm())
             };
-            let delay = match outcome {
-                _ if may_disarm => break,
-                _ if fenced => return Err(Error::Input("this node is fenced, so its watchdog is left running".into())),
-                // This process has no arming that could stand.
-                _ if self.shared.watchdog().is_none() => return Ok(()),
-                Err(error) => retry.failed(&error, ""),
-                Ok(()) => self.shared.settings.round(),
-            };
-            tokio::time::sleep(delay).await;
-        }
+            if let Err(error) = &outcome {
+                retry.failed(error, "the watchdog is stopped once a majority of the witnesses has released this agent");
+            }
+            if fenced {
+                return Err(Error::Input("this node is fenced, so its watchdog is left running".into()));
+            }
+            // With no watchdog this process has no arming that could stand.
+            if may_disarm || self.shared.watchdog().is_none() {
+                break outcome.is_ok();
+            }
+            tokio::time::sleep(beat).await;
+        };
         if self.shared.agent().quirks().is_some_and(|quirks| quirks.nowayout) {
             tracing::warn!(
                 "the watchdog cannot be stopped, and resets this machine unless another agent starts in time"
             );
         }
-        self.stop_watchdog()
+        self.stop_watchdog()?;
+        if !is_withdrawn {
+            // Its wards may have no API either. Each is released at its next greeting, and then does not miss this witness.
+            tokio::time::sleep(beat * 3).await;
+        }
+        Ok(())
     }
 }

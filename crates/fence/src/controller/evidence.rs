@@ -2,11 +2,11 @@
 
 use taintgate_api::fence::{
     AGENTS,
-    episode::Phase,
+    episode::{Phase, Proof},
     pulse::{KUBELET_LEASES, Lease},
 };
 use taintgate_cluster::{Client, Error, watch::Target};
-use taintgate_fence_core::controller::{Evidence, Fence, Pod};
+use taintgate_fence_core::controller::{Evidence, Fence, Pod, PowerRules};
 
 use crate::{
     jobs::Jobs,
@@ -14,14 +14,17 @@ use crate::{
 };
 
 /// Reads what the NodeFence's phase needs.
-pub async fn gather(client: &Client, fence: &Fence) -> Result<Evidence, Error> {
+pub async fn gather(client: &Client, fence: &Fence, power: Option<&PowerRules>) -> Result<Evidence, Error> {
     if !fence.needs_evidence() {
         return Ok(Evidence::default());
     }
     let mut evidence =
         if fence.phase().uses_budget() { surroundings(client, fence).await? } else { Evidence::default() };
+    let jobs = Jobs::new(client, client.namespace());
     if let Some(job) = fence.job() {
-        evidence.job = Jobs::new(client, client.namespace()).state(&job).await?;
+        evidence.job = jobs.state(&job).await?;
+    } else if let Some(power) = power.filter(|_| matches!(fence.phase(), Phase::Admitted | Phase::Fencing)) {
+        evidence.secret = Some(jobs.secret_version(&power.pod_template, &fence.name).await?);
     }
     // Last, so that the silence that it shows is as recent as can be.
     let Lease { spec } = wire::find(client, KUBELET_LEASES, &fence.name).await?.unwrap_or_default();
@@ -30,9 +33,9 @@ pub async fn gather(client: &Client, fence: &Fence) -> Result<Evidence, Error> {
 
 async fn surroundings(client: &Client, fence: &Fence) -> Result<Evidence, Error> {
     let (node, mut evidence) = (&fence.name, Evidence::default());
-    let bound = Target { field_selector: format!("spec.nodeName={node}"), ..Target::all("", "v1", "pods") };
-    evidence.pods = wire::list::<wire::Pod>(client, &bound).await?;
-    if fence.phase() != Phase::OutOfService {
+    evidence.pods = wire::pods(client, node).await?;
+    let (is_out, proof) = (fence.phase() == Phase::OutOfService, fence.status.as_ref().map(|status| &status.proof));
+    if !is_out || proof.and_then(|name| Proof::named(name)).is_some_and(Proof::is_by_timer) {
         evidence.agent = wire::find(client, AGENTS, node).await?.map(|agent: Registration| agent.spec);
         for witness in evidence.agent.iter().flat_map(|agent| &agent.armed).flat_map(|arming| &arming.witnesses) {
             // The name is an agent's word, and goes into a path.
@@ -42,7 +45,8 @@ async fn surroundings(client: &Client, fence: &Fence) -> Result<Evidence, Error>
                 evidence.witnesses.push((witness.node.clone(), spec));
             }
         }
-    } else if !evidence.pods.iter().any(Pod::must_leave) {
+    }
+    if is_out && !evidence.pods.iter().any(Pod::must_leave) {
         // No field selector finds a node's attachments, so the whole list is read, and as late as possible.
         let all =
             wire::list::<wire::Attachment>(client, &Target::all("storage.k8s.io", "v1", "volumeattachments")).await?;

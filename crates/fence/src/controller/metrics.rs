@@ -26,6 +26,7 @@ pub struct Metrics {
     pub fence_failures: Counter,
     pub event_failures: Counter,
     pub wrong_machines: Counter,
+    pub given_up: Gauge,
     transitions: Counters,
     phase_counts: PhaseCounts,
 }
@@ -49,8 +50,12 @@ impl Metrics {
         let (synced, wrong_machines) = (Arc::default(), Counter::default());
         let help = "Nodes that showed life after a machine was switched off for them";
         registry.register("taintgate_fence_wrong_machines", help, wrong_machines.clone());
+        let (given_up, help) =
+            (Gauge::default(), "Unhealthy nodes with no NodeFence, whose health check's request has failed");
+        registry.register("taintgate_fence_given_up_nodes", help, given_up.clone());
         (
             Self {
+                given_up,
                 leader,
                 synced,
                 watch_failures,

@@ -6,6 +6,7 @@ mod metrics;
 mod pass;
 mod remediation;
 mod report;
+mod supplies;
 mod write;
 
 use std::{sync::atomic::Ordering, time::Duration};
@@ -31,6 +32,10 @@ pub struct Flags {
     #[arg(long, go_bool = false)]
     pub remediations: bool,
 
+    /// The namespaces whose NodeFenceRemediations are served. Whoever may create one there can have a failing node fenced [default: the controller's own]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    pub remediation_namespaces: Vec<String>,
+
     #[command(flatten)]
     pub runtime: RuntimeFlags,
 }
@@ -48,13 +53,17 @@ pub async fn run(flags: Flags, stop: CancellationToken) -> Result<(), Error> {
     let unsynced = || "Nodes, NodeFencePolicies and NodeFences are not listed yet".to_owned();
     let ready = move || synced.load(Ordering::Relaxed).then_some(()).ok_or_else(unsynced);
     let (client, recorder) = (runtime.client(), runtime.recorder(metrics.event_failures.clone()));
+    let mut namespaces = flags.remediation_namespaces;
+    namespaces.extend(namespaces.is_empty().then(|| client.namespace().to_owned()));
     let work = async move |leadership: Leadership| {
         let mut cache = Cache::start(&client, &metrics.watch_failures, flags.remediations);
         for term in leadership.terms() {
             metrics.leader.set(term.is_leader().into());
             metrics.show([].iter());
+            metrics.given_up.set(0);
             // Another replica may have led in between, so a new term starts with no waits behind it.
-            let mut leader = Leader::new(client.guarded_by(leadership.clone()), Reporter::new(&recorder, &metrics));
+            let mut leader =
+                Leader::new(client.guarded_by(leadership.clone()), Reporter::new(&recorder, &metrics), &namespaces);
             while !term.is_over() {
                 metrics.synced.fetch_or(cache.is_current(), Ordering::Relaxed);
                 if term.is_leader() {

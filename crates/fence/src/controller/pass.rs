@@ -10,9 +10,9 @@ use std::{
 use taintgate_api::fence::SOURCE_CONTROLLER;
 use taintgate_base::Text;
 use taintgate_cluster::{Client, Error, retry::Retry};
-use taintgate_fence_core::controller::{Action, Census, Controller, Evidence, Fence, Node, Policy, View};
+use taintgate_fence_core::controller::{Action, Census, Controller, Evidence, Fence, Node, Pod, Policy, View};
 
-use super::{cache::Cache, evidence, report::Reporter, write};
+use super::{cache::Cache, evidence, report::Reporter, supplies::Stock, write};
 use crate::wire;
 
 /// After this long a pass leaves the rest to the next, so that a storm of suspects holds up no node that was admitted.
@@ -28,7 +28,10 @@ type Versions = (String, Option<String>, i64);
 pub struct Leader<'a> {
     pub client: Client,
     pub reporter: Reporter<'a>,
+    /// Those whose requests are served.
+    pub namespaces: &'a [String],
     controller: Controller,
+    stock: Stock,
     start: Instant,
     /// The actions that are failing, and when each may be tried again.
     failing: BTreeMap<String, (Retry, Instant)>,
@@ -36,11 +39,13 @@ pub struct Leader<'a> {
 }
 
 impl<'a> Leader<'a> {
-    pub fn new(client: Client, reporter: Reporter<'a>) -> Self {
+    pub fn new(client: Client, reporter: Reporter<'a>, namespaces: &'a [String]) -> Self {
         Self {
             client,
             reporter,
+            namespaces,
             controller: Controller::default(),
+            stock: Stock::default(),
             start: Instant::now(),
             failing: BTreeMap::new(),
             resting: BTreeMap::new(),
@@ -63,7 +68,7 @@ impl<'a> Leader<'a> {
             self.controller.lost_sight();
         }
         let Some(fences) = fences.filter(|_| cache.is_current()) else { return };
-        let fences: BTreeMap<Text, Fence> = fences.into_iter().map(|fence| (fence.name.clone(), fence)).collect();
+        let mut fences: BTreeMap<Text, Fence> = fences.into_iter().map(|fence| (fence.name.clone(), fence)).collect();
         self.reporter.metrics.show(fences.values());
 
         let stored = wire::oldest_first(cache.policies.values());
@@ -72,7 +77,10 @@ impl<'a> Leader<'a> {
             self.controller.survey(&policies, cache.nodes.values(), &fences, self.start.elapsed());
 
         if has_requests || (cache.requests.is_some() && fences.values().any(|fence| fence.for_request)) {
-            self.serve_requests(&census, &cache.nodes, &fences).await;
+            let unwanted = self.serve_requests(&census, &cache.nodes, &fences).await;
+            fences.retain(|name, _| !unwanted.contains(name));
+        } else {
+            self.reporter.metrics.given_up.set(0);
         }
         self.resting.retain(|_, (_, looked)| looked.elapsed() < REST);
         let (urgent, others): (Vec<_>, Vec<_>) = fences
@@ -99,7 +107,11 @@ impl<'a> Leader<'a> {
             let (action, node) = (format!("create the NodeFence {name}"), cache.nodes.named(name));
             self.attempt(action, node, async |this| this.open(&census, name).await).await;
         }
-        for (stored, (counts, verdict)) in stored.into_iter().zip(census.policies()) {
+        let refresh = async |this: &mut Self| this.stock.refresh(&this.client, &policies).await;
+        let is_stocked =
+            self.attempt("read the PodTemplates and list the Secrets".to_owned(), None, refresh).await.is_some();
+        let verdicts: Vec<_> = census.policies(&self.stock.supplies).filter(|_| is_stocked).collect();
+        for (stored, (counts, verdict)) in stored.into_iter().zip(verdicts) {
             let action = format!("write the status of the NodeFencePolicy {}", stored.policy.name);
             self.attempt(action, None, async |this| write::policy_status(&this.client, stored, counts, &verdict).await)
                 .await;
@@ -141,12 +153,16 @@ impl<'a> Leader<'a> {
     }
 
     async fn open(&mut self, census: &Census<'_>, name: &str) -> Result<(), Error> {
-        match wire::node(&self.client, name).await? {
-            Some(node) if self.controller.suspects(census, &node, self.start.elapsed()) => {
-                write::create(&self.client, name, SOURCE_CONTROLLER).await
-            }
-            _ => Ok(()),
+        let Some(node) = wire::node(&self.client, name).await? else { return Ok(()) };
+        let pods = self.pods_if_cordoned(&node).await?;
+        if self.controller.suspects(census, &node, &pods, self.start.elapsed()) {
+            write::create(&self.client, name, SOURCE_CONTROLLER).await?;
         }
+        Ok(())
+    }
+
+    pub async fn pods_if_cordoned(&self, node: &Node) -> Result<Vec<Pod>, Error> {
+        if node.is_cordoned { wire::pods(&self.client, &node.name).await } else { Ok(Vec::new()) }
     }
 
     async fn advance(
@@ -161,7 +177,8 @@ impl<'a> Leader<'a> {
             return Ok(());
         }
         for _ in 0..STEPS {
-            let evidence = evidence::gather(&self.client, &fence).await?;
+            let power = cached.and_then(|node| census.rules(node).power.as_ref());
+            let evidence = evidence::gather(&self.client, &fence, power).await?;
             let node = wire::node(&self.client, &fence.name).await?;
             let Some(action) = self.step(census, &fence, node.as_ref(), &evidence, began) else { break };
             if let Some(node) = node.as_ref().filter(|_| fence.is_admitted_by(&action)) {

@@ -17,7 +17,7 @@ use taintgate_cluster::{
 };
 use taintgate_fence_core::{
     controller::{Action, Census, Fence, Node},
-    remediation::{Progress, Request, failed, is_abandoned, progress},
+    remediation::{IN_MAINTENANCE, Progress, Request, Subject, failed, is_abandoned, progress},
 };
 
 use super::{pass::Leader, write};
@@ -70,6 +70,14 @@ impl Stored {
     fn is_open(&self) -> bool {
         self.metadata.deletion_timestamp.is_none()
             && !matches!(self.condition(SUCCEEDED)["status"].as_str(), Some("True" | "False"))
+    }
+
+    /// The node of a request that has failed, and for which a health check makes no other.
+    fn given_up(&self) -> Option<&str> {
+        let outcome = self.condition(SUCCEEDED);
+        let named = self.begun().or(self.metadata.annotations.get(NODE_NAME).map(String::as_str));
+        (outcome["status"] == "False" && outcome["reason"] != IN_MAINTENANCE)
+            .then(|| named.unwrap_or(&self.metadata.name))
     }
 
     /// The node whose NodeFence it has opened.
@@ -136,43 +144,70 @@ impl Stored {
 }
 
 impl Leader<'_> {
-    /// `fences` must come from a consistent read that was made before this call.
-    pub async fn serve_requests(&mut self, census: &Census<'_>, nodes: &Table<Node>, fences: &BTreeMap<Text, Fence>) {
+    /// `fences` must come from a consistent read that was made before this call. Returns those that must not go on,
+    /// because no request is known to want them.
+    pub async fn serve_requests(
+        &mut self,
+        census: &Census<'_>,
+        nodes: &Table<Node>,
+        fences: &BTreeMap<Text, Fence>,
+    ) -> BTreeSet<Text> {
         let list = async |this: &mut Self| wire::list::<Stored>(&this.client, &all()).await;
-        let Some(requests) = self.attempt("list NodeFenceRemediations".to_owned(), None, list).await else { return };
-        let (mut wanted, mut is_whole) = (BTreeSet::new(), true);
-        for request in requests.iter().filter(|request| request.is_open()) {
-            let action = format!("serve the NodeFenceRemediation {}", request.identity().0);
-            match self.attempt(action, None, async |this| this.serve(census, nodes, fences, request).await).await {
-                Some(node) => wanted.extend(node),
-                None if request.begun().is_some() => wanted.extend(request.begun().map(Text::from)),
-                None => is_whole = false,
-            }
+        let requests = self.attempt("list NodeFenceRemediations".to_owned(), None, list).await;
+        let mut wanted = BTreeSet::new();
+        for request in requests.iter().flatten().filter(|request| request.is_open()) {
+            let (action, mut node) = (format!("serve the NodeFenceRemediation {}", request.identity().0), None);
+            self.attempt(action, None, async |this| this.serve(census, nodes, fences, request, &mut node).await).await;
+            wanted.extend(node.unwrap_or_else(|| request.begun().map(Text::from)));
         }
-        for fence in fences.values().filter(|fence| is_whole && !wanted.contains(&fence.name)) {
+        if let Some(requests) = &requests {
+            let failed: BTreeSet<Text> = requests.iter().filter_map(Stored::given_up).map(Text::from).collect();
+            let unfenced =
+                failed.iter().filter(|name| !fences.contains_key(*name)).filter_map(|name| nodes.named(name));
+            let count = unfenced.filter(|node| self.is_healthy(census, Some(node)) == Some(false)).count();
+            self.reporter.metrics.given_up.set(count as i64);
+        }
+        let mut unwanted = BTreeSet::new();
+        for fence in fences.values().filter(|fence| !wanted.contains(&fence.name)) {
             let (node, end) =
                 (nodes.named(&fence.name), Action::Delete("no NodeFenceRemediation asks for it any more"));
             if is_abandoned(fence, self.is_healthy(census, node)) {
-                let delete = async |this: &mut Self| write::apply(&this.client, fence, node, &end).await;
-                if self.attempt(format!("end the NodeFence {}", fence.name), node, delete).await.is_some() {
+                unwanted.insert(fence.name.clone());
+                let (action, delete) = (format!("end the NodeFence {}", fence.name), async |this: &mut Self| {
+                    write::apply(&this.client, fence, node, &end).await
+                });
+                if requests.is_some() && self.attempt(action, node, delete).await.is_some() {
                     self.reporter.done(fence, node, &end);
                 }
             }
         }
+        unwanted
     }
 
-    /// Returns the node, if the request still wants it fenced.
+    /// Sets `wants` to the node that the request still wants fenced, or to none, as soon as that is known.
     async fn serve(
         &mut self,
         census: &Census<'_>,
         nodes: &Table<Node>,
         fences: &BTreeMap<Text, Fence>,
         stored: &Stored,
-    ) -> Result<Option<Text>, Error> {
-        let name = match stored.node(&self.client).await? {
-            Ok(name) => name,
-            Err(failure) => return stored.report(&self.client, None, &failure).await.map(|()| None),
+        wants: &mut Option<Option<Text>>,
+    ) -> Result<(), Error> {
+        let namespace = &stored.metadata.namespace;
+        let name = if self.namespaces.iter().any(|served| **served == **namespace) {
+            stored.node(&self.client).await?
+        } else {
+            let fix = "add it to the chart's value fence.remediation.namespaces";
+            Err(failed("NamespaceNotServed", format!("requests in the namespace {namespace} are not served; {fix}")))
         };
+        let name = match name {
+            Ok(name) => name,
+            Err(failure) => {
+                *wants = Some(None);
+                return stored.report(&self.client, stored.begun(), &failure).await;
+            }
+        };
+        *wants = Some(Some(name.clone()));
         let request = Request {
             is_begun: stored.begun().is_some(),
             is_timed_out: stored.metadata.annotations.contains_key(TIMED_OUT),
@@ -182,13 +217,22 @@ impl Leader<'_> {
             true => wire::node(&self.client, &name).await?,
             false => nodes.named(&name).cloned(),
         };
-        let Some(progress) = progress(request, fences.get(&name), self.is_healthy(census, node.as_ref())) else {
-            return write::create(&self.client, &name, SOURCE_REMEDIATION).await.map(|()| Some(name));
+        let fence = fences.get(&name);
+        let subject = match &node {
+            None => Subject::Missing,
+            Some(node) if self.is_healthy(census, Some(node)) == Some(true) => Subject::Healthy,
+            Some(_) if fence.is_some_and(|fence| !fence.deleting) => Subject::Failing,
+            Some(node) => {
+                node.maintenance(&self.pods_if_cordoned(node).await?).map_or(Subject::Failing, Subject::InMaintenance)
+            }
         };
+        let Some(progress) = progress(request, fence, subject) else {
+            return write::create(&self.client, &name, SOURCE_REMEDIATION).await;
+        };
+        *wants = Some(progress.succeeded.is_none().then(|| name.clone()));
         // One that finds a NodeFence on its way out waits to open its own.
-        let is_begun = request.is_begun
-            || fences.get(&name).is_some_and(|fence| !fence.deleting && fence.phase() != Phase::Recovering);
-        stored.report(&self.client, is_begun.then_some(&name), &progress).await?;
-        Ok(progress.succeeded.is_none().then_some(name))
+        let is_begun =
+            request.is_begun || fence.is_some_and(|fence| !fence.deleting && fence.phase() != Phase::Recovering);
+        stored.report(&self.client, is_begun.then_some(&name), &progress).await
     }
 }

@@ -29,7 +29,7 @@ impl<'a> Reporter<'a> {
             self.recorder.record(subject, severity, reason, message);
         };
         match action {
-            Action::Guard => {}
+            Action::Guard | Action::DistrustSecret(_) => {}
             Action::Taints(change) => tell(Severity::Normal, "TaintsChanged", &change.summary),
             Action::Delete(why) => tell(Severity::Normal, "FenceEnding", why),
             Action::Finish => tell(Severity::Normal, "FenceEnded", "the node carries no taint of fencing"),
@@ -53,7 +53,7 @@ impl<'a> Reporter<'a> {
                     tell(Severity::Warning, "ConfirmationRefused", &new.refusal);
                 }
                 for claim in new.voided.iter().filter(|claim| !old.voided.contains(claim)) {
-                    tell(Severity::Warning, "ProofVoided", &format!("the kubelet has shown life despite: {claim}"));
+                    tell(Severity::Warning, "ProofVoided", &format!("the node has shown life despite: {claim}"));
                 }
                 if new.is_void(Proof::PowerOff) && !old.is_void(Proof::PowerOff) {
                     self.metrics.wrong_machines.inc();

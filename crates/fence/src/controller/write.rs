@@ -59,7 +59,13 @@ pub async fn apply(
             client.patch::<IgnoredAny>(&wire::nodes().path_of(&node.name)?, Patch::Merge, &patch).await?;
             Ok(Some(fence.clone()))
         }
-        (Action::Taints(_), None) => Ok(None),
+        (Action::DistrustSecret(version), Some(node)) => {
+            let patch =
+                json!({"metadata": {"resourceVersion": node.version, "annotations": {api::WRONG_SECRET: version}}});
+            client.patch::<IgnoredAny>(&wire::nodes().path_of(&node.name)?, Patch::Merge, &patch).await?;
+            Ok(Some(fence.clone()))
+        }
+        (Action::Taints(_) | Action::DistrustSecret(_), None) => Ok(None),
         (Action::RunJob(job, timeout), _) => {
             let owner = json!({"apiVersion": "taintgate.dev/v1alpha1", "kind": "NodeFence", "name": fence.name, "uid": fence.uid});
             // An order that was decided on a NodeFence which has changed since is not given.

@@ -13,15 +13,18 @@ use taintgate_base::{
 
 use crate::{
     Now,
-    report::{Report, State},
+    report::Report,
     schedule::Pace,
     sink::Failure,
     snapshot::Snapshot,
-    track::{Context, Start, Track},
+    track::{Context, Gone, Start, Track},
 };
 
 /// How far back a replica that takes over reports again. The last leader is taken to have delivered what is older.
 pub const HANDOVER: Duration = Duration::from_secs(600);
+
+/// How many Nodes of one name a standby remembers as gone.
+const MOST_GONE: usize = 8;
 
 pub struct Ledger {
     pub tracks: Vec<Track>,
@@ -29,8 +32,8 @@ pub struct Ledger {
     beginnings: Vec<(Pace, Start)>,
     nodes: Table<Arc<Snapshot>>,
     synced: bool,
-    /// While it stands by: when each node last changed, and how it was if it has gone.
-    standby: Option<HashMap<Text, (Instant, State)>>,
+    /// While it stands by: when each node last changed, and how each Node of its name was that has gone, oldest first.
+    standby: Option<HashMap<Text, (Instant, Gone)>>,
     revision: u64,
     /// The newest revision that reports need not wait for.
     saved: u64,
@@ -59,11 +62,17 @@ impl Ledger {
 
     /// Has it follow the nodes and report nothing, until [`Self::lead`]. What is undelivered counts as just changed.
     pub fn stand_by(&mut self, now: Now) {
-        let mut lately = HashMap::new();
+        let mut lately: HashMap<Text, (Instant, Gone)> = HashMap::new();
         for (track, (pace, start)) in self.tracks.iter_mut().zip(&self.beginnings) {
-            for (name, pending) in std::mem::replace(track, Track::new(track.sink, *pace, *start)).pending {
-                let last = pending.report.from.clone().or(pending.report.to.clone());
-                lately.insert(name.clone(), (now.steady, last.filter(|_| self.nodes.named(&name).is_none())));
+            let Track { pending, mut gone, .. } = std::mem::replace(track, Track::new(track.sink, *pace, *start));
+            for (name, pending) in pending {
+                let (present, last) =
+                    (self.nodes.named(&name), pending.report.from.clone().or(pending.report.to.clone()));
+                let unreported = last.into_iter().chain(gone.remove(&name).unwrap_or_default());
+                let (_, known) = lately.entry(name).or_insert((now.steady, Gone::new()));
+                for node in unreported.filter(|node| present.is_none_or(|present| present.uid != node.uid)) {
+                    known.extend(known.iter().all(|other| other.uid != node.uid).then_some(node));
+                }
             }
         }
         self.standby = Some(lately);
@@ -84,9 +93,7 @@ impl Ledger {
                 track.confirmed.retain(|name, _| !lately.contains_key(name));
             }
             if track.start != Start::Resume {
-                track
-                    .confirmed
-                    .extend(lately.iter().filter_map(|(name, (_, last))| Some((name.clone(), last.clone()?))));
+                lately.iter().for_each(|(name, (_, gone))| track.report_gone(name, gone.clone()));
                 track.start = Start::Replay;
             }
             track.begin(&mut context);
@@ -124,7 +131,7 @@ impl Ledger {
         if self.nodes.get(&key).map(|known| &**known) == node.as_ref() {
             return false;
         }
-        let (name, is_gone) = (key.name.clone(), node.is_none());
+        let (name, uid) = (key.name.clone(), node.as_ref().map(|node| node.uid.clone()));
         let last = match node {
             Some(node) => {
                 // After a restart most nodes are as the state file has them, and one copy serves.
@@ -140,7 +147,13 @@ impl Ledger {
             if lately.len() == lately.capacity() && lately.len() > 2 * self.nodes.iter().len() {
                 lately.retain(|_, (at, _)| now.steady < *at + HANDOVER);
             }
-            lately.insert(name, (now.steady, last.filter(|_| is_gone)));
+            let (at, gone) = lately.entry(name).or_insert((now.steady, Gone::new()));
+            if now.steady >= *at + HANDOVER {
+                gone.clear();
+            }
+            gone.extend(last.filter(|last| Some(&last.uid) != uid.as_ref()));
+            gone.drain(..gone.len().saturating_sub(MOST_GONE));
+            *at = now.steady;
             return false;
         }
         let (tracks, mut context) = self.split(now);

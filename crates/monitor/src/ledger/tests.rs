@@ -246,3 +246,23 @@ fn a_node_that_cannot_be_decoded_is_not_reported_as_deleted() {
     }
     assert_eq!(world.recover(), [] as [Value; 0]);
 }
+
+#[test]
+fn a_standby_that_takes_over_reports_the_end_of_every_node_that_was_made_again_meanwhile() {
+    for is_relisted in [false, true] {
+        let mut world = World::new();
+        world.set("n0", Some(node("first", json!({}))));
+        world.recover();
+        world.ledger.stand_by(world.now);
+        for uid in ["second", "third"] {
+            if !is_relisted {
+                world.set("n0", None);
+            }
+            world.set("n0", Some(node(uid, json!({}))));
+            world.set("n0", Some(node(uid, json!({"a": "b"}))));
+        }
+        world.ledger.lead(false, world.now);
+        let told: Vec<_> = world.recover().iter().map(|payload| json!([payload["event"], payload["uid"]])).collect();
+        assert_eq!(json!(told), json!([["deleted", "first"], ["deleted", "second"], ["added", "third"]]));
+    }
+}

@@ -42,7 +42,7 @@ pub fn among(snapshot: &Snapshot<'_>, node: &Node, verdicts: &[&Verdict<'_>], po
                 node: node.name.clone(),
                 policy: verdict.gate.name.clone(),
                 started: early.sandbox,
-                met: span.until,
+                met: span.end(),
                 spared: early.exempt.or(early::restraint(verdict)).or(is_denied.then_some(Exemption::NoPermission)),
             }
         }));

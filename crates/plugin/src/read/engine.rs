@@ -44,7 +44,8 @@ pub fn settings(flags: &SettingsFlags) -> Result<Settings> {
 
 pub async fn take(client: &Client, settings: Settings, extent: Extent<'_>) -> Result<Engine> {
     let mut engine = Engine::new(settings);
-    engine.handle(Input::Leading(true), now());
+    // It stands for a leader that has long seen the nodes report.
+    engine.handle(Input::Leading(true), taintgate_base::Time::default());
     let reads_overrides = engine.rules().settings.nidhogg.is_none() && !extent.is_partial();
     let overrides = async { if reads_overrides { list_overrides(client, extent).await } else { Ok(Vec::new()) } };
     let nodes =

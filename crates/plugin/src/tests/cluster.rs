@@ -196,7 +196,8 @@ impl Cluster {
 
     pub fn read(&self) -> (Engine, Surroundings) {
         let (mut engine, mut stored) = (Engine::new(Settings::default()), manifest(&self.objects));
-        engine.handle(Input::Leading(true), self.now());
+        // It stands for a leader that has long seen the nodes report.
+        engine.handle(Input::Leading(true), taintgate_base::Time::default());
         let overrides = self.overrides.iter().map(|one| Event::Put(one.name.clone().into(), one.clone()));
         for event in [Event::Listing].into_iter().chain(overrides).chain([Event::Listed]) {
             engine.handle(Input::Override(event), self.now());

@@ -43,7 +43,7 @@ spec:
                 description: "Also fence control-plane nodes: one at a time, and only while most of them are healthy."
                 type: boolean
               maxConcurrent:
-                description: "How many nodes may be between admission and the end of their drain: a count, or a share that is rounded up.\nDefault: 1."
+                description: "How many nodes may be between admission and their return: a count, or a share that is rounded up. Default: 1."
                 nullable: true
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
@@ -147,7 +147,7 @@ spec:
                         - message: must be an object's name alone, in lower case and without its namespace
                           rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                       powerOn:
-                        description: "Switch the machine on again once the node is Drained. Default: true."
+                        description: "Once the node is Drained, switch on a machine that this episode has switched off. Default: true."
                         nullable: true
                         type: boolean
                       timeout:
@@ -184,6 +184,13 @@ spec:
               requestsOnly:
                 description: Open no episode for a node that fails. Those of a NodeFenceRemediation or a person follow this policy.
                 type: boolean
+              returnTimeout:
+                description: "How long a node that was reset or switched off counts against maxConcurrent after its drain, unless it is back\nsooner. Default: 10m."
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration with a unit (ms, s, m or h), such as 90s or 1m30s
+                  rule: self.matches('^(0|(([0-9]{1,6}([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$')
               unhealthy:
                 description: "A node is suspect once any of these has lasted. Default: Ready is \"False\" or \"Unknown\" for 5m. At most 16."
                 items:
@@ -223,7 +230,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: "Ready: the policy is sound. \"True\" with the reason Ready, Paused, NoNodes or TooFewHealthy, \"False\" with Invalid\nor CannotFence."
+                description: "Ready: the policy is sound. \"True\" with the reason Ready, Paused, NoNodes or TooFewHealthy, \"False\" with Invalid,\nCannotFence or PowerUnavailable."
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:

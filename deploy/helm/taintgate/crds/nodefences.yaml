@@ -92,6 +92,9 @@ spec:
             description: Where the episode stands.
             nullable: true
             properties:
+              awaitsReturn:
+                description: Set while a Drained node that was reset or switched off still counts against maxConcurrent.
+                type: boolean
               blocker:
                 description: What the next phase waits for.
                 nullable: true
@@ -148,6 +151,9 @@ spec:
                     default: ""
                     description: The PodTemplate of this attempt.
                     type: string
+                  secretVersion:
+                    description: The version of the node's Secret when this attempt began.
+                    type: string
                   step:
                     default: SwitchingOff
                     description: SwitchingOff, Checking, Off, Failed, SwitchingOn, On or StillOff.
@@ -186,6 +192,9 @@ spec:
                     - bootID
                     - pulse
                     type: object
+                  switchedOff:
+                    description: Whether the fence agent found the machine on and switched it off. No other machine is switched on again.
+                    type: boolean
                 type: object
               proof:
                 description: "What proved that the node had stopped: Confirmation, CloudShutdown, PowerOff, Watchdog, Softdog or NewBoot."
@@ -203,6 +212,9 @@ spec:
                   contained:
                     description: By then every pod that must leave was terminating, so no later boot starts one.
                     type: boolean
+                  greeted:
+                    description: That boot's last greeting to a witness when the proof held. A later one voids the proof.
+                    type: string
                   renewed:
                     description: The arming was renewed up to the kubelet's last sign of life before the quarantine had evicted the pods.
                     type: boolean
@@ -241,7 +253,7 @@ spec:
                 - pulse
                 type: object
               voided:
-                description: Proofs that the kubelet contradicted by a sign of life. They do not count again in this episode.
+                description: Proofs that the node contradicted by a sign of life. They do not count again in this episode.
                 items:
                   type: string
                 type: array

@@ -216,15 +216,18 @@ spec:
                 description: Fill the status with what would happen, and touch no node. Turning it on cleans up as deleting the policy does.
                 type: boolean
               earlyPods:
-                description: "Find the pods that started on a node before the requirements first held in its boot, as bound pods do after a\nreboot. Without this, no workload pod is read."
+                description: "Find the pods that started on a node before the gate first opened in its boot, as bound pods do after a reboot.\nWithout this, no workload pod is read."
                 nullable: true
                 properties:
                   action:
-                    description: "Report (default): give each an Event, and count it. Evict: also evict it once the gate has opened, within its\ndisruption budget, if a controller will replace it. Evict needs the chart's earlyPods.evict.enabled."
+                    description: "Report (default): give each an Event, and count it. Evict: also evict it once the gate has opened, within its\ndisruption budget, if a controller will replace it and it does not run to completion. Evict needs the chart's earlyPods.evict.enabled."
                     enum:
                     - Report
                     - Evict
                     type: string
+                  hostNetwork:
+                    description: Also evict pods on the host's network. They use no CNI, so by default they are only reported.
+                    type: boolean
                   maxPerMinute:
                     description: "The most evictions a minute, over the whole cluster. They are evenly spaced. Default: 30."
                     maximum: 6000.0
@@ -632,7 +635,7 @@ spec:
                 nullable: true
                 properties:
                   blocked:
-                    description: Those of them whose eviction a disruption budget has refused.
+                    description: Those of them whose eviction has been refused, as by a disruption budget, or has failed.
                     format: uint32
                     minimum: 0.0
                     type: integer

@@ -25,3 +25,13 @@ groups:
           description: >-
             A node showed life after its machine was reported off. Its Secret is named in
             `kubectl get events -A --field-selector reason=WrongMachine`.
+      - alert: TaintgateFenceGivenUp
+        expr: max by (cluster) (taintgate_fence_given_up_nodes) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A node is still unhealthy, and its health check's request has ended.
+          runbook_url: docs/runbook.md#a-health-check-has-given-up
+          description: >-
+            Nothing will fence {{ $value }} unhealthy nodes, so their pods and volumes cannot move.
+            `kubectl get nodefenceremediations -A` says why each request failed.

@@ -44,6 +44,9 @@ spec:
             - --leader-election
             {{- if (.Values.fence.remediation).enabled }}
             - --remediations
+            {{- with .Values.fence.remediation.namespaces }}
+            - {{ prepend . $.Release.Namespace | uniq | join "," | printf "--remediation-namespaces=%s" | quote }}
+            {{- end }}
             {{- end }}
             - --metrics-addr=:{{ int .Values.fence.metricsPort }}
             - --log-format={{ .Values.logFormat }}

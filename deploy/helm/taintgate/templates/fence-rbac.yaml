@@ -57,6 +57,8 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [taintgate-fence], verbs: [get, update]}
   {{- if ($.Values.fence.power).enabled }}
   - {apiGroups: [""], resources: [podtemplates], verbs: [get]}
+  {{- /* It asks only for their names and versions. Whoever may create a Job can mount them anyway. */}}
+  - {apiGroups: [""], resources: [secrets], verbs: [list]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, create, delete]}
   {{- end }}
   {{- end }}

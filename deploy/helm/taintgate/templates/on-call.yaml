@@ -23,4 +23,20 @@ metadata:
     {{- include "taintgate.labels" (list . "on-call") | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+{{- if .Values.fence.enabled }}
+---
+{{- /* A confirmation that is wrong gives a volume two writers, so this is a role of its own too. */}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: taintgate-fence-on-call
+  labels:
+    {{- include "taintgate.labels" (list . "fence-on-call") | nindent 4 }}
+rules:
+  - {apiGroups: [taintgate.dev], resources: [nodefences], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [taintgate.dev], resources: [nodefencepolicies], verbs: [get, list, watch, patch]}
+  - {apiGroups: [taintgate.dev], resources: [nodefenceagents], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
+{{- end }}
 {{- end }}

@@ -79,6 +79,8 @@ pub struct Machine {
     pub lacks_cni: bool,
     /// OCI archives that it has besides busybox.
     pub images: Vec<PathBuf>,
+    /// Programs that it has in `/opt`, each under this name.
+    pub programs: Vec<(&'static str, PathBuf)>,
     pub watchdog: Option<Watchdog>,
 }
 
@@ -222,6 +224,9 @@ fn write_seed(cluster: &Cluster, machine: &Machine, link: &Link, files: &Path, s
     }
     for (number, image) in machine.images.iter().chain([&files.join("busybox.tar")]).enumerate() {
         tar.append_path_with_name(image, format!("images/{number}.tar"))?;
+    }
+    for (name, program) in &machine.programs {
+        tar.append_path_with_name(program, format!("opt/{name}"))?;
     }
 
     let Machine { name, labels, .. } = machine;

@@ -120,6 +120,21 @@ impl Bmc {
         self.log.lock().unwrap().printed.clone()
     }
 
+    /// Makes another of the package's agents the template's command. It is given no address.
+    pub async fn use_agent(&self, lab: &Lab, agent: &str) {
+        let (tools, script) = (self.agent.parent().unwrap().display(), self.folder.join(agent));
+        let run = format!(
+            "PYTHONPATH={tools}/debian/usr/share/fence exec {tools}/python/bin/python {tools}/debian/usr/sbin/{agent}"
+        );
+        // Whatever the script decides, the agent gets to do nothing but describe itself.
+        let guard = format!("read line; [ \"$line\" = action=metadata ] || exit 1; echo \"$line\" | ({run})");
+        fs::write(&script, format!("#!/bin/sh\n{guard}\n")).unwrap();
+        fs::set_permissions(&script, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+        let containers = json!([{"name": "agent", "image": "example.invalid/agents", "command": [script]}]);
+        let path = format!("/api/v1/namespaces/taintgate/podtemplates/{TEMPLATE}");
+        lab.api.patch(&path, &json!({"template": {"spec": {"containers": containers}}})).await;
+    }
+
     pub fn hold(&self, action: &'static str) {
         self.log.lock().unwrap().held = action;
     }
@@ -172,6 +187,7 @@ async fn run_pod(admin: Api, pod: Value, agent: PathBuf, folder: PathBuf, log: A
         words.map(|word| word.replace("$$", "$").replace("/usr/sbin/fence_redfish", agent.to_str().unwrap()));
     let mut shell = command(Path::new(&words.next().unwrap()), &folder);
     shell.args(words).env("FENCE_ACTION", action).env("FENCE_PARAMETERS", parameters).env("FENCE_REPORT", &report);
+    shell.env("FENCE_NOT_AFTER", text(&container["env"][1]["value"]));
     let output = Output::of(shell, "").await;
     log.lock().unwrap().printed.push_str(&[output.stdout, output.stderr].concat());
 

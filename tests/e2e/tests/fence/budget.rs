@@ -55,7 +55,7 @@ async fn the_budget_admits_one_node_at_a_time_and_none_while_too_few_are_healthy
     lab.confirm_off("master-0").await;
     lab.expect_fence("master-0", "Drained", "NodeUnhealthy").await;
     lab.set_ready("master-1", "Unknown").await;
-    assert!(lab.expect_fence("master-1", "Suspect", "ControlPlane").await.contains("mend the others first"));
+    assert!(lab.expect_fence("master-1", "Suspect", "ControlPlane").await.contains("fix the others first"));
 }
 
 #[tokio::test]

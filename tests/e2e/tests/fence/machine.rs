@@ -211,7 +211,9 @@ impl Machine {
     }
 
     pub async fn expect_witnesses(&self, lab: &Lab, count: usize) {
-        let witnesses = async || items(&self.registration(lab).await["armed"]["witnesses"]).len();
+        let is_another = |witness: &&Value| witness["node"] != *self.name;
+        let witnesses =
+            async || items(&self.registration(lab).await["armed"]["witnesses"]).iter().filter(is_another).count();
         eventually(&format!("the witnesses of {}", self.name), count, witnesses).await;
     }
 

@@ -120,3 +120,50 @@ async fn an_agent_that_never_armed_stops_its_watchdog_without_the_api_server() {
     eventually("the watchdog", false, async || machine.watchdog.is_running()).await;
     assert_eq!(lab.site.resets(), NONE);
 }
+
+#[tokio::test]
+async fn agents_whose_tokens_are_refused_stop_their_watchdogs_on_each_others_word() {
+    let lab = Lab::bare(fence_policy()).await;
+    let machines = Machine::armed::<4>(&lab).await;
+    machines.iter().for_each(|machine| machine.link.inject(|_| Fault::Refuse(401)));
+    machines[..3].iter().for_each(|machine| machine.signal(Signal::TERM));
+    for machine in &machines[..3] {
+        assert!(machine.agent().exit().await.success());
+    }
+    // The last one has neither the API server nor a witness.
+    stays("the resets", NONE, OUTLAST, async || lab.site.resets()).await;
+    assert!(machines[3].agent().stop().await.success());
+    eventually("the watchdogs", [false; 4], async || running(&machines)).await;
+}
+
+#[tokio::test]
+async fn a_node_that_is_drained_or_excluded_is_left_alone() {
+    let lab = Lab::bare(fence_policy()).await;
+    let (cordoned, label) = (json!({"unschedulable": true}), "remediation.medik8s.io/exclude-from-remediation");
+    let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "logs", "uid": "1", "controller": true});
+    let resident = pod("logs").merged(json!({"metadata": {"ownerReferences": [owner]}}));
+    lab.apply([resident.spec(json!({"nodeName": "drained"})), pod("db").spec(json!({"nodeName": "busy"}))]).await;
+    lab.dead_node(node("drained").spec(cordoned.clone())).await;
+    lab.dead_node(node("excluded").labelled(label, "true")).await;
+    lab.dead_node(node("busy").spec(cordoned)).await;
+    lab.expect_fence("busy", "Admitted", "NoProof").await;
+    stays("the NodeFences", 1, QUIET, async || lab.api.list(FENCES).await.len()).await;
+
+    lab.label("busy", label, Some("true")).await;
+    lab.expect_event("busy", "FenceEnding", label).await;
+    lab.expect_released("busy").await;
+}
+
+#[tokio::test]
+async fn the_role_for_on_call_staff_allows_what_the_runbook_asks() {
+    let lab = Lab::bare(fence_policy().spec(json!({"requestsOnly": true}))).await;
+    lab.dead_node(node("n0")).await;
+    let bind = ["create", "clusterrolebinding", "staff", "--clusterrole=taintgate-fence-on-call", "--user=staff"];
+    lab.kubectl(&bind).await.ok();
+    let staff = lab.api.with_header("impersonate-user", "staff");
+    found("the binding", async || staff.try_get(FENCES).await.ok()).await;
+    for command in [&["fence", "pause"][..], &["fence", "resume"], &["confirm-off", "n0", "--yes"]] {
+        ntp(&lab, &[command, &["--as=staff"]].concat()).await.ok();
+    }
+    lab.kubectl(&["delete", "nodefence", "n0", "--as=staff"]).await.ok();
+}

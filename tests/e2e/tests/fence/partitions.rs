@@ -84,3 +84,14 @@ async fn a_majority_that_is_cut_off_stays_up_and_is_not_taken_out_of_service() {
     assert!(lab.expect_fence("n0", "Fencing", "WitnessesPending").await.contains("n1, n2 did not"));
     assert_eq!(lab.fencing("n0").await, [SUSPECT, QUARANTINE]);
 }
+
+#[tokio::test]
+async fn in_an_outage_an_agent_that_restarts_costs_no_other_machine() {
+    let lab = Lab::bare(fence_policy()).await;
+    let machines = Machine::armed::<3>(&lab).await;
+    machines.iter().for_each(|machine| machine.link.inject(|_| Fault::Refuse(503)));
+    machines[0].agent().kill();
+    machines[0].start_agent(&lab, &[]);
+    eventually("the resets", ["n0"], async || lab.site.resets()).await;
+    stays("the resets", ["n0"], OUTLAST, async || lab.site.resets()).await;
+}

@@ -34,7 +34,7 @@ async fn a_machine_is_off_before_the_taint_and_on_after_the_drain_though_the_con
     bmc.hold("off");
     lab.dead_node(node("n0")).await;
     eventually("the Job", 1, async || lab.api.list(JOBS).await.len()).await;
-    assert_eq!(lab.fencing("n0").await, [SUSPECT, QUARANTINE]);
+    assert_eq!(lab.fencing("n0").await, [SUSPECT]);
     eventually("its pod", 1, async || lab.api.list(PODS).await.len()).await;
 
     ntp(&lab, &["fence", "pause"]).await.ok();
@@ -49,6 +49,7 @@ async fn a_machine_is_off_before_the_taint_and_on_after_the_drain_though_the_con
     eventually("the Job's end", 1, async || lab.api.list(JOBS).await[0]["status"]["succeeded"].take()).await;
     lab.restart_controller().await;
     eventually("the second Job", 2, async || lab.api.list(JOBS).await.len()).await;
+    assert_eq!(lab.fencing("n0").await, [SUSPECT, QUARANTINE]);
     // The action "off" has succeeded, and that is no proof.
     stays("the fence", ["Fencing", "PoweringOff"], Duration::from_secs(3), async || lab.phase_and_reason("n0").await)
         .await;
@@ -62,12 +63,19 @@ async fn a_machine_is_off_before_the_taint_and_on_after_the_drain_though_the_con
     expect_step(&lab, "n0", "On").await;
     assert_eq!(bmc.by_hand(0, "status").await, "Status: ON");
     assert_eq!(bmc.actions("n0"), ["off", "status", "on"]);
-    assert!(lab.api.list(PODS).await.iter().all(|pod| pod["spec"]["nodeName"] == "well"));
+    let place = |pod: &Value| json!([pod["spec"]["nodeName"], pod["spec"]["nodeSelector"]]);
+    assert!(lab.api.list(PODS).await.iter().all(|pod| place(pod) == json!(["well", {"kubernetes.io/os": "linux"}])));
+
+    // Its place is taken until it is back.
+    lab.edit_fence_policy(json!({"maxConcurrent": 1, "proofs": {"power": {"timeout": "5s"}}})).await;
+    lab.dead_node(node("n1")).await;
+    assert_says(&lab.expect_fence("n1", "Suspect", "MaxConcurrent").await, &["returnTimeout"]);
 
     // It comes back in the boot that was proven to have ended.
     lab.set_ready("n0", "True").await;
     lab.expect_event("n0", "WrongMachine", "another machine").await;
     lab.expect_released("n0").await;
+    lab.expect_fence("n1", "Admitted", "NoProof").await;
 }
 
 #[tokio::test]
@@ -93,7 +101,7 @@ async fn a_wrong_password_and_a_machine_that_is_on_again_prove_nothing_and_no_pa
 
     bmc.hold("status");
     tokio::join!(lab.set_ready("n0", "Unknown"), lab.set_ready("n1", "Unknown"));
-    assert_says(&lab.expect_fence("n1", "Fencing", "NoProof").await, &["the password", "fence-redfish-n1"]);
+    assert_says(&lab.expect_fence("n1", "Admitted", "NoProof").await, &["the password", "fence-redfish-n1"]);
     lab.expect_event("n1", "PowerActionFailed", "the password").await;
     expect_step(&lab, "n0", "Checking").await;
     assert_eq!(bmc.by_hand(0, "on").await, "Success: Powered ON");
@@ -128,6 +136,15 @@ async fn a_node_that_shows_life_after_off_voids_the_proof_loudly() {
     let tested = ntp(&lab, &["fence", "test", "n0"]).await;
     assert_eq!(tested.code, Some(1));
     assert_says(&tested.stdout, &["Off", "names another machine"]);
+
+    lab.api.delete(&format!("{FENCES}/n0")).await;
+    lab.expect_released("n0").await;
+    lab.set_ready("n0", "Unknown").await;
+    assert_says(&lab.expect_fence("n0", "Admitted", "NoProof").await, &["is not used until it changes"]);
+    bmc.wire(&lab, "n0", &bmc.parameters(0)).await;
+    lab.label("n0", "example.com/look", Some("again")).await;
+    expect_step(&lab, "n0", "Off").await;
+    assert_eq!((bmc.orders(0), bmc.orders(3)), (1, 1));
 }
 
 #[tokio::test]
@@ -147,4 +164,67 @@ async fn a_bmc_that_hangs_gives_way_to_the_watchdog() {
     lab.expect_event("n0", "PowerActionFailed", "action off did not end within 10s").await;
     eventually("the proof", "Watchdog", async || lab.fence("n0").await["status"]["proof"].take()).await;
     assert_eq!(lab.site.resets(), ["n0"]);
+}
+
+#[tokio::test]
+async fn nothing_is_evicted_without_a_template_or_a_secret_and_a_machine_that_was_off_stays_off() {
+    let (lab, bmc) = start("2m").await;
+    let expect_policy = async |reason: &str, message: &str| {
+        let ready = async || condition_of(&lab.api.get(&format!("{FENCE_POLICIES}/all")).await, "Ready").clone();
+        let says = |ready: &Value| ready["reason"] == reason && text(&ready["message"]).contains(message);
+        assert_eq!(
+            found(message, async || Some(ready().await).filter(says)).await["status"] == "True",
+            reason == "Ready"
+        );
+    };
+    let use_template = async |name| lab.edit_fence_policy(json!({"proofs": {"power": {"podTemplate": name}}})).await;
+    use_template("absent").await;
+    lab.dead_node(node("n0")).await;
+    expect_policy("PowerUnavailable", "there is no PodTemplate absent").await;
+    assert_says(&lab.expect_fence("n0", "Admitted", "NoProof").await, &["there is no PodTemplate absent"]);
+    use_template(TEMPLATE).await;
+    expect_policy("PowerUnavailable", "create fence-redfish-n0, fence-redfish-well").await;
+    assert_eq!((lab.fencing("n0").await, lab.api.list(JOBS).await.len()), (vec![SUSPECT.to_owned()], 0));
+
+    assert_eq!(bmc.by_hand(0, "off").await, "Success: Powered OFF");
+    for (machine, node) in ["n0", "well"].into_iter().enumerate() {
+        bmc.wire(&lab, node, &bmc.parameters(machine)).await;
+    }
+    lab.label("n0", "example.com/look", Some("again")).await;
+    expect_policy("Ready", "failed nodes are fenced").await;
+    let message = async || {
+        Some(lab.expect_fence("n0", "Drained", "NodeUnhealthy").await).filter(|said| said.contains("suspended"))
+    };
+    found("the advice", message).await;
+    stays("the actions", ["off", "status"], QUIET, async || bmc.actions("n0")).await;
+}
+
+#[tokio::test]
+async fn an_agent_that_cuts_no_power_is_refused() {
+    let (lab, bmc) = start("2m").await;
+    lab.join(node("n0")).await;
+    let cases =
+        [("fence_scsi", ""), ("fence_mpath", ""), ("fence_ifmib", ""), ("fence_azure_arm", " network_fencing=1")];
+    for (agent, parameter) in cases {
+        bmc.use_agent(&lab, agent).await;
+        bmc.wire(&lab, "n0", &format!("plug=1\n{parameter}")).await;
+        assert_says(&ntp(&lab, &["fence", "test", "n0"]).await.stdout, &["and not its power"]);
+    }
+    lab.set_ready("n0", "Unknown").await;
+    assert_says(&lab.expect_fence("n0", "Admitted", "NoProof").await, &["and not its power"]);
+}
+
+#[tokio::test]
+async fn a_pod_that_starts_after_its_node_was_released_switches_nothing_off() {
+    let (lab, bmc) = start("6s").await;
+    bmc.wire(&lab, "n0", &bmc.parameters(0)).await;
+    bmc.hold("off");
+    lab.dead_node(node("n0")).await;
+    // With no garbage collector it outlasts its Job, as on a kubelet that has lost the API server.
+    eventually("the pod", 1, async || lab.api.list(PODS).await.len()).await;
+    lab.set_ready("n0", "True").await;
+    lab.expect_released("n0").await;
+    bmc.hold("");
+    eventually("its word", "expired\n", async || bmc.printed()).await;
+    assert_eq!(bmc.orders(0), 0);
 }

@@ -123,3 +123,15 @@ async fn a_node_that_returns_just_before_the_taint_is_not_taken_out_of_service()
     lab.expect_released("n0").await;
     assert_eq!(lab.out_of_service_at("n0").await, None);
 }
+
+#[tokio::test]
+async fn an_agent_that_greets_after_its_reset_was_due_voids_the_timer() {
+    let lab = Lab::bare(fence_policy()).await;
+    let _machines = Machine::armed::<3>(&lab).await;
+    lab.site.facts().broken_watchdogs = true;
+    lab.site.silence_kubelet("n0");
+    lab.set_ready("n0", "Unknown").await;
+    lab.expect_event("n0", "ProofVoided", "Watchdog").await;
+    assert!(lab.expect_fence("n0", "Fencing", "NoProof").await.contains("should have fired"));
+    assert_eq!(lab.out_of_service_at("n0").await, None);
+}

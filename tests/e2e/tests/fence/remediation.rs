@@ -85,6 +85,10 @@ async fn a_node_health_checks_request_needs_proof_and_ends_its_fence_when_it_is_
     check.delete(&format!("{REQUESTS}/{generated}")).await;
     expect_outcome(&check, "late", ["False", "False", "TimedOut"]).await;
     tokio::join!(lab.expect_released("late"), lab.expect_released("dropped"));
+    let given_up = async || lab.controller.metric("taintgate_fence_given_up_nodes").await;
+    eventually("the nodes that nothing will fence", Some(1.0), given_up).await;
+    lab.set_ready("late", "True").await;
+    eventually("the nodes that nothing will fence", Some(0.0), given_up).await;
 
     lab.confirm_off("proven").await;
     assert_says(&expect_outcome(&check, "proven", ["False", "True", "Fenced"]).await, &["Confirmation"]);
@@ -128,4 +132,25 @@ async fn a_machine_health_checks_request_fences_its_machines_node_and_no_namesak
     lab.set_ready("ours", "True").await;
     expect_outcome(&check, "m-ours", ["False", "True", "NodeRecovered"]).await;
     lab.expect_released("ours").await;
+}
+
+#[tokio::test]
+async fn a_tenants_request_is_not_served_and_one_that_cannot_be_resolved_keeps_no_other_alive() {
+    let (lab, check) = start("cluster.x-k8s.io/aggregate-to-manager").await;
+    lab.dead_node(node("n0")).await;
+    lab.dead_node(node("drained").spec(json!({"unschedulable": true}))).await;
+    let tenants = json!({"apiVersion": "taintgate.dev/v1alpha1", "kind": "NodeFenceRemediation", "metadata": {"name": "n0"}, "spec": {}});
+    let tenants = api::path_of(&lab.api.create(&tenants.in_namespace("default")).await);
+    let reason = async || condition_of(&lab.api.get(&tenants).await, "Succeeded")["reason"].clone();
+    eventually("the tenant's request", "NamespaceNotServed", reason).await;
+    request(&check, by_node_health_check("drained")).await;
+    expect_outcome(&check, "drained", ["False", "False", "NodeInMaintenance"]).await;
+    assert_eq!(lab.api.list(FENCES).await.len(), 0);
+
+    lab.proxy.inject(|call| if call.path.contains("/machines/") { Fault::Refuse(500) } else { Fault::None });
+    request(&check, json!({"name": "m", "ownerReferences": owner("cluster.x-k8s.io/v1beta2", "Machine", "m")})).await;
+    request(&check, by_node_health_check("n0")).await;
+    expect_outcome(&check, "n0", ["True", "Unknown", "Admitted"]).await;
+    check.delete(&format!("{REQUESTS}/n0")).await;
+    lab.expect_released("n0").await;
 }

@@ -212,6 +212,19 @@ tests:
         expr: ALERTS{alertstate="firing"}
         exp_samples:
           - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TaintgateFenceWrongMachine", severity="critical"}'}
+  - name: a health check gives up on a node that stays unhealthy
+    interval: 1m
+    input_series:
+      - {series: 'taintgate_leader{instance="a"}', values: 1x12}
+      - {series: 'taintgate_fence_given_up_nodes{instance="b"}', values: 0x2 1x10}
+    promql_expr_test:
+      - eval_time: 6m
+        expr: ALERTS{alertstate="firing"}
+        exp_samples: []
+      - eval_time: 10m
+        expr: ALERTS{alertstate="firing"}
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TaintgateFenceGivenUp", severity="warning"}'}
   - name: the monitor's endpoint stays down, and its CronJob fails once
     interval: 1m
     input_series:

@@ -100,7 +100,7 @@ async fn every_alert_links_to_a_section_of_the_runbook_that_names_it() {
         .filter(|object| object["kind"] == "PrometheusRule")
         .flat_map(|object| items(&object["spec"]["groups"]));
     let (rules, runbook) = (Vec::from_iter(groups.flat_map(|group| items(&group["rules"]))), read("docs/runbook.md"));
-    assert_eq!(rules.len(), alerts().len() + 4);
+    assert_eq!(rules.len(), alerts().len() + 5);
     for rule in rules {
         let link =
             |section: &str| format!("{url}#{}", section.lines().next().unwrap().to_lowercase().replace(' ', "-"));

@@ -2,7 +2,7 @@
 //!
 //! Even spacing needs no memory of the past. A new leader lets one space pass, so no change of leader adds an eviction.
 
-use std::time::Duration;
+use std::{cmp::Reverse, time::Duration};
 
 use ahash::HashMap;
 use taintgate_api::policy::EarlyPodAction;
@@ -35,6 +35,7 @@ struct Round {
     node: Text,
     read: Time,
     pods: Vec<Eviction>,
+    has_refusal: bool,
 }
 
 #[derive(Default)]
@@ -83,13 +84,18 @@ impl Watched {
 }
 
 impl Evictor {
-    /// Takes the pods of a node that has just been read, each with whether it has been refused, unless a round is on.
-    pub(super) fn offer(&mut self, node: &Text, mut pods: Vec<(bool, Eviction)>, now: Time) {
+    /// Takes the pods of a node that has just been read, each with how often it has been refused, unless a round is on.
+    pub(super) fn offer(&mut self, node: &Text, mut pods: Vec<(u8, Eviction)>, now: Time) {
         let is_due = self.nodes.get(node).is_some_and(|watched| watched.evicting(now).next().is_some());
         if is_due && self.evictions.round.as_ref().is_none_or(|round| round.node == *node) && !self.evictions.is_busy {
-            pods.sort_by_key(|(is_blocked, _)| !is_blocked);
-            self.evictions.round =
-                Some(Round { node: node.clone(), read: now, pods: pods.into_iter().map(|(_, pod)| pod).collect() });
+            pods.sort_by_key(|(refusals, _)| Reverse(*refusals));
+            let has_refusal = self.evictions.round.as_ref().is_some_and(|round| round.has_refusal);
+            self.evictions.round = Some(Round {
+                node: node.clone(),
+                read: now,
+                has_refusal,
+                pods: pods.into_iter().map(|(_, pod)| pod).collect(),
+            });
             self.evictions.next = self.evictions.next.filter(|_| self.evictions.permission != Permission::Granted);
         }
     }
@@ -106,6 +112,10 @@ impl Evictor {
         }
         let turn =
             |policies: &HashMap<Text, Progress>, policy: &Text| Some(last + policies.get(policy)?.settings.spacing);
+        // Pods that keep failing must not keep the other nodes waiting.
+        if let Some(round) = self.evictions.round.take_if(|round| round.has_refusal && now > round.read + FRESH) {
+            self.end_round(&round.node, now);
+        }
         if let Some(mut round) = self.evictions.round.take().filter(|round| now <= round.read + FRESH) {
             let watched = self.nodes.get(&round.node);
             round.pods.retain(|eviction| {
@@ -151,10 +161,12 @@ impl Evictor {
         (evictions.is_busy, evictions.next) = (false, Some(now + REQUEST_SPACING / 10));
         let state = match fate {
             Fate::Evicted | Fate::Gone => EvictionState::Gone,
-            Fate::Blocked => EvictionState::Blocked,
-            Fate::Refused | Fate::Unknown => EvictionState::Due,
+            Fate::Blocked | Fate::Refused | Fate::Unknown => EvictionState::Blocked,
             Fate::Forbidden => return self.may_evict(Some(false), now),
         };
+        if let Some(round) = &mut evictions.round {
+            round.has_refusal |= state == EvictionState::Blocked;
+        }
         if matches!(fate, Fate::Evicted | Fate::Unknown) {
             (evictions.last, evictions.next) = (Some(now), None);
         }
@@ -164,7 +176,9 @@ impl Evictor {
             self.nodes.get_mut(&eviction.node).into_iter().flat_map(|watched| &mut watched.cases),
         );
         for case in cases.filter(|case| state == EvictionState::Gone || case.policy == eviction.policy) {
-            case.pods.iter_mut().filter(|pod| pod.id == id).for_each(|pod| pod.state = state);
+            for pod in case.pods.iter_mut().filter(|pod| pod.id == id) {
+                (pod.state, pod.refusals) = (state, pod.refusals.saturating_add(1));
+            }
             self.changed.insert(case.policy.clone());
         }
     }

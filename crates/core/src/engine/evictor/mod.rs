@@ -58,6 +58,8 @@ struct Known {
     id: u32,
     state: EvictionState,
     is_told: bool,
+    /// How often its eviction has been refused, or has failed.
+    refusals: u8,
 }
 
 /// One gate's window on a node.
@@ -267,12 +269,10 @@ impl Evictor {
                     Some(EvictionState::Blocked) => EvictionState::Blocked,
                     _ => EvictionState::Due,
                 };
-                case.pods.push(Known { id, state, is_told });
+                let refusals = known.map_or(0, |known| known.refusals);
+                case.pods.push(Known { id, state, is_told, refusals });
                 if matches!(state, EvictionState::Due | EvictionState::Blocked) {
-                    candidates.push((
-                        state == EvictionState::Blocked,
-                        Eviction { pod, uid, node: name.clone(), policy, span: case.span },
-                    ));
+                    candidates.push((refusals, Eviction { pod, uid, node: name.clone(), policy, span: case.span }));
                 }
             }
             self.changed.insert(case.policy.clone());

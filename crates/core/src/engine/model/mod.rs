@@ -132,10 +132,10 @@ impl Model {
         Self { index, rules: Rules::new(settings, Vec::new()).into(), rules_outdated: true, ..Self::default() }
     }
 
-    pub(super) fn lead(&mut self, leading: bool) {
+    pub(super) fn lead(&mut self, leading: bool, now: Time) {
         self.leading = leading;
         if leading {
-            self.index.invalidate();
+            self.index.invalidate(now);
             self.relisting = self.index.synced;
             self.rules_outdated = true;
             self.outdate_all();

@@ -155,6 +155,8 @@ pub struct Index {
     feeds: BTreeMap<Feed, WatchState>,
     /// Since when a feed's requests have failed.
     failing: BTreeMap<Feed, Time>,
+    /// Since when this process knows that nodes have been able to report.
+    reachable_since: Time,
     /// When a watch of pods last gave way to a list, which skips the changes in between.
     pods_skipped: Option<Time>,
     nodes: Table<Box<Seen>>,
@@ -307,8 +309,14 @@ impl Index {
         }
     }
 
-    /// Distrusts every feed until it has listed again.
-    pub fn invalidate(&mut self) {
+    /// Since when the API server is known to have been there for nodes to report to, if it is now.
+    pub(crate) fn reachable_since(&self) -> Option<Time> {
+        (!self.failing.contains_key(&Feed::Nodes)).then_some(self.reachable_since)
+    }
+
+    /// Distrusts every feed until it has listed again. The API server may have been down until now.
+    pub fn invalidate(&mut self, now: Time) {
+        self.reachable_since = now;
         self.feeds.values_mut().for_each(|state| *state = WatchState::Unlisted);
     }
 
@@ -340,8 +348,8 @@ impl Index {
             Event::Resumed if before == WatchState::Interrupted => after = WatchState::Current,
             Event::Interrupted | Event::Resumed => {}
         }
-        if after == WatchState::Current {
-            self.failing.remove(feed);
+        if after == WatchState::Current && self.failing.remove(feed).is_some() && *feed == Feed::Nodes {
+            (self.reachable_since, touched.all_nodes) = (now, true);
         }
         if after != before {
             self.feeds.insert(feed.clone(), after);

@@ -10,7 +10,11 @@ use taintgate_base::{Text, Time, selector::check_key, text::one_line};
 
 use super::{Entries, Evidence, Listing, Need, Outcome, Reason};
 use crate::{
-    facts::{Condition, clock::Clock, index::Age},
+    facts::{
+        Condition,
+        clock::Clock,
+        index::{Age, Index},
+    },
     rules::validation::Errors,
 };
 
@@ -63,10 +67,19 @@ pub struct ConditionFailure {
 #[derive(Clone, Debug, PartialEq)]
 enum Defect {
     Absent,
-    Status { found: ConditionStatus, wanted: ConditionStatus, message: Text },
+    Status {
+        found: ConditionStatus,
+        wanted: ConditionStatus,
+        message: Text,
+    },
     Message(Text),
     NoHeartbeat,
-    Silent { last: Time, max_age: String },
+    /// `is_excused` while the API server may have been down for part of that time.
+    Silent {
+        last: Time,
+        max_age: String,
+        is_excused: bool,
+    },
     FromLastBoot(Age),
 }
 
@@ -82,7 +95,7 @@ impl fmt::Display for ConditionFailure {
             }
             Defect::Message(message) => write!(f, "condition {kind} still says{}", said(message)),
             Defect::NoHeartbeat => write!(f, "condition {kind} has no lastHeartbeatTime"),
-            Defect::Silent { last, max_age } => {
+            Defect::Silent { last, max_age, .. } => {
                 write!(f, "condition {kind} was last reported at {last}, over {max_age} ago")
             }
             Defect::FromLastBoot(age) => {
@@ -95,12 +108,16 @@ impl fmt::Display for ConditionFailure {
 
 /// The defect, if the reporter has been silent for the test's `maxAge`. One that sends no heartbeat counts from its
 /// last change.
-fn silence(test: &ConditionRef, condition: &Condition, clock: &mut Clock) -> Option<Defect> {
+fn silence(test: &ConditionRef, condition: &Condition, index: &Index, clock: &mut Clock) -> Option<Defect> {
     let max_age = test.max_age.as_ref()?;
     clock.heeds_heartbeats = true;
     let last = [condition.reported, condition.since].into_iter().find(|at| *at != Time::default());
     let Some(last) = last else { return Some(Defect::NoHeartbeat) };
-    clock.reached(last + duration::parse(max_age).ok()?).then(|| Defect::Silent { last, max_age: max_age.clone() })
+    let limit = duration::parse(max_age).ok()?;
+    clock.reached(last + limit).then(|| {
+        let is_excused = index.reachable_since().is_none_or(|since| !clock.reached(since + limit));
+        Defect::Silent { last, max_age: max_age.clone(), is_excused }
+    })
 }
 
 /// Since when the test has passed.
@@ -113,7 +130,7 @@ fn run(test: &ConditionRef, evidence: &Evidence<'_>, clock: &mut Clock) -> Resul
             Err(Defect::Status { found: condition.status, wanted, message: condition.message.clone() })
         }
         (_, Some(text)) if condition.message.contains(text) => Err(Defect::Message(condition.message.clone())),
-        _ if let Some(defect) = silence(test, condition, clock) => Err(defect),
+        _ if let Some(defect) = silence(test, condition, evidence.index, clock) => Err(defect),
         (status, _) => match evidence.freshness.map_or(Age::Fresh, |boot| boot.of_condition(condition, clock)) {
             // A change of status is no flap for a test that reads only the message.
             Age::Fresh => Ok(status.map(|_| condition.since).unwrap_or_default()),
@@ -133,6 +150,9 @@ pub(super) fn check(tests: &[ConditionRef], evidence: &Evidence<'_>, clock: &mut
     }
     if let Some(since) = earliest {
         return Outcome::Met(since);
+    }
+    if failures.iter().any(|failure| matches!(failure.defect, Defect::Silent { is_excused: true, .. })) {
+        return Outcome::Unknown(Reason::ConditionNotMet(failures));
     }
     let age =
         |failure: &ConditionFailure| if let Defect::FromLastBoot(age) = failure.defect { Some(age) } else { None };

@@ -13,7 +13,7 @@ mod resource;
 
 use taintgate_api::{NodeTaintPolicySpec, policy::ConditionRef};
 use taintgate_base::{
-    Key, Text,
+    Key, Text, Time,
     selector::{Labels, Selector},
 };
 
@@ -24,7 +24,7 @@ pub use self::{
 pub(crate) use self::{daemon_set::joined, outcome::Evidence};
 use crate::{
     facts::{
-        DaemonSet,
+        DaemonSet, Node,
         clock::Clock,
         index::{Feed, Index},
         placement::Placement,
@@ -141,6 +141,15 @@ impl Need {
     /// Its tests of Node conditions.
     pub fn condition_tests(&self) -> &[ConditionRef] {
         if let Self::Conditions(tests) = self { tests } else { &[] }
+    }
+
+    /// When what it reads of the Node was last reported, at the earliest.
+    pub(crate) fn reported(&self, node: &Node) -> Option<Time> {
+        match self {
+            Self::Conditions(tests) => tests.iter().map(|test| Some(node.condition(&test.kind)?.reported)).min()?,
+            Self::Resource(_) => node.heartbeat(),
+            Self::DaemonSet(_) | Self::SomeDaemonSet(_) | Self::Pods { .. } | Self::CsiDriver(_) => None,
+        }
     }
 
     /// Whether a pod on the node meets it.

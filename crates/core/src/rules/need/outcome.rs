@@ -42,7 +42,7 @@ pub enum Outcome {
     Stale(Reason),
     /// The report says that it is met, and may be from before the boot.
     Unsure(Reason),
-    /// There is no report to go by: a watch is not current, or the node is unreachable.
+    /// There is no report to go by: a watch is not current, the node is unreachable, or nobody could report.
     Unknown(Reason),
 }
 

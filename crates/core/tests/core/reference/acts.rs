@@ -10,6 +10,7 @@ use super::world::{
 /// What an act has changed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Act {
+    /// A machine joins, or the Node of one that runs is made again.
     Join {
         node: usize,
         webhook: bool,
@@ -64,6 +65,7 @@ impl Node {
         Self {
             created: now,
             booted: now,
+            registered: now,
             clock: one_of(rng, &[0, 0, 3600, -3600]),
             ready: Some(now),
             pooled: chance(rng, 70),
@@ -157,6 +159,13 @@ impl World {
 
     /// Lets some time pass, and changes one thing.
     pub fn act(&mut self, rng: &mut Rng) -> Act {
+        let act = self.change(rng);
+        self.reachable = self.led.unwrap_or(self.reachable);
+        self.nodes.iter_mut().flatten().for_each(|node| node.reachable = self.reachable);
+        act
+    }
+
+    fn change(&mut self, rng: &mut Rng) -> Act {
         self.now += one_of(rng, &[1, 1, 1, 1, 1, 4, 9, 10, 10, 50, 120, 180]);
         if self.led.is_none() && chance(rng, 35) {
             self.led = Some(self.now);
@@ -206,13 +215,17 @@ impl World {
     fn edit_node(&mut self, rng: &mut Rng, at: usize) -> Act {
         // A frozen policy records no hold, so whether parking came during one depends on which replica looks.
         let may_park = (0..POLICIES).all(|policy| !self.is_frozen(policy));
-        let node = self.nodes[at].as_mut().unwrap();
+        let (now, node) = (self.now, self.nodes[at].as_mut().unwrap());
         match rng.u8(..100) {
             0..15 => node.ready = None,
             15..50 => node.parked = may_park && !node.parked,
             50..60 => node.starting = false,
             60..75 => node.pooled = !node.pooled,
             75..88 => node.bypassed = !node.bypassed,
+            88..92 if node.ready.is_some() => {
+                (node.created, node.driver) = (now, false);
+                return Act::Join { node: at, webhook: false, pre_set: [false; POLICIES] };
+            }
             _ => {
                 self.nodes[at] = None;
                 return Act::Leave(at);

@@ -66,11 +66,14 @@ impl Need {
             Self::Missing(_) | Self::AgentToCome => Health::Bad,
             Self::Condition(kind, test) => {
                 let Some(condition) = node.conditions[kind] else { return undated(test.passes_if_absent) };
-                // The node dates the heartbeat, and the operator's clock judges it.
-                let passes = test.max_age.is_none_or(|age| now < condition.at + node.clock + age)
-                    && test.status.is_none_or(|status| status == condition.status)
+                let passes = test.status.is_none_or(|status| status == condition.status)
                     && !(test.excludes_complaint && condition.complains);
-                dated(passes, condition.at)
+                // The node dates the heartbeat, and the operator's clock judges it.
+                match test.max_age.filter(|age| passes && now >= condition.at + node.clock + age) {
+                    Some(age) if now < node.reachable + age => Health::Unknown,
+                    Some(_) => Health::Bad,
+                    None => dated(passes, condition.at),
+                }
             }
             Self::AnyCondition(tests) => {
                 each_condition(tests).map(|need| need.reported(node, now, trusting)).min().unwrap()

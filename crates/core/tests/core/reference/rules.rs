@@ -288,7 +288,8 @@ impl Rules {
             };
             let perhaps_counts = |other: &&View<'_>| {
                 // A parked node whose hold is ending may take the place in its second move.
-                other.variants().iter().any(|variant| variant.health(true) != Health::Unknown)
+                (other.node.ready.is_some()
+                    || other.variants().iter().any(|variant| variant.health(true) != Health::Unknown))
                     && (other.evicts()
                         || (!at_rest && other.node.parked)
                         || stories(other).any(|story| story.has_opened() || *story == Stranger))

@@ -127,12 +127,16 @@ impl System {
         };
         let workload = |started: &i64| WorkloadPod {
             uid: started.to_string().into(),
-            created: seconds(real.created),
+            created: seconds(real.registered),
             sandbox: Some(dated(started - i64::from(self.has(Misreading::SandboxesLookOlder)))),
             has_started: true,
             ..WorkloadPod::default()
         };
-        let pods: Vec<WorkloadPod> = (0..PODS).filter_map(awaited).chain(started.iter().map(workload)).collect();
+        // Every node has some DaemonSet's pod from its start, as kube-proxy's.
+        let controller = Some(("DaemonSet".into(), "proxy".into()));
+        let proxy = WorkloadPod { controller, created: seconds(real.registered), ..WorkloadPod::default() };
+        let pods = (0..PODS).filter_map(awaited).chain([proxy]).chain(started.iter().map(workload));
+        let pods: Vec<WorkloadPod> = pods.collect();
         verdicts.map(|verdict| {
             let judged = verdict.map(|verdict| early::judge(verdict, &index.node(&name).unwrap().node, &pods, index));
             judged.unwrap_or_default().early.iter().map(|early| early.pod.uid.parse().unwrap()).collect()
@@ -143,7 +147,11 @@ impl System {
     pub fn play(&mut self, world: &World, act: Act) {
         let now = seconds(world.now);
         let events = match act {
-            Act::Join { node, webhook, pre_set } => vec![self.join(world, node, webhook, pre_set)],
+            Act::Join { node, webhook, pre_set } => {
+                let old =
+                    self.cluster.node(NODE[node]).map(|_| self.cluster.delete(Feed::Nodes, Key::new("", NODE[node])));
+                old.into_iter().chain([self.join(world, node, webhook, pre_set)]).collect()
+            }
             // The CSINode stays, and must not vouch for the next Node of that name.
             Act::Leave(node) => {
                 let pods = (0..PODS).map(|pod| (model::pods(), pod_key(node, pod)));
@@ -178,7 +186,7 @@ impl System {
             Act::Start | Act::Failover => {
                 let standby = std::mem::replace(&mut self.standby, idle());
                 self.leader = if act == Act::Failover { standby } else { idle() };
-                self.leader.handle(Input::Leading(true), seconds(0));
+                self.leader.handle(Input::Leading(true), now);
                 list_overrides(world, &mut self.standby);
                 list_overrides(world, &mut self.leader);
                 Vec::new()
@@ -256,7 +264,7 @@ impl System {
         let heartbeat = real.ready.map_or(first, |_| world.now - (world.now - first) % HEARTBEAT);
         node.conditions = vec![
             condition("Ready", if ready.is_some() { "True" } else { "Unknown" }, ready.unwrap_or(heartbeat), heartbeat),
-            condition("DiskPressure", "False", real.created, heartbeat),
+            condition("DiskPressure", "False", real.registered, heartbeat),
         ];
         for (kind, reported) in CONDITION.into_iter().zip(real.conditions) {
             node.conditions.extend(reported.map(|reported| Condition {
@@ -265,7 +273,8 @@ impl System {
             }));
         }
         node.resources = real.resource.then(|| RESOURCE.into()).into_iter().collect();
-        node.boot_id = if self.has(Misreading::RebootsUnseen) { real.created } else { real.booted }.to_string().into();
+        node.boot_id =
+            if self.has(Misreading::RebootsUnseen) { real.registered } else { real.booted }.to_string().into();
         let labels =
             [("pool", if real.pooled { "a" } else { "b" }), (keys::BYPASS, if real.bypassed { "true" } else { "" })];
         node.labels = labels.into_iter().collect();

@@ -21,12 +21,16 @@ pub struct World {
     pub evicts: [bool; POLICIES],
     /// Since when the leader has led, unless no operator runs.
     pub led: Option<i64>,
+    /// When the last leader took over. The API server may have been down until then.
+    pub reachable: i64,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Node {
     pub created: i64,
     pub booted: i64,
+    /// When the machine's first Node was made. A Node that is made again keeps its status.
+    pub registered: i64,
     /// How far its clock is ahead.
     pub clock: i64,
     /// Since when it has been Ready, unless it is unreachable.
@@ -42,6 +46,8 @@ pub struct Node {
     pub conditions: [Option<Condition>; CONDITIONS],
     /// Its CSINode lists the driver.
     pub driver: bool,
+    /// Since when the leader knows that it could have reported.
+    pub reachable: i64,
     /// Some of the resource is allocatable.
     pub resource: bool,
 }

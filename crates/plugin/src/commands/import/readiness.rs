@@ -139,18 +139,21 @@ fn spec(rule: Spec) -> NodeTaintPolicySpec {
 }
 
 fn differences(rule: &Spec) -> Vec<&'static str> {
-    let mode = match rule.enforcement_mode {
-        Enforcement::BootstrapOnly => {
-            "bootstrap-only has no exact equivalent. Startup holds a node again when it reboots, and does not read \
-             which nodes the rule has released, so it holds those that fail the conditions now."
+    match (rule.enforcement_mode, rule.taint.effect == Effect::NoExecute) {
+        (Enforcement::BootstrapOnly, true) => {
+            vec!["Like the rule, this holds only a node that joins, and so evicts no running pod."]
         }
-        Enforcement::Continuous => {
-            "Like the rule, this taints at once and any number of nodes. Consider retaint.after and a lower retaint.max."
+        (Enforcement::BootstrapOnly, false) => {
+            vec!["bootstrap-only has no exact equivalent. Startup holds a node again when it reboots."]
         }
-    };
-    let evicts = (rule.taint.effect == Effect::NoExecute)
-        .then_some("NoExecute evicts running pods, with no delay and no limit.");
-    [mode].into_iter().chain(evicts).collect()
+        (Enforcement::Continuous, evicts) => {
+            let mode = "Like the rule, this taints at once and any number of nodes. Consider retaint.after and a lower retaint.max.";
+            [mode]
+                .into_iter()
+                .chain(evicts.then_some("NoExecute evicts running pods, with no delay and no limit."))
+                .collect()
+        }
+    }
 }
 
 /// Deleting a rule while its controller runs takes its taint off every node.

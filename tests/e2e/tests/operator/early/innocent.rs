@@ -166,3 +166,34 @@ async fn a_pod_that_has_lost_its_controller_or_whose_policy_was_made_anew() {
     world.start_operator(&[]).await;
     expect_no_eviction(&world).await;
 }
+
+#[tokio::test]
+async fn a_node_that_is_made_again_after_a_rollout_has_no_early_pod() {
+    let world = world(evict()).await;
+    let kubelet = running(&world, "n1", 0).await;
+    next_second().await;
+    settle(&world, &kubelet, pod("app")).await;
+    next_second().await;
+    world.api.delete(&api::pod_path(&kubelet.pod("agent").await)).await;
+    kubelet.start("agent").await;
+    world.kubectl_with_input(&["replace", "--force", "-f", "-"], &world.node("n1").await.to_string()).await.ok();
+    world.expect_counts("gate", [1, 1, 0, 0]).await;
+    expect_no_eviction(&world).await;
+    assert_eq!(told(&world).await, NONE);
+}
+
+#[tokio::test]
+async fn a_jobs_pod_and_one_on_the_hosts_network_are_only_reported() {
+    let world = world(evict()).await;
+    let kubelet = running(&world, "n1", 0).await;
+    for (app, spec) in
+        [("app", json!({})), ("batch", json!({"restartPolicy": "Never"})), ("host", json!({"hostNetwork": true}))]
+    {
+        settle(&world, &kubelet, pod(app).spec(spec)).await;
+    }
+    reboot(&world, &kubelet, &["app", "batch", "host"]).await;
+    world.expect_event("batch", "StartedEarly", "could fail its Job").await;
+    world.expect_event("host", "StartedEarly", "earlyPods.hostNetwork").await;
+    expect_early(&world, 2, 0).await;
+    assert_eq!(evicted(&world.proxy), ["app"]);
+}

@@ -52,3 +52,19 @@ async fn the_imported_policies_take_over_the_rules_taints_and_open_no_gate() {
     due.set_condition("UpkeepDue", "True", "").await;
     world.expect_taints("due", [upkeep]).await;
 }
+
+#[tokio::test]
+async fn a_bootstrap_only_rule_that_evicts_becomes_a_policy_that_empties_no_node_at_a_reboot() {
+    let world = World::with(Options::api_only()).await;
+    let kubelet = world.join(node("n0")).await;
+    kubelet.set_condition("example.com/NetworkUp", "True", "").await;
+    next_second().await;
+    let file = ntp_with_input(&world, &["import", "-"], &RULES.replace("NoSchedule", "NoExecute")).await.ok();
+    world.kubectl_with_input(&["apply", "-f", "-"], &file).await.ok();
+    world.expect_counts("network", [1, 1, 0, 0]).await;
+
+    kubelet.reboot().await;
+    kubelet.set_condition("example.com/NetworkUp", "False", "").await;
+    world.expect_counts("network", [1, 0, 0, 0]).await;
+    stays("the taints", [""], QUIET, async || world.taint_history("n0").await).await;
+}
