@@ -1,4 +1,4 @@
-# Hold a GPU pool until its driver runs and the GPUs can be scheduled.
+# Hold each node of a GPU pool until NVIDIA's operator has validated it, and all eight GPUs are there.
 apiVersion: taintgate.dev/v1alpha1
 kind: NodeTaintPolicy
 metadata:
@@ -8,7 +8,37 @@ spec:
   nodeSelector:
     matchLabels: {example.com/pool: gpu}
   daemonSets:
-    # The driver selects on a label that node-feature-discovery adds later.
-    - {namespace: gpu-operator, name: nvidia-driver-daemonset, everywhere: true}
-  resources: [nvidia.com/gpu]
+    # The validator runs with preinstalled drivers too. It selects on a label that arrives after the node.
+    - {namespace: gpu-operator, name: nvidia-operator-validator, everywhere: true}
+    - {namespace: gpu-operator, name: pull-training-image}
+  devices:
+    # The device plugin's resource, or the DRA driver's devices.
+    - {resource: nvidia.com/gpu, driver: gpu.nvidia.com, atLeast: 8}
+  # An upgrade of the driver does not close the node.
+  mode: Startup
   timeout: {after: 30m}
+---
+# Its pod is Ready once the image is on the node, so no workload holds GPUs while it waits for the pull.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: pull-training-image
+  namespace: gpu-operator
+spec:
+  selector:
+    matchLabels: {app: pull-training-image}
+  template:
+    metadata:
+      labels: {app: pull-training-image}
+    spec:
+      nodeSelector: {example.com/pool: gpu}
+      tolerations:
+        - {key: taintgate.dev/gpu, operator: Exists}
+        - {key: nvidia.com/gpu, operator: Exists}
+      containers:
+        # The kubelet does not collect the image of a container that runs.
+        - name: idle
+          image: registry.example.com/training:1.0
+          command: [sleep, infinity]
+          resources:
+            requests: {cpu: 1m, memory: 8Mi}

@@ -212,6 +212,41 @@ spec:
                   type: object
                 maxItems: 32
                 type: array
+              devices:
+                description: Devices of which the node must have enough, such as eight GPUs. At most 32.
+                items:
+                  description: Devices to wait for. With both a resource and a driver, either may have enough.
+                  properties:
+                    atLeast:
+                      description: "How many there must be. Default: 1."
+                      maximum: 1000000.0
+                      minimum: 1.0
+                      type: integer
+                    atLeastFromLabel:
+                      description: The node's label that says how many there must be, such as karpenter.k8s.aws/instance-gpu-count.
+                      maxLength: 317
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                    driver:
+                      description: "The DRA driver whose devices to count in the node's ResourceSlices, such as gpu.nvidia.com. Tainted devices and\nincomplete pools do not count."
+                      maxLength: 253
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be an object's name alone, in lower case and without its namespace
+                        rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                    resource:
+                      description: The resource to count among the Node's allocatable ones, such as nvidia.com/gpu.
+                      maxLength: 317
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set resource, driver or both
+                    rule: has(self.resource) || has(self.driver)
+                  - message: set atLeast or atLeastFromLabel, and not both
+                    rule: "!has(self.atLeast) || !has(self.atLeastFromLabel)"
+                maxItems: 32
+                type: array
               dryRun:
                 description: Fill the status with what would happen, and touch no node. Turning it on cleans up as deleting the policy does.
                 type: boolean
@@ -338,6 +373,28 @@ spec:
                 description: "Have the webhook add this policy's tolerations to the DaemonSets that it awaits, whenever one is created or\nupdated. Default: true."
                 nullable: true
                 type: boolean
+              jobs:
+                description: "Jobs that must succeed on a new node. They run in order, once every other requirement is met, and never on a node\nthat is in service. They need the chart's jobs.enabled. At most 32."
+                items:
+                  description: A Job to run on each new node.
+                  properties:
+                    podTemplate:
+                      description: The name of a PodTemplate in the operator's --jobs-namespace. It runs once for each Node, whichever policies name it.
+                      maxLength: 253
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be an object's name alone, in lower case and without its namespace
+                        rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                    retries:
+                      description: "How often to run it again after a failure. Default: 1."
+                      maximum: 10.0
+                      minimum: 0.0
+                      type: integer
+                  required:
+                  - podTemplate
+                  type: object
+                maxItems: 32
+                type: array
               mode:
                 default: Continuous
                 description: "Continuous: the taint returns when a requirement fails. Startup: a released node stays released until it\nreboots. Always: the selected nodes keep the taint (dedicated nodes); needs nodeSelector and takes no\nrequirements."
@@ -346,6 +403,56 @@ spec:
                 - Startup
                 - Always
                 type: string
+              nodeLabels:
+                description: Labels that the node must come to have. Unlike nodeSelector, this is a requirement.
+                properties:
+                  matchExpressions:
+                    description: Expressions over labels. At most 32.
+                    items:
+                      description: A test of one label.
+                      properties:
+                        key:
+                          description: The label's key.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        operator:
+                          description: In, NotIn, Exists or DoesNotExist. NotIn also matches where the label is absent.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: The values for In and NotIn. At most 256.
+                          items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                            type: string
+                          maxItems: 256
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give values with In and NotIn, and none with Exists and DoesNotExist
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                    maxItems: 32
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                    description: Labels that must have exactly these values. At most 32.
+                    maxProperties: 32
+                    type: object
+                    x-kubernetes-validations:
+                    - message: every key must be a label key such as example.com/pool
+                      rule: self.all(k, k.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                type: object
               nodeSelector:
                 description: "Narrows the policy to the nodes with these labels. Default: all nodes."
                 properties:
@@ -397,7 +504,7 @@ spec:
                       rule: self.all(k, k.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                 type: object
               pods:
-                description: Pods that must be Ready on the node, whatever owns them. At most 32.
+                description: Pods that must be Ready on the node, whatever owns them. A Job's pod counts once it has succeeded. At most 32.
                 items:
                   description: Pods to wait for. One Ready pod on the node is enough.
                   properties:
@@ -542,10 +649,11 @@ spec:
                 description: What happens when a node has been held for too long.
                 properties:
                   action:
-                    description: "Hold (default): keep the taint and report the node as stalled. Release: let the node go; it is not held again\nuntil its requirements have held once, or it reboots."
+                    description: "Hold (default): keep the taint and report the node as stalled. Release: let the node go; it is not held again\nuntil its requirements have been met once, or it reboots. Replace: delete the Karpenter NodeClaim of a node that was never\nreleased, one at a time and at most three in a row. That needs the chart's replace.enabled."
                     enum:
                     - Hold
                     - Release
+                    - Replace
                     type: string
                   after:
                     description: "How long a hold may last, counted from its start. Default: 15m."
@@ -559,8 +667,8 @@ spec:
             x-kubernetes-validations:
             - message: mode Always would taint every node for good; set nodeSelector
               rule: self.mode != 'Always' || (has(self.nodeSelector) && ((has(self.nodeSelector.matchLabels) && size(self.nodeSelector.matchLabels) > 0) || (has(self.nodeSelector.matchExpressions) && size(self.nodeSelector.matchExpressions) > 0)))
-            - message: mode Always waits for nothing; remove daemonSets, daemonSetSelectors, pods, conditions, csiDrivers and resources
-              rule: self.mode != 'Always' || ((!has(self.daemonSets) || size(self.daemonSets) == 0) && (!has(self.daemonSetSelectors) || size(self.daemonSetSelectors) == 0) && (!has(self.pods) || size(self.pods) == 0) && (!has(self.conditions) || size(self.conditions) == 0) && (!has(self.csiDrivers) || size(self.csiDrivers) == 0) && (!has(self.resources) || size(self.resources) == 0))
+            - message: mode Always waits for nothing; remove daemonSets, daemonSetSelectors, pods, conditions, csiDrivers, resources, devices, nodeLabels and jobs
+              rule: self.mode != 'Always' || ((!has(self.daemonSets) || size(self.daemonSets) == 0) && (!has(self.daemonSetSelectors) || size(self.daemonSetSelectors) == 0) && (!has(self.pods) || size(self.pods) == 0) && (!has(self.conditions) || size(self.conditions) == 0) && (!has(self.csiDrivers) || size(self.csiDrivers) == 0) && (!has(self.resources) || size(self.resources) == 0) && (!has(self.devices) || size(self.devices) == 0) && !has(self.nodeLabels) && (!has(self.jobs) || size(self.jobs) == 0))
             - message: mode Always waits for nothing, so no pod is early; remove earlyPods
               rule: self.mode != 'Always' || !has(self.earlyPods)
             - message: taint.effect NoExecute evicts running pods; set retaint.after and retaint.max to say how soon and on how many nodes
@@ -570,7 +678,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: "Ready: the policy is sound and enforced. NodesStalled: a node is past its timeout. Limited: retaint.max is\nreached."
+                description: "Ready: the policy is sound and enforced. NodesStalled: a node is past its timeout. Limited: retaint.max is\nreached. ReplacementPaused, with timeout.action Replace: no node is being replaced, for the reason given."
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -693,8 +801,47 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              replaced:
+                description: The last ten nodes that timeout.action Replace has deleted, the latest last.
+                items:
+                  description: A node that was replaced. It is recorded just before its NodeClaim is deleted.
+                  properties:
+                    at:
+                      description: When it was replaced.
+                      format: date-time
+                      type: string
+                    generation:
+                      description: The generation of the policy's spec at that time.
+                      format: int64
+                      type: integer
+                    node:
+                      description: The node's name.
+                      type: string
+                    nodeClaim:
+                      description: The name of its NodeClaim.
+                      type: string
+                    uid:
+                      description: The Node's UID.
+                      type: string
+                    waitedFor:
+                      description: What it waited for.
+                      type: string
+                  required:
+                  - at
+                  - generation
+                  - node
+                  - nodeClaim
+                  - uid
+                  - waitedFor
+                  type: object
+                type: array
+              replacedInARow:
+                description: How many nodes were replaced since a new one last passed, or the policy was edited. At three, replacing stops.
+                format: uint32
+                minimum: 0.0
+                type: integer
               summary:
-                description: "One word: the reason why Ready is not True, else Overridden, DryRun, NodesStalled, Limited or Ready."
+                description: "One word: the reason why Ready is not True, else Overridden, DryRun, ReplacementPaused, NodesStalled, Limited or Ready."
                 type: string
               taint:
                 description: The taint with its defaults filled in, as KEY[=VALUE]:EFFECT.

@@ -31,6 +31,10 @@ pub const SOURCE_ANNOTATION: &str = "annotation";
 pub const STATE: &str = "taintgate.dev/state";
 /// On a Node, after a Nidhogg config's prefix: the same record, of the operator that runs with that config.
 pub const NIDHOGG_STATE: &str = "/taintgate-state";
+/// On a Node: the operator's versioned record of the Jobs that it has run there.
+pub const JOBS: &str = "taintgate.dev/jobs";
+/// A label on the Jobs that test nodes, and on their pods: the Job's name.
+pub const NODE_JOB: &str = "taintgate.dev/node-job";
 /// On a Node: when all its gates were first open. Set once.
 pub const FIRST_TIME_READY: &str = "taintgate.dev/first-time-ready";
 /// On a Node: since when all its gates have been open. Absent while one is closed.

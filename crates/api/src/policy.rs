@@ -48,9 +48,10 @@ use crate::{schema, selector::LabelSelector, status::NodeTaintPolicyStatus};
          && (!has(self.daemonSetSelectors) || size(self.daemonSetSelectors) == 0) \
          && (!has(self.pods) || size(self.pods) == 0) && (!has(self.conditions) || size(self.conditions) == 0) \
          && (!has(self.csiDrivers) || size(self.csiDrivers) == 0) \
-         && (!has(self.resources) || size(self.resources) == 0))"
-    ).message("mode Always waits for nothing; remove daemonSets, daemonSetSelectors, pods, conditions, csiDrivers and \
-               resources"),
+         && (!has(self.resources) || size(self.resources) == 0) && (!has(self.devices) || size(self.devices) == 0) \
+         && !has(self.nodeLabels) && (!has(self.jobs) || size(self.jobs) == 0))"
+    ).message("mode Always waits for nothing; remove daemonSets, daemonSetSelectors, pods, conditions, csiDrivers, \
+               resources, devices, nodeLabels and jobs"),
     validation = Rule::new("self.mode != 'Always' || !has(self.earlyPods)")
         .message("mode Always waits for nothing, so no pod is early; remove earlyPods"),
     validation = Rule::new(
@@ -82,7 +83,7 @@ pub struct NodeTaintPolicySpec {
     #[schemars(length(max = 32))]
     pub daemon_set_selectors: Vec<DaemonSetSelector>,
 
-    /// Pods that must be Ready on the node, whatever owns them. At most 32.
+    /// Pods that must be Ready on the node, whatever owns them. A Job's pod counts once it has succeeded. At most 32.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub pods: Vec<PodsRef>,
@@ -105,6 +106,21 @@ pub struct NodeTaintPolicySpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "schema::keys")]
     pub resources: Vec<String>,
+
+    /// Devices of which the node must have enough, such as eight GPUs. At most 32.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub devices: Vec<DevicesRef>,
+
+    /// Labels that the node must come to have. Unlike nodeSelector, this is a requirement.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub node_labels: LabelSelector,
+
+    /// Jobs that must succeed on a new node. They run in order, once every other requirement is met, and never on a node
+    /// that is in service. They need the chart's jobs.enabled. At most 32.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub jobs: Vec<JobRef>,
 
     /// Continuous: the taint returns when a requirement fails. Startup: a released node stays released until it
     /// reboots. Always: the selected nodes keep the taint (dedicated nodes); needs nodeSelector and takes no
@@ -246,6 +262,51 @@ pub struct ConditionRef {
     pub max_age: Option<String>,
 }
 
+/// Devices to wait for. With both a resource and a driver, either may have enough.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[x_kube(
+    validation = Rule::new("has(self.resource) || has(self.driver)").message("set resource, driver or both"),
+    validation = Rule::new("!has(self.atLeast) || !has(self.atLeastFromLabel)")
+        .message("set atLeast or atLeastFromLabel, and not both"),
+)]
+#[serde(rename_all = "camelCase")]
+pub struct DevicesRef {
+    /// The resource to count among the Node's allocatable ones, such as nvidia.com/gpu.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::key")]
+    pub resource: Option<String>,
+
+    /// The DRA driver whose devices to count in the node's ResourceSlices, such as gpu.nvidia.com. Tainted devices and
+    /// incomplete pools do not count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::object_name")]
+    pub driver: Option<String>,
+
+    /// How many there must be. Default: 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::between::<1, 1_000_000>")]
+    pub at_least: Option<u32>,
+
+    /// The node's label that says how many there must be, such as karpenter.k8s.aws/instance-gpu-count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::key")]
+    pub at_least_from_label: Option<String>,
+}
+
+/// A Job to run on each new node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct JobRef {
+    /// The name of a PodTemplate in the operator's --jobs-namespace. It runs once for each Node, whichever policies name it.
+    #[schemars(schema_with = "schema::object_name")]
+    pub pod_template: String,
+
+    /// How often to run it again after a failure. Default: 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::between::<0, 10>")]
+    pub retries: Option<u32>,
+}
+
 /// Limits on tainting a running node.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Retaint {
@@ -276,7 +337,8 @@ pub struct Timeout {
     pub after: Option<String>,
 
     /// Hold (default): keep the taint and report the node as stalled. Release: let the node go; it is not held again
-    /// until its requirements have held once, or it reboots.
+    /// until its requirements have been met once, or it reboots. Replace: delete the Karpenter NodeClaim of a node that was never
+    /// released, one at a time and at most three in a row. That needs the chart's replace.enabled.
     #[serde(default, skip_serializing_if = "is_default")]
     pub action: TimeoutAction,
 }
@@ -304,7 +366,7 @@ pub struct EarlyPods {
 
     /// The most evictions a minute, over the whole cluster. They are evenly spaced. Default: 30.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "schema::per_minute")]
+    #[schemars(schema_with = "schema::between::<1, 6000>")]
     pub max_per_minute: Option<u32>,
 }
 
@@ -357,7 +419,7 @@ choice!(
 );
 choice!(
     /// What a timeout does.
-    TimeoutAction { Hold, Release }
+    TimeoutAction { Hold, Release, Replace }
 );
 choice!(
     /// What is done about an early pod.

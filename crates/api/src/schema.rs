@@ -66,9 +66,9 @@ pub fn count_or_share(_: &mut SchemaGenerator) -> Schema {
     }]})
 }
 
-/// A rate of evictions.
-pub fn per_minute(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "integer", "minimum": 1, "maximum": 6000})
+/// A whole number within these bounds.
+pub fn between<const MIN: u32, const MAX: u32>(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "integer", "minimum": MIN, "maximum": MAX})
 }
 
 /// A namespace's name.

@@ -11,6 +11,14 @@ pub const NODES_STALLED: &str = "NodesStalled";
 /// The condition that says whether `retaint.max` is reached.
 pub const LIMITED: &str = "Limited";
 
+/// The condition that says whether `timeout.action: Replace` has stopped. Other policies lack it.
+pub const REPLACEMENT_PAUSED: &str = "ReplacementPaused";
+
+/// The reason of `Ready=False`: a PodTemplate of `jobs` cannot be run. New nodes stay held.
+pub const JOB_UNAVAILABLE: &str = "JobUnavailable";
+/// The reason of `Ready=False`: `devices` names only a DRA driver, and the cluster does not serve that API.
+pub const DRA_UNAVAILABLE: &str = "DRAUnavailable";
+
 /// The reason of `Ready=Unknown`: a watch that the policy depends on keeps failing.
 pub const WATCH_FAILING: &str = "WatchFailing";
 /// The reason of a condition and of an Event: another controller keeps undoing changes to a taint.
@@ -34,7 +42,7 @@ pub struct NodeTaintPolicyStatus {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub taint: String,
 
-    /// One word: the reason why Ready is not True, else Overridden, DryRun, NodesStalled, Limited or Ready.
+    /// One word: the reason why Ready is not True, else Overridden, DryRun, ReplacementPaused, NodesStalled, Limited or Ready.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub summary: String,
 
@@ -62,8 +70,16 @@ pub struct NodeTaintPolicyStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub waiting: Vec<Waiting>,
 
+    /// The last ten nodes that timeout.action Replace has deleted, the latest last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaced: Vec<Replaced>,
+
+    /// How many nodes were replaced since a new one last passed, or the policy was edited. At three, replacing stops.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub replaced_in_a_row: u32,
+
     /// Ready: the policy is sound and enforced. NodesStalled: a node is past its timeout. Limited: retaint.max is
-    /// reached.
+    /// reached. ReplacementPaused, with timeout.action Replace: no node is being replaced, for the reason given.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }
@@ -122,4 +138,22 @@ pub struct Waiting {
     pub reason: String,
     /// Everything it waits for.
     pub message: String,
+}
+
+/// A node that was replaced. It is recorded just before its NodeClaim is deleted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Replaced {
+    /// The node's name.
+    pub node: String,
+    /// The Node's UID.
+    pub uid: String,
+    /// The name of its NodeClaim.
+    pub node_claim: String,
+    /// When it was replaced.
+    pub at: Time,
+    /// The generation of the policy's spec at that time.
+    pub generation: i64,
+    /// What it waited for.
+    pub waited_for: String,
 }

@@ -1,6 +1,7 @@
 //! The values that the gate, fencing and the monitor all speak of, with no client, no runtime and no clock.
 
 mod cap;
+pub mod job;
 mod key;
 pub mod selector;
 pub mod store;

@@ -107,7 +107,7 @@ fn lease_name(text: &str) -> Result<String, &'static str> {
     valid.then(|| text.to_owned()).ok_or("write a Lease's name, in lower-case letters, digits, '-' and '.'")
 }
 
-fn namespace(text: &str) -> Result<String, &'static str> {
+pub fn namespace(text: &str) -> Result<String, &'static str> {
     let name = lease_name(text).ok().filter(|name| name.len() <= 63 && !name.contains('.'));
     name.ok_or("write a namespace's name, in at most 63 lower-case letters, digits and '-'")
 }

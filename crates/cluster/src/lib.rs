@@ -8,6 +8,7 @@ pub mod crds;
 pub mod events;
 pub mod file;
 pub mod flags;
+pub mod jobs;
 pub mod lease;
 pub mod meta;
 pub mod metrics;

@@ -31,10 +31,12 @@ impl<L, A> Meta<L, A> {
 
     /// The DaemonSet that controls the object.
     pub fn daemon_set(&self) -> Option<&Text> {
-        self.owner_references
-            .iter()
-            .find(|owner| owner.controller && owner.kind == "DaemonSet")
-            .map(|owner| &owner.name)
+        self.controller("DaemonSet")
+    }
+
+    /// The name of its controller, if that is of this kind.
+    pub fn controller(&self, kind: &str) -> Option<&Text> {
+        self.owner_references.iter().find(|owner| owner.controller && owner.kind == kind).map(|owner| &owner.name)
     }
 }
 

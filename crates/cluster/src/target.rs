@@ -68,9 +68,10 @@ impl Target {
     pub async fn items<T: DeserializeOwned>(&self, client: &Client) -> Result<Vec<T>, Error> {
         #[derive(Deserialize)]
         struct List<T> {
-            items: Vec<T>,
+            /// An empty list of metadata has null.
+            items: Option<Vec<T>>,
         }
-        client.get::<List<T>>(&self.page(None, "")?).await.map(|list| list.items)
+        client.get::<List<T>>(&self.page(None, "")?).await.map(|list| list.items.unwrap_or_default())
     }
 
     /// The first so many objects, and whether there are more.

@@ -23,6 +23,11 @@ pub enum Fault {
     PodEventIsIgnored,
     RebootKeepsReleased,
     CsiDriverIsAlwaysMet,
+    OneDeviceIsEnough,
+    RebootRunsJobsAgain,
+    ReplacesWithoutABrake,
+    ReplacesBesideWorkloads,
+    ReplacesForAFaultInThePolicy,
 }
 
 thread_local! {

@@ -6,7 +6,10 @@
 use std::{fmt, time::Duration};
 
 use serde_json::{Value, json};
-use taintgate_base::Time;
+use taintgate_base::{
+    Time,
+    job::{Draft, is_over, list},
+};
 
 /// On a Job's pod: the Job's name.
 pub const LABEL: &str = "taintgate.dev/power-job";
@@ -125,14 +128,11 @@ impl JobState {
             container["name"] == job["spec"]["template"]["spec"]["containers"][0]["name"]
                 && container["state"]["terminated"].is_object()
         });
-        let is_over = |condition: &Value| {
-            condition["status"] == "True" && matches!(condition["type"].as_str(), Some("Complete" | "Failed"))
-        };
         match ending {
             Some(container) => {
                 Self::Ended(Report::read(container["state"]["terminated"]["message"].as_str().unwrap_or_default()))
             }
-            None if items(&job["status"]["conditions"]).iter().any(is_over) => Self::Ended(Report::Nothing),
+            None if is_over(job) => Self::Ended(Report::Nothing),
             None => Self::Running,
         }
     }
@@ -188,8 +188,8 @@ impl Job {
     /// The Job object, from the stored PodTemplate and that of [`PLACEMENT`], for an order that is given `now`.
     pub fn manifest(&self, stored: &Value, placement: &Value, now: Time, timeout: Duration) -> Result<Value, String> {
         let flaw = |what: &str| format!("the PodTemplate {} {what}", self.pod_template);
-        let mut pod = stored["template"].clone();
-        let container = pod.pointer_mut("/spec/containers/0").ok_or_else(|| flaw("has no container"))?;
+        let mut pod = Draft::of(stored);
+        let container = pod.spec().pointer_mut("/containers/0").ok_or_else(|| flaw("has no container"))?;
         let (command, parameters) =
             (list(&mut container["command"]).clone(), std::mem::take(list(&mut container["args"])));
         if command.len() != 1 || !parameters.iter().all(|parameter| parameter.as_str().is_some_and(is_parameter)) {
@@ -210,7 +210,7 @@ impl Job {
         list(&mut container["volumeMounts"])
             .push(json!({"name": "taintgate-power", "mountPath": MOUNT, "readOnly": true}));
 
-        let spec = &mut pod["spec"];
+        let spec = pod.spec();
         if spec["nodeName"] == self.node {
             return Err(flaw("names the very node to be switched; remove its nodeName"));
         }
@@ -226,29 +226,14 @@ impl Job {
         let secret = json!({"secretName": self.secret(), "optional": true});
         list(&mut spec["volumes"]).push(json!({"name": "taintgate-power", "secret": secret}));
         // A Job is ended when its action is no longer wanted.
-        (spec["restartPolicy"], spec["terminationGracePeriodSeconds"]) = (json!("Never"), json!(1));
-        let required = &mut spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
-        let terms = list(&mut required["nodeSelectorTerms"]);
-        terms.extend(terms.is_empty().then(|| json!({})));
-        for term in terms {
-            list(&mut term["matchFields"])
-                .push(json!({"key": "metadata.name", "operator": "NotIn", "values": [self.node]}));
-        }
-        pod["metadata"]["labels"][LABEL] = json!(self.name);
-        // A wrong password that is tried again and again locks a device's account.
-        let spec = json!({"backoffLimit": 0, "activeDeadlineSeconds": timeout.as_secs().max(1), "ttlSecondsAfterFinished": 3600, "template": pod});
-        Ok(json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": self.name}, "spec": spec}))
+        spec["terminationGracePeriodSeconds"] = json!(1);
+        pod.require_node("NotIn", &self.node);
+        let mut job = pod.into_job(&self.name, LABEL, Duration::from_secs(3600));
+        job["spec"]["activeDeadlineSeconds"] = json!(timeout.as_secs().max(1));
+        Ok(job)
     }
 }
 
 fn is_parameter(text: &str) -> bool {
     !text.starts_with('-') && text.contains('=')
-}
-
-/// The list that this is, or an empty one in its place.
-fn list(value: &mut Value) -> &mut Vec<Value> {
-    if !value.is_array() {
-        *value = json!([]);
-    }
-    value.as_array_mut().expect("it has just been made a list")
 }

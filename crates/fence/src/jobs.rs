@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 use serde_json::{Value, json};
-use taintgate_cluster::{Client, Error, meta::Meta, now, watch::Target};
+use taintgate_cluster::{Client, Error, jobs, meta::Meta, now, watch::Target};
 use taintgate_fence_core::job::{Job, JobState, LABEL, PLACEMENT, Verb, secret};
 
 pub struct Jobs<'a> {
@@ -17,13 +17,13 @@ impl<'a> Jobs<'a> {
         Self { client, namespace }
     }
 
-    fn all(&self) -> Target {
-        Target::all("batch", "v1", "jobs").within(self.namespace)
+    fn all(&self) -> jobs::Jobs<'a> {
+        jobs::Jobs { client: self.client, namespace: self.namespace }
     }
 
     pub async fn state(&self, job: &Job) -> Result<JobState, Error> {
         let state = async {
-            let Some(stored) = self.all().find::<Value>(self.client, &job.name).await? else {
+            let Some(stored) = self.all().find(&job.name).await? else {
                 return Ok(self
                     .manifest(job, Duration::ZERO)
                     .await?
@@ -68,25 +68,19 @@ impl<'a> Jobs<'a> {
     }
 
     async fn manifest(&self, job: &Job, timeout: Duration) -> Result<Result<Value, String>, Error> {
-        let templates = Target::all("", "v1", "podtemplates").within(self.namespace);
-        let missing = || format!("there is no PodTemplate {} in the namespace {}", job.pod_template, self.namespace);
-        let stored = templates.find::<Value>(self.client, &job.pod_template).await?;
-        let placement = templates.find::<Value>(self.client, PLACEMENT).await?.unwrap_or_default();
-        Ok(stored.ok_or_else(missing).and_then(|stored| job.manifest(&stored, &placement, now(), timeout)))
+        let stored = self.all().template(&job.pod_template).await?;
+        let placement = self.all().template(PLACEMENT).await?.unwrap_or_default();
+        Ok(stored.and_then(|stored| job.manifest(&stored, &placement, now(), timeout)))
     }
 
     pub async fn run(&self, job: &Job, timeout: Duration, owners: &[Value]) -> Result<(), Error> {
         let mut manifest = self.manifest(job, timeout).await?.map_err(Error::Config)?;
         manifest["metadata"]["ownerReferences"] = json!(owners);
-        self.client.create::<IgnoredAny>(&self.all().path(), &manifest).await.map(drop)
+        self.all().create(&manifest).await
     }
 
-    /// It does not wait for the pod, whose node may have failed too.
     pub async fn stop(&self, job: &Job) -> Result<(), Error> {
-        match self.client.delete(&self.all().path_of(&job.name)?, &json!({"propagationPolicy": "Background"})).await {
-            Err(error) if error.code() == Some(404) => Ok(()),
-            other => other,
-        }
+        self.all().stop(&job.name).await
     }
 }
 

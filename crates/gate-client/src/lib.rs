@@ -2,8 +2,10 @@
 
 pub mod boots;
 pub mod feeds;
+pub mod node_claims;
 pub mod nodes;
 pub mod overrides;
+mod permission;
 pub mod rival;
 pub mod settings;
 pub mod slim;

@@ -82,6 +82,16 @@ pub async fn list(client: &Client, node: &str) -> Result<Vec<WorkloadPod>, Error
     Ok(events.into_iter().filter_map(Event::into_object).collect())
 }
 
+/// The same for a guard, to which a pod that cannot be decoded is not nothing.
+pub async fn list_all(client: &Client, node: &str) -> Result<Vec<WorkloadPod>, Error> {
+    let (events, _) = watch::list_cached::<Pod>(client, &target(node)).await?;
+    let pod = |event| match event {
+        Event::Unreadable(key) => Some(Err(Error::Config(format!("the pod {key} cannot be decoded")))),
+        other => other.into_object().map(Ok),
+    };
+    events.into_iter().filter_map(pod).collect()
+}
+
 pub async fn evict(client: &Client, pod: &Key, uid: &Text) -> Result<(), Error> {
     let eviction = json!({
         "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"namespace": pod.namespace, "name": pod.name},
@@ -93,15 +103,5 @@ pub async fn evict(client: &Client, pod: &Key, uid: &Text) -> Result<(), Error> 
 
 /// Whether this client may evict in every namespace.
 pub async fn may_evict(client: &Client) -> Result<bool, Error> {
-    #[derive(Deserialize)]
-    struct Review {
-        status: Access,
-    }
-    #[derive(Deserialize)]
-    struct Access {
-        allowed: bool,
-    }
-    let spec = json!({"resourceAttributes": {"verb": "create", "resource": "pods", "subresource": "eviction"}});
-    let reviews = Target::all("authorization.k8s.io", "v1", "selfsubjectaccessreviews").path();
-    client.create(&reviews, &json!({"spec": spec})).await.map(|review: Review| review.status.allowed)
+    crate::permission::has(client, json!({"verb": "create", "resource": "pods", "subresource": "eviction"})).await
 }

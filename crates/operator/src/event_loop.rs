@@ -20,6 +20,7 @@ use crate::{
     Shared,
     evictor_requests::{self, EvictorRequests},
     metrics::{Failure, Metrics},
+    node_tests,
     override_watch::{self, OverrideWatch},
     policy_writes,
     reboot_events::{self, RebootEventLookup},
@@ -42,6 +43,7 @@ pub enum Message {
     PoliciesWritten(policy_writes::Done),
     RebootEvents(reboot_events::Done),
     EvictorRequest(Box<evictor_requests::Done>),
+    NodeTest(Box<node_tests::Done>),
     /// A contested taint, and who contests it.
     Rival(Box<(Notice, String)>),
 }
@@ -75,6 +77,7 @@ pub struct EventLoop<'a> {
     policy_retry: Retry,
     reboot_events: RebootEventLookup,
     evictor_requests: EvictorRequests,
+    test_failures: node_tests::Failures,
 }
 
 impl<'a> EventLoop<'a> {
@@ -108,6 +111,7 @@ impl<'a> EventLoop<'a> {
             policies_at: Some(Instant::now()),
             policy_retry: Retry::new("write NodeTaintPolicies"),
             reboot_events: RebootEventLookup::new(),
+            test_failures: node_tests::Failures::new(),
         })
     }
 
@@ -208,7 +212,11 @@ impl<'a> EventLoop<'a> {
             Message::PoliciesWritten(done) => self.finish_policy_writes(engine, done),
             Message::RebootEvents(done) => self.reboot_events.finish(engine, done),
             Message::EvictorRequest(done) => self.evictor_requests.finish(engine, *done),
-            Message::Rival(named) => self.reporter.notice(named.0, Some(&named.1), engine.rules()),
+            Message::NodeTest(done) => {
+                self.test_failures.note(&done, &self.metrics);
+                engine.handle(done.input, now());
+            }
+            Message::Rival(named) => self.reporter.notice(named.0, Some(&named.1), engine),
         }
     }
 
@@ -221,6 +229,7 @@ impl<'a> EventLoop<'a> {
             policies: self.policies_at.is_some_and(|at| at <= moment),
             boots: self.reboot_events.is_due(),
             pods: true,
+            tests: true,
             notices: true,
         }
     }
@@ -228,6 +237,8 @@ impl<'a> EventLoop<'a> {
     fn carry_out(&mut self, output: Output, engine: &Engine) {
         let (client, background) = (|| self.client.clone(), || self.client.in_lane(Lane::Background));
         let evictor = |done: evictor_requests::Done| Message::EvictorRequest(done.into());
+        let test = |done: node_tests::Done| Message::NodeTest(done.into());
+        let jobs_namespace = || engine.rules().settings.jobs_namespace.clone();
         match output {
             Output::WriteNode(write) => {
                 self.writing += 1;
@@ -250,6 +261,20 @@ impl<'a> EventLoop<'a> {
             Output::CheckEvictionPermission => {
                 self.spawn(evictor_requests::check_permission(self.evictor_client.clone()), evictor)
             }
+            Output::OrderJob(node, order) => {
+                self.spawn(node_tests::order_job(client(), jobs_namespace(), node, order), test)
+            }
+            Output::CheckPodTemplate(name) => {
+                self.spawn(node_tests::check_template(background(), jobs_namespace(), name), test)
+            }
+            Output::Inspect { policy, node } => {
+                self.spawn(node_tests::inspect(self.evictor_client.clone(), policy, node), test)
+            }
+            // What was inspected must not grow old behind --kube-api-qps.
+            Output::Replace(replacement) => {
+                self.spawn(node_tests::replace(self.client.in_lane(Lane::Unlimited), replacement), test)
+            }
+            Output::CheckReplacePermission => self.spawn(node_tests::check_permission(background()), test),
             Output::Notify(notice @ Notice { news: News::Contested { .. }, .. }) => {
                 let (client, node) = (background(), notice.node.clone());
                 self.spawn(async move { rival::of(&client, &node).await }, |rival| {
@@ -258,7 +283,7 @@ impl<'a> EventLoop<'a> {
                     Message::Rival(Box::new((notice, rival)))
                 });
             }
-            Output::Notify(notice) => self.reporter.notice(notice, None, engine.rules()),
+            Output::Notify(notice) => self.reporter.notice(notice, None, engine),
         }
     }
 

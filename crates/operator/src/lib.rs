@@ -13,6 +13,7 @@
 mod event_loop;
 mod evictor_requests;
 mod metrics;
+mod node_tests;
 mod override_watch;
 mod policy_writes;
 mod reboot_events;
@@ -60,6 +61,10 @@ pub struct Flags {
     #[arg(long)]
     pub no_autoscaler_marker: bool,
 
+    /// The namespace that holds the PodTemplates of the policies' jobs, and in which their Jobs run
+    #[arg(long, value_name = "NAMESPACE", value_parser = taintgate_cluster::flags::namespace, conflicts_with = "config_file")]
+    pub jobs_namespace: Option<String>,
+
     #[command(flatten)]
     pub own_certificate: OwnCertificate,
     #[command(flatten)]
@@ -80,6 +85,7 @@ impl Shared {
 pub async fn run(flags: Flags, stop: CancellationToken) -> Result<(), Error> {
     let mut settings = flags.settings.load().map_err(Error::Input)?;
     settings.marks_for_autoscaler = !flags.no_autoscaler_marker;
+    settings.jobs_namespace = flags.jobs_namespace.map(Into::into);
     if settings.nidhogg.as_ref().is_some_and(|config| config.daemon_sets.is_empty()) {
         tracing::warn!("the config names no daemonsets, so no node is held");
     }

@@ -47,15 +47,18 @@ pub async fn run(client: Client, PolicyWrites { mirrors, statuses, overrides }: 
             done.note(Failure::Mirror, error);
         }
     }
-    for StatusWrite { policy, uid, status } in statuses {
+    for StatusWrite { policy, uid, version, status } in statuses {
         if done.throttled() {
             done.unwritten.push(policy);
             continue;
         }
-        let patch = json!([
-            {"op": "test", "path": "/metadata/uid", "value": uid},
-            {"op": "add", "path": "/status", "value": status},
-        ]);
+        let version =
+            version.map(|version| json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}));
+        let steps = [
+            json!({"op": "test", "path": "/metadata/uid", "value": uid}),
+            json!({"op": "add", "path": "/status", "value": status}),
+        ];
+        let patch = steps.into_iter().chain(version).collect();
         let write = async { client.patch::<slim::Policy>(&policies.status_of(&policy)?, Patch::Json, &patch).await };
         match write.await {
             Ok(stored) => done.written.push(stored.shrink()),

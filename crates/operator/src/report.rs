@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use taintgate_api::{
+    duration,
     overrides::OverrideState,
     status::{READY, TAINT_CONTESTED},
 };
@@ -13,7 +14,7 @@ use taintgate_cluster::{
 };
 use taintgate_core::{
     decide::{Cause, Patch, Stranding, TaintChange},
-    engine::{EarlyPod, Engine, News, Notice, OverrideWrite},
+    engine::{EarlyPod, Engine, News, Notice, OverrideWrite, Replacement},
     rules::{Rules, Warning},
 };
 use tokio::time::{Duration, Instant};
@@ -56,7 +57,8 @@ impl<'a> Reporter<'a> {
     }
 
     /// `rival` says who contests a taint.
-    pub fn notice(&self, Notice { node, uid, news }: Notice, rival: Option<&str>, rules: &Rules) {
+    pub fn notice(&self, Notice { node, uid, news }: Notice, rival: Option<&str>, engine: &Engine) {
+        let rules = engine.rules();
         let (severity, reason, message) = match news {
             News::Written(patch) => {
                 self.metrics.written(&patch);
@@ -90,6 +92,24 @@ impl<'a> Reporter<'a> {
             }
             News::RequirementMet { policy, requirement, after } => {
                 return rules.gate(&policy).into_iter().for_each(|gate| self.metrics.waited(gate, &requirement, after));
+            }
+            News::Stalled(policy) => {
+                let decision = engine.decision(&node, now());
+                let Some(verdict) = decision.as_ref().and_then(|decision| decision.verdict(&policy)) else { return };
+                let (timeout, wait) = (duration::format(verdict.gate.policy.timeout), verdict.waits_for());
+                (Severity::Warning, "Stalled", format!("{policy} has held the node for longer than {timeout}: {wait}"))
+            }
+            News::Replaced(replacement) => {
+                let Replacement { policy, claim, waited_for, .. } = *replacement;
+                self.metrics.replaced(&policy);
+                (
+                    Severity::Warning,
+                    "Replaced",
+                    format!("{policy} has deleted the NodeClaim {}: {waited_for}", claim.name),
+                )
+            }
+            News::NotReplaced { policy, waited_for, why } => {
+                (Severity::Warning, "NotReplaced", format!("{policy} would replace the node, but {why}: {waited_for}"))
             }
             News::EarlyPod(early) => return self.early(&node, *early),
         };

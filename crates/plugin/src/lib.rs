@@ -25,8 +25,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     commands::{
-        check, cleanup, close, complete, confirm_off, fence, import, init, open, plan, timeline, tolerate, validate,
-        wait, why,
+        check, cleanup, close, complete, confirm_off, fence, import, init, open, plan, retest, timeline, tolerate,
+        validate, wait, why,
     },
     connection::Connection,
     output::Format,
@@ -57,6 +57,8 @@ enum Command {
     Open(open::Flags),
     /// End an override, so that its gates close again
     Close(close::Flags),
+    /// Run a node's failed Jobs again
+    Retest(retest::Flags),
     /// Show how long each step of a node's start took, or percentiles over all nodes
     Timeline(timeline::Flags),
     /// Find what would leave nodes held, or confuse an autoscaler
@@ -125,6 +127,7 @@ impl Cli {
             Command::Why(flags) => why::run(&client().await?, flags, output).await,
             Command::Open(flags) => open::run(&client().await?, flags, output).await,
             Command::Close(flags) => close::run(&client().await?, flags, output).await,
+            Command::Retest(flags) => retest::run(&client().await?, flags, output).await,
             Command::Timeline(flags) => timeline::run(&client().await?, flags, output).await,
             Command::Check(flags) => check::run(&client().await?, flags, output).await,
             Command::Init(flags) => init::run(&client().await?, flags, output).await,

@@ -85,6 +85,17 @@ earlyPods:
     # Grants the right to evict any pod, which a policy with earlyPods.action: Evict needs.
     enabled: false
 
+# The Jobs that test new nodes.
+jobs:
+  # Grants the permission to create Jobs in the namespace below, which a policy with jobs needs.
+  enabled: false
+  # Where their PodTemplates are. You create it, and it must not be the release's.
+  namespace: taintgate-jobs
+
+replace:
+  # Grants the permission to delete Karpenter's NodeClaims, which a policy with timeout.action: Replace needs.
+  enabled: false
+
 admissionPolicies:
   # A ValidatingAdmissionPolicy that keeps kubelets from changing the Node annotations under taintgate.dev/.
   protectAnnotations: true

@@ -21,7 +21,7 @@ pub struct Kubelet {
     pub name: String,
     /// A client with this kubelet's identity.
     pub api: Api,
-    admin: Api,
+    pub(crate) admin: Api,
     /// How many seconds its clock is ahead.
     clock: i64,
 }

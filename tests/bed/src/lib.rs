@@ -4,6 +4,7 @@
 //! real in a [`guest`]. The bed shares no code with taintgate, so it can judge it. Its helpers panic on failure, with
 //! the cause.
 
+pub mod accelerators;
 pub mod api;
 mod baseline;
 pub mod boot;

@@ -86,6 +86,6 @@ fn objects(feed: &Feed, node: &Text, policies: usize) -> Vec<(Key, Object)> {
         Feed::DaemonSets => agents.map(daemon_set).collect(),
         Feed::Pods { .. } => agents.map(pod).collect(),
         Feed::Policies => (0..policies).map(policy).collect(),
-        Feed::Namespaces | Feed::RuntimeClasses | Feed::CsiNodes => Vec::new(),
+        Feed::Namespaces | Feed::RuntimeClasses | Feed::CsiNodes | Feed::Slices(_) | Feed::JobPods(_) => Vec::new(),
     }
 }

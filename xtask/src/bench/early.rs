@@ -68,13 +68,13 @@ async fn reboot(cluster: &Cluster, fleet: &Fleet, wave: &[usize]) {
     in_parallel("Starting their agents", wave.iter(), async |node| start_agents(fleet, *node).await).await;
 }
 
-async fn start_agents(fleet: &Fleet, node: usize) {
+pub async fn start_agents(fleet: &Fleet, node: usize) {
     for agent in 0..AGENTS {
         fleet.make_ready(&agent_pod(agent, &Value::Null, node)).await;
     }
 }
 
-async fn reach(what: &str, is_there: impl AsyncFn() -> bool) {
+pub async fn reach(what: &str, is_there: impl AsyncFn() -> bool) {
     let deadline = Instant::now() + LIMIT;
     while !is_there().await {
         assert!(Instant::now() < deadline, "the operator did not report {what}");

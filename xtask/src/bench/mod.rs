@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: the release binary on a real API server, each figure beside the floor that the server sets.
 
 mod decide;
+mod devices;
 mod early;
 mod fence;
 mod first_day;
@@ -53,6 +54,9 @@ pub struct Flags {
     /// Measure instead what earlyPods adds to the memory, with 30 workload pods on each node
     #[arg(long, conflicts_with_all = ["policies", "nidhogg"])]
     early_pods: bool,
+    /// Measure instead what devices, jobs and Replace add to the memory, with 8 DRA devices on each node
+    #[arg(long, conflicts_with_all = ["policies", "nidhogg", "replay", "decide", "early_pods", "fence_agents"])]
+    devices: bool,
     /// Measure instead the requests of so many fence agents, each a process of its own
     #[arg(long, value_name = "COUNT", conflicts_with_all = ["nodes", "policies", "nidhogg", "early_pods"], value_parser = clap::value_parser!(u16).range(20..))]
     fence_agents: Option<u16>,
@@ -99,6 +103,9 @@ async fn measure(flags: &Flags, subject: &gate::Subject, with_the_rest: bool, re
     let fleet = Fleet::create(&cluster, flags.nodes).await;
     if flags.early_pods {
         return early::measure(&cluster, &fleet, report).await;
+    }
+    if flags.devices {
+        return devices::measure(&cluster, &fleet, report).await;
     }
     let traffic = traffic::start(&cluster.api, flags.nodes);
     let floor = floor::measure(&fleet, subject).await;

@@ -34,6 +34,7 @@ pub enum Kind {
     RivalTaint,
     Overrun,
     WrongEviction,
+    WrongDeletion,
     NotAtRest,
     DeadWatch,
 }

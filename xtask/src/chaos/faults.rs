@@ -11,7 +11,7 @@ use fastrand::Rng;
 use taintgate_testbed::{Cluster, Fault, Operator, Proxy, cluster::ApiServer, process::Signal, proxy::Call};
 use tokio::time::{sleep, sleep_until};
 
-use super::{Flags, Plant, knowledge::Knowledge};
+use super::{Flags, Plant, knowledge::Knowledge, replacements::DO_NOT_DISRUPT};
 
 const ARGS: [&str; 1] = ["--leader-election"];
 
@@ -222,6 +222,9 @@ fn falsify(plant: Plant, call: &Call) -> Fault {
         Plant::Wedge if call.path.ends_with("/pods") => Fault::Replace(r#""type":"Ready""#, r#""type":"Other""#),
         Plant::WrongEviction if call.path.ends_with("/pods") => {
             Fault::Replace(r#""type":"Initialized""#, r#""type":"PodReadyToStartContainers""#)
+        }
+        Plant::WrongDeletion if call.path.contains("/nodes/") => {
+            Fault::Replace(DO_NOT_DISRUPT, "karpenter.sh/do-not-disturb")
         }
         _ => Fault::None,
     }

@@ -8,6 +8,7 @@ mod checker;
 mod evictions;
 mod faults;
 mod knowledge;
+mod replacements;
 mod rest;
 mod scenario;
 mod story;
@@ -18,6 +19,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use taintgate_testbed::{
     Cluster,
+    accelerators::NODE_CLAIMS,
     api::{NODES, PODS},
     history::History,
 };
@@ -63,6 +65,8 @@ pub enum Plant {
     Wedge,
     /// It dates a sandbox by the pod's condition Initialized
     WrongEviction,
+    /// It does not see that a node is marked do-not-disrupt
+    WrongDeletion,
     /// Its standby renews no watch. This shows only in a run of over 70 s
     DeadWatch,
 }
@@ -77,27 +81,35 @@ pub async fn run(flags: Flags) -> Result<()> {
 
 async fn play(cluster: &Cluster, flags: &Flags, recovery: Duration) -> Vec<Violation> {
     scenario::install(cluster).await;
+    let _karpenter = replacements::install(cluster).await;
+    let claims = History::record(&cluster.api, NODE_CLAIMS).await;
     let (nodes, pods) = (History::record(&cluster.api, NODES).await, History::record(&cluster.api, PODS).await);
     let mut replicas = Replicas::start(cluster, flags).await;
     let mut actors = Actors::start(cluster, flags).await;
 
     let end = Instant::now() + flags.duration;
-    tokio::join!(actors.act_until(end), replicas.disturb_until(end));
+    tokio::join!(actors.act_until(end), replicas.disturb_until(end), replacements::act_until(cluster, flags.seed, end));
     actors.finish().await;
     replicas.heal();
     let calm = Instant::now();
     let mut violations = rest::wait(cluster, recovery).await;
     let recovered = calm.elapsed();
 
+    let claims = claims.all().await;
     let history = checker::merge(nodes.all().await, pods.all().await);
     let tally = checker::check(&history, actors.rival_writes(), &replicas.knowledge(), &mut violations);
     let evicted = evictions::check(&history, &mut violations);
+    let replaced = replacements::check(&history, &claims, &mut violations);
     let (silence, path) = replicas.longest_silence();
     if silence > DEAD_WATCH {
         let detail = format!("the watch of {path} went unrenewed for {silence:?}");
         violations.push(Violation { kind: Kind::DeadWatch, detail });
     }
-    println!("seed {}: {tally}, {evicted} evictions; faults: {}", flags.seed, replicas.summary());
+    println!(
+        "seed {}: {tally}, {evicted} evictions, {replaced} replacements; faults: {}",
+        flags.seed,
+        replicas.summary()
+    );
     println!(
         "seed {}: at rest {:.1} s after the faults; longest silent watch {} s",
         flags.seed,
@@ -158,6 +170,11 @@ mod tests {
     #[tokio::test(flavor = "multi_thread")]
     async fn the_checker_catches_a_wrong_eviction() {
         expect_caught(Plant::WrongEviction, Kind::WrongEviction).await;
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn the_checker_catches_a_wrong_deletion() {
+        assert!(kinds(10, Some(Plant::WrongDeletion), Duration::from_secs(2)).await.contains(&Kind::WrongDeletion));
     }
 
     #[tokio::test(flavor = "multi_thread")]

@@ -9,7 +9,9 @@ use super::row;
 
 pub async fn page(binaries: &Path) -> String {
     let cluster = Cluster::shared(Options::api_only()).await;
-    let gate = policy("gate", &[]).spec(json!({"conditions": [{"type": "Agent", "status": "True"}], "earlyPods": {}}));
+    let gate = policy("gate", &[]).spec(
+        json!({"conditions": [{"type": "Agent", "status": "True"}], "earlyPods": {}, "timeout": {"action": "Replace"}}),
+    );
     let fence =
         json!({"apiVersion": "taintgate.dev/v1alpha1", "kind": "NodeFence", "metadata": {"name": "held"}, "spec": {}});
     for object in [

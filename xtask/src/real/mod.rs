@@ -6,6 +6,7 @@ mod agent;
 mod autoscalers;
 mod bootstrap;
 mod early;
+mod jobs;
 mod join;
 mod lab;
 mod peers;
@@ -67,6 +68,7 @@ enum Story {
     /// With a clock that is this many seconds ahead.
     Reboot(i64),
     Early,
+    Jobs,
     Bootstrap,
     Upgrade,
     Watchdog(Trouble),
@@ -90,6 +92,7 @@ impl fmt::Display for Scene {
                 Story::Watchdog(Trouble::Agent) => "watchdog-agent",
                 Story::Watchdog(Trouble::Kubelet) => "watchdog-kubelet",
                 Story::Watchdog(Trouble::Network) => "watchdog-network",
+                Story::Jobs => "jobs",
                 Story::Multus => "multus",
                 Story::ProblemDetector => "node-problem-detector",
                 Story::Keep => "keep",
@@ -105,7 +108,7 @@ impl Flags {
     fn possible(&self) -> Vec<Scene> {
         use Story::*;
         let fencing = [Trouble::Network, Trouble::Kubelet, Trouble::Agent].map(Watchdog);
-        let gates = [Reboot(0), Reboot(300), Reboot(-300), Early, Agent, Upgrade, Join, Bootstrap];
+        let gates = [Reboot(0), Reboot(300), Reboot(-300), Early, Jobs, Agent, Upgrade, Join, Bootstrap];
         fencing
             .into_iter()
             .chain(gates)
@@ -193,6 +196,7 @@ async fn play(flags: &Flags, name: &str, image: PathBuf) -> Result<()> {
                 Story::Agent => agent::play(lab).await,
                 Story::Reboot(clock) => reboot::play(lab, clock).await,
                 Story::Early => early::play(lab).await,
+                Story::Jobs => jobs::play(lab).await,
                 Story::Bootstrap => bootstrap::play(lab).await,
                 Story::Upgrade => upgrade::play(lab).await,
                 Story::Watchdog(trouble) => watchdog::play(lab, trouble).await,

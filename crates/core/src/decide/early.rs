@@ -82,7 +82,9 @@ pub fn judge<'a>(verdict: &Verdict<'_>, node: &Node, pods: &'a [WorkloadPod], in
     };
     let mut judged = Judged::default();
     let until = if span.watched { Some(span.until) } else { borne_out(verdict, span, node, pods) };
-    let Some(until) = until.filter(|_| !had_a_predecessor(node, span, pods)).map(|until| span.delayed(until)) else {
+    let Some(until) =
+        until.filter(|_| verdict.has_rebooted || !had_a_predecessor(node, span, pods)).map(|until| span.delayed(until))
+    else {
         return judged;
     };
     let is_concerned = |pod: &&WorkloadPod| {
@@ -132,14 +134,14 @@ fn exemption(pod: &WorkloadPod, span: Span, settings: &EarlyPodSettings) -> Opti
     }
 }
 
-/// Whether the window is that of a join, and the pods show that the machine ran under an earlier Node. Its agent may have
+/// Whether, for the window of a join, the pods show that the machine ran under an earlier Node. Its agent may have
 /// been ready then. A DaemonSet makes a pod only for a Node that exists, and only a static pod starts before there is one.
 fn had_a_predecessor(node: &Node, span: Span, pods: &[WorkloadPod]) -> bool {
     let is_older = |pod: &WorkloadPod| {
         (pod.created < node.created && pod.controller.as_ref().is_some_and(|(kind, _)| *kind == "DaemonSet"))
             || (!pod.is_mirror && pod.accepted.is_some_and(|accepted| accepted < span.from))
     };
-    node.record.valid().is_none_or(|record| record.rebooted.is_none()) && pods.iter().any(is_older)
+    pods.iter().any(is_older)
 }
 
 /// The end of a window that no one watched throughout, in which an agent may have been ready before.

@@ -8,6 +8,7 @@ use taintgate_base::{
 use super::{
     Check, Context, Verdict,
     history::{History, Notes, UnrecordedHold},
+    jobs,
     onset::{Onset, Onsets},
     readiness::{Readiness, readiness},
     scope::{Applying, Guess, Scope},
@@ -55,6 +56,8 @@ pub(super) fn judge<'r>(
         startup_taints: &context.startup_taints,
         index: facts.index,
         freshness,
+        runs: &context.runs,
+        is_untested: gate.jobs().next().is_some() && jobs::is_untested(gate, recorded, carried, context),
     };
     let mut checks: Vec<Check<'r>> = scope.applying.iter().map(|applying| check(applying, &evidence, clock)).collect();
 
@@ -120,9 +123,19 @@ pub(super) fn judge<'r>(
         let (policy, dry_run) = (gate.name.clone(), gate.policy.dry_run);
         notes.unrecorded_holds.push(UnrecordedHold { policy, dry_run, found: scope.found.clone() });
     }
-    let selected = scope.selected;
-    let verdict =
-        Verdict { gate, selected, checks, state, bypass, entry, window: None, tainted: false, strays: Vec::new() };
+    let (selected, has_rebooted) = (scope.selected, history.rebooted.is_some());
+    let verdict = Verdict {
+        gate,
+        selected,
+        checks,
+        state,
+        bypass,
+        entry,
+        window: None,
+        has_rebooted,
+        tainted: false,
+        strays: Vec::new(),
+    };
     let course = Course { verdict: &verdict, recorded: history.recorded(id), demand, joined };
     Verdict { window: window::follow(course, context, notes), ..verdict }
 }

@@ -3,7 +3,7 @@
 //! 1. `scope`, `obstacles`, `namespace_selector` and `deadlock`: which requirements are awaited on the node.
 //! 2. `gate` checks them and gathers the facts, `onset` among them, and `transition` gives each gate's next [`State`].
 //!    `window` notes when its requirements were first met, for [`early`].
-//! 3. `taints`, `patch`, `stamps` and `publish`: the taints, annotations and conditions that follow from all the states.
+//! 3. `taints`, `patch`, `stamps`, `jobs` and `publish`: the taints, annotations and conditions that follow from all the states.
 //!
 //! The work is linear in the number of gates: a step that relates taints to gates looks them up by key.
 
@@ -14,6 +14,7 @@ mod deadlock;
 pub mod early;
 mod gate;
 mod history;
+mod jobs;
 mod namespace_selector;
 mod obstacles;
 mod onset;
@@ -21,6 +22,7 @@ mod ownership;
 mod patch;
 mod publish;
 mod readiness;
+pub mod replace;
 mod scope;
 mod stamps;
 mod state;
@@ -29,6 +31,8 @@ mod taints;
 mod transition;
 mod verdict;
 mod window;
+
+use std::collections::BTreeMap;
 
 use taintgate_base::{
     Text, Time,
@@ -41,6 +45,7 @@ pub use self::{
     bypass::Bypass,
     cause::{Cause, WaitsFor},
     history::Memory,
+    jobs::{JobOrder, NodeJob, TEMPLATE_VERSION, job_order},
     obstacles::Obstacles,
     onset::is_young,
     ownership::own_taints,
@@ -63,6 +68,7 @@ use crate::{
         Node,
         clock::{Clock, GRACE},
         index::{Index, Seen, Sighting},
+        jobs::Run,
     },
     rules::{Gate, Rules},
 };
@@ -115,6 +121,8 @@ struct Context<'a, 'r> {
     history: &'a History<'a>,
     carried: Carried<'a>,
     bypasses: Bypasses<'a>,
+    /// How the node's Jobs stand, by their PodTemplates.
+    runs: BTreeMap<Text, Run>,
     is_unreachable: bool,
     startup_taints: Vec<&'a Taint>,
     /// Whether the node's labels may still arrive.
@@ -130,6 +138,7 @@ impl<'a, 'r> Context<'a, 'r> {
             node,
             carried: Carried::by(node, history.record),
             bypasses: Bypasses::on(node, &facts.index.overrides),
+            runs: jobs::runs(rules, node, facts.index),
             is_unreachable: node.is_unreachable(),
             startup_taints: node.taints.iter().filter(|taint| is_startup(&taint.key)).collect(),
             is_unlabelled: node.taints.iter().any(|taint| awaits_labels(&taint.key)) && history.is_new(node, clock),

@@ -10,6 +10,7 @@ use taintgate_base::{
 use super::{
     Cause, Context, Verdict,
     gate::stuck,
+    jobs,
     scope::Scope,
     stamps,
     taints::{self, Fates},
@@ -18,6 +19,7 @@ use crate::{
     facts::{
         Node,
         clock::GRACE,
+        jobs::JobRecord,
         record::{Entry, Found, Record, Stored, Window},
     },
     rules::Rules,
@@ -67,6 +69,7 @@ pub struct TaintChange {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Annotation {
     Record(Option<Record>),
+    Jobs(Option<JobRecord>),
     /// A time of readiness.
     Stamp(Option<Time>),
 }
@@ -75,6 +78,7 @@ impl Annotation {
     pub fn encode(&self) -> Option<String> {
         match self {
             Self::Record(record) => record.as_ref().map(Record::encode),
+            Self::Jobs(record) => record.as_ref().map(JobRecord::encode),
             Self::Stamp(time) => time.as_ref().map(ToString::to_string),
         }
     }
@@ -95,6 +99,7 @@ pub(super) fn write(
     let changes = fates.changes(verdicts, &staying, context);
     let taints = (!changes.is_empty()).then(|| taints::changed(&changes, context));
     let mut annotations = stamps::changes(verdicts, &entries, taints.as_ref().unwrap_or(&node.taints), context);
+    annotations.extend(jobs::record(verdicts, context));
 
     let found = found(verdicts, scopes, &entries, context);
     // Only the record tells that a new node has rebooted, and so may have pods that a taint would evict.

@@ -17,7 +17,7 @@ pub enum ConditionChange {
 }
 
 /// The reasons of published conditions. They tell these from anyone else's under the same prefix.
-const REASONS: [&str; 4] = ["GateOpen", "GateClosed", "RetaintLimited", "TimedOut"];
+const REASONS: [&str; 5] = ["GateOpen", "GateClosed", "Stalled", "RetaintLimited", "TimedOut"];
 
 /// The changes to the conditions that policies publish.
 pub(super) fn conditions(verdicts: &[Verdict<'_>], node: &Node, now: Time) -> Vec<ConditionChange> {
@@ -37,8 +37,9 @@ pub(super) fn conditions(verdicts: &[Verdict<'_>], node: &Node, now: Time) -> Ve
         if matches!(verdict.state, State::Frozen(..)) || unknown || (frozen && old.is_none()) {
             continue;
         }
-        let [open, closed, limited, timed_out] = REASONS;
+        let [open, closed, stalled, limited, timed_out] = REASONS;
         let reason = match verdict.state {
+            State::Held(_, times) if times.stalled => stalled,
             State::Held(..) => closed,
             State::Open(Past::TimedOut, _) => timed_out,
             State::Open(_, Opening::Capped) => limited,

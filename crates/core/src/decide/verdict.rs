@@ -26,6 +26,8 @@ pub struct Verdict<'r> {
     pub entry: Option<Entry>,
     /// The time in this boot in which a pod could start early, once the gate has opened.
     pub window: Option<Span>,
+    /// Whether the node is known to have rebooted since it joined.
+    pub has_rebooted: bool,
     /// Whether the node carries the taint for this gate. Under `dryRun`, whether it would.
     pub tainted: bool,
     /// The node's taints that have a key of the gate, and that no policy will remove.

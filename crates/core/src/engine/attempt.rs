@@ -201,7 +201,7 @@ fn landed(patch: &Patch, node: &Node) -> bool {
         Annotation::Record(record) => {
             record.as_ref() == node.record.valid() && !matches!(node.record, Stored::Corrupt(_))
         }
-        Annotation::Stamp(_) => true,
+        Annotation::Stamp(_) | Annotation::Jobs(_) => true,
     };
     patch.changes.iter().all(|change| node.carries(&change.taint.id()) == change.added)
         && patch.annotations.iter().all(is_stored)

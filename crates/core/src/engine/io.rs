@@ -9,7 +9,11 @@ use taintgate_base::{
 };
 
 use crate::{
-    decide::{ConditionChange, Patch, early::Exemption},
+    decide::{
+        ConditionChange, JobOrder, Patch,
+        early::Exemption,
+        replace::{Inspection, NodeClaim, Spared},
+    },
     facts::{
         Node, StoredPolicy,
         index::{Boot, Event, Feed},
@@ -44,6 +48,17 @@ pub enum Input {
     Evicted(Eviction, Fate),
     /// The answer to [`Output::CheckEvictionPermission`], or the word that there was none.
     MayEvict(Option<bool>),
+    /// The answer to [`Output::OrderJob`].
+    JobOrdered(Text, JobOrder, Outcome),
+    PodTemplateChecked(Text, Outcome),
+    /// `read` is absent if any of it could not be read.
+    Inspected {
+        policy: Text,
+        node: Text,
+        read: Option<Inspection>,
+    },
+    Replaced(Replacement, Outcome),
+    ReplacePermissionChecked(Outcome),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -56,6 +71,17 @@ pub enum Output {
     ReadPods(Text),
     Evict(Eviction),
     CheckEvictionPermission,
+    /// For this node.
+    OrderJob(Text, JobOrder),
+    /// Find out whether a Job can be made from it.
+    CheckPodTemplate(Text),
+    /// Read the Node, its NodeClaim and its pods afresh.
+    Inspect {
+        policy: Text,
+        node: Text,
+    },
+    Replace(Replacement),
+    CheckReplacePermission,
     Notify(Notice),
 }
 
@@ -70,6 +96,8 @@ pub struct Capacity {
     pub boots: bool,
     /// The evictor's requests.
     pub pods: bool,
+    /// The requests that test new nodes, and replace bad ones.
+    pub tests: bool,
     pub notices: bool,
 }
 
@@ -124,6 +152,8 @@ pub struct PolicyWrites {
 pub struct StatusWrite {
     pub policy: Text,
     pub uid: Text,
+    /// A precondition, for a status that counts replacements. A write that lands late must not take one back.
+    pub version: Option<String>,
     pub status: NodeTaintPolicyStatus,
 }
 
@@ -159,6 +189,41 @@ pub enum Fate {
     Unknown,
 }
 
+/// What came of a request that tests or replaces a node.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    Done,
+    /// With the cause and the fix. It takes a person to change that.
+    Refused(Text),
+    Unknown,
+}
+
+impl Outcome {
+    /// How long it stands, if it is that of a check.
+    pub(super) fn recheck(&self) -> Duration {
+        Duration::from_secs(if *self == Self::Done { 30 } else { 5 })
+    }
+
+    pub(super) fn update(self, refusal: &mut Option<Text>) {
+        match self {
+            Self::Done => *refusal = None,
+            Self::Refused(why) => *refusal = Some(why),
+            Self::Unknown => {}
+        }
+    }
+}
+
+/// A NodeClaim to delete.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Replacement {
+    pub policy: Text,
+    pub node: Text,
+    /// The Node's.
+    pub uid: Text,
+    pub claim: NodeClaim,
+    pub waited_for: String,
+}
+
 /// Something to tell the users about a node.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Notice {
@@ -192,6 +257,14 @@ pub enum News {
         policy: Text,
         requirement: Text,
         after: Duration,
+    },
+    /// This policy has held the node for longer than its timeout.
+    Stalled(Text),
+    Replaced(Box<Replacement>),
+    NotReplaced {
+        policy: Text,
+        waited_for: String,
+        why: Spared,
     },
     /// One that this process has not told of before.
     EarlyPod(Box<EarlyPod>),

@@ -3,20 +3,24 @@
 //!
 //! ```text
 //!            ┌─> Model       what is so: the index, the rules, timers and tallies
-//! Input ─────┼─> Reconciler  what to write: the queue, attempts and backoff     ─┬─> Output
-//!            └─> Evictor     early pods: which nodes to read, whom to evict     ─┘
+//!            ├─> Reconciler  what to write: the queue, attempts and backoff     ─┐
+//! Input ─────┼─> Evictor     early pods: which nodes to read, whom to evict     ─┼─> Output
+//!            ├─> JobRunner   the Jobs that test new nodes                       ─┤
+//!            └─> Replacer    the nodes that never pass                          ─┘
 //! ```
 //!
-//! The three do not call each other. [`Engine`] decides a node when one of its facts changes, and shows the decision to
-//! each. The reconciler and the evictor read the model, and never change it.
+//! They do not call each other. [`Engine`] decides a node when one of its facts changes, and shows the decision to
+//! each. The others read the model, and never change it.
 
 mod attempt;
 mod contest;
 mod evictor;
 mod io;
+mod job_runner;
 mod model;
 mod reconciler;
 mod rehearsal;
+mod replacer;
 mod status;
 
 use std::{collections::VecDeque, ops::Deref, sync::Arc};
@@ -25,18 +29,20 @@ use taintgate_base::{Text, Time};
 
 use self::{
     evictor::Evictor,
+    job_runner::JobRunner,
     reconciler::{Priority, Reconciler},
+    replacer::Replacer,
     status::Statuses,
 };
 pub use self::{
     io::{
-        Answer, Capacity, Change, EarlyPod, Eviction, Fate, Input, News, Notice, Output, OverrideWrite, PolicyWrites,
-        StatusWrite, Write,
+        Answer, Capacity, Change, EarlyPod, Eviction, Fate, Input, News, Notice, Outcome, Output, OverrideWrite,
+        PolicyWrites, Replacement, StatusWrite, Write,
     },
     model::{HoldReason, Model},
 };
 use crate::{
-    decide::Decision,
+    decide::{Decision, JobOrder},
     facts::index::{Event, Feed, Object},
     rules::Settings,
 };
@@ -51,6 +57,8 @@ pub struct Engine {
     model: Model,
     reconciler: Reconciler,
     evictor: Evictor,
+    job_runner: JobRunner,
+    replacer: Replacer,
     statuses: Statuses,
     notices: VecDeque<Notice>,
 }
@@ -75,6 +83,7 @@ impl Engine {
             Input::Leading(leading) => {
                 self.model.lead(leading, now);
                 self.evictor = Evictor::default();
+                self.replacer.change_term();
             }
             Input::Watched(feed, event) => self.watched(&feed, event, now),
             Input::AwaitOverrides => self.model.await_overrides(now),
@@ -100,14 +109,37 @@ impl Engine {
             }
             Input::Evicted(eviction, fate) => self.evictor.evicted(&eviction, fate, now),
             Input::MayEvict(is_allowed) => self.evictor.may_evict(is_allowed, now),
+            Input::JobOrdered(node, order, outcome) => {
+                if let JobOrder::Start(job) = &order {
+                    self.model.note_job_start(&node, &job.name, &outcome);
+                }
+                self.job_runner.answered(&node, order, &outcome, now);
+                self.evaluate(&node, now);
+            }
+            Input::PodTemplateChecked(name, outcome) => {
+                self.job_runner.checked(&name, outcome, now);
+                self.model.outdate_statuses();
+            }
+            Input::Inspected { policy, node, read } => {
+                self.notices.extend(self.replacer.inspected(&policy, &node, read, &self.model, now));
+            }
+            Input::Replaced(replacement, outcome) => {
+                self.notices.extend(self.replacer.replaced(replacement, outcome, now))
+            }
+            Input::ReplacePermissionChecked(outcome) => self.replacer.checked(outcome, now),
         }
     }
 
     /// Does the work that is due, up to a bound. Returns whether it is all done.
     pub fn catch_up(&mut self, now: Time) -> bool {
-        if self.model.refresh_rules(now) && self.is_leading() && self.evictor.configure(&self.model) {
-            self.model.outdate_all();
+        if self.model.refresh_rules(now) {
+            self.job_runner.configure(&self.model, now);
+            self.replacer.configure(&self.model);
+            if self.is_leading() && self.evictor.configure(&self.model) {
+                self.model.outdate_all();
+            }
         }
+        self.replacer.unlock(now).iter().for_each(|name| self.evaluate(name, now));
         if !self.model.wake(now) {
             return true;
         }
@@ -121,18 +153,24 @@ impl Engine {
 
     /// The most urgent output that the caller can take. A write is decided at this moment.
     pub fn next_output(&mut self, capacity: Capacity, now: Time) -> Option<Output> {
-        let Capacity { taints, records, policies, boots, pods, notices } = capacity;
+        let Capacity { taints, records, policies, boots, pods, tests, notices } = capacity;
         let least = if records { Some(Priority::Bookkeeping) } else { taints.then_some(Priority::Taints) };
         (least.and_then(|least| self.next_write(least, now)).map(Output::WriteNode))
             .or_else(|| policies.then(|| self.policy_writes(now).map(Output::WritePolicies))?)
             .or_else(|| boots.then(|| self.model.undated_boots().map(Output::DateBoots))?)
             .or_else(|| pods.then(|| self.evictor.next_request(&self.model, now))?)
+            .or_else(|| tests.then(|| self.job_runner.next_request(&self.model, now))?)
+            .or_else(|| {
+                let is_busy = |node: &Text| self.reconciler.is_busy_with(node);
+                tests.then(|| self.replacer.next_request(&self.model, is_busy, now))?
+            })
             .or_else(|| notices.then(|| self.notices.pop_front().map(Output::Notify))?)
     }
 
     /// When there is next something to do, if no input comes first.
     pub fn next_deadline(&self, now: Time) -> Option<Time> {
-        self.model.deadline().into_iter().chain(self.evictor.deadline(now)).min()
+        let parts = [self.evictor.deadline(now), self.job_runner.deadline(now), self.replacer.deadline(now)];
+        parts.into_iter().flatten().chain(self.model.deadline()).min()
     }
 
     /// How many nodes wait for a write.
@@ -175,6 +213,9 @@ impl Engine {
         let rules = Arc::clone(self.rules());
         loop {
             let name = self.reconciler.pop(least)?;
+            if self.replacer.is_locked(&name) {
+                continue;
+            }
             let Some(decision) = self.model.decide(&rules, &name, &[], now) else { continue };
             if !self.model.is_caught_up() && self.model.rests_on_tallies(&name, &decision) {
                 self.reconciler.defer(name);
@@ -204,9 +245,11 @@ impl Engine {
         }
     }
 
-    /// Shows a node's decision, or the node's absence, to each of the three.
+    /// Shows a node's decision, or the node's absence, to each part.
     fn distribute(&mut self, name: &Text, decision: Option<Decision<'_>>, now: Time) {
         self.evictor.see(name, decision.as_ref(), now);
+        self.job_runner.see(name, decision.as_ref(), &self.model, now);
+        self.replacer.see(name, decision.as_ref(), &self.model, now);
         let Some(decision) = decision else {
             self.reconciler.forget(name);
             return self.model.forget(name);

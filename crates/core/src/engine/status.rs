@@ -6,10 +6,13 @@ use ahash::HashMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use taintgate_api::{
     duration,
-    policy::ConditionStatus::{self, False, True, Unknown},
+    policy::{
+        ConditionStatus::{self, False, True, Unknown},
+        TimeoutAction,
+    },
     status::{
-        DaemonSetCounts, EVICTION_DENIED, EarlyPodCounts, LIMITED, NODES_STALLED, NodeTaintPolicyStatus, OVERRIDDEN,
-        READY, TAINT_CONTESTED, WATCH_FAILING, Waiting,
+        DRA_UNAVAILABLE, DaemonSetCounts, EVICTION_DENIED, EarlyPodCounts, JOB_UNAVAILABLE, LIMITED, NODES_STALLED,
+        NodeTaintPolicyStatus, OVERRIDDEN, READY, REPLACEMENT_PAUSED, TAINT_CONTESTED, WATCH_FAILING, Waiting,
     },
 };
 use taintgate_base::{Text, Time, text::one_line};
@@ -17,11 +20,12 @@ use taintgate_base::{Text, Time, text::one_line};
 use super::{
     Engine, PolicyWrites, StatusWrite,
     model::{Mark, Tally},
+    replacer::Pause,
 };
 use crate::{
-    decide::Decision,
+    decide::{Decision, replace::MOST_IN_A_ROW},
     facts::{StoredPolicy, index::Feed},
-    rules::Gate,
+    rules::{Gate, need::Shortfall},
 };
 
 const ADVICE_SHOWN: usize = 8;
@@ -61,6 +65,9 @@ impl Engine {
             (status != stored.status).then(|| StatusWrite {
                 policy: stored.name.clone(),
                 uid: stored.uid.clone(),
+                version: (!stored.status.replaced.is_empty()
+                    || stored.spec.as_ref().is_ok_and(|spec| spec.timeout.action == TimeoutAction::Replace))
+                .then(|| stored.version.clone()),
                 status,
             })
         };
@@ -81,6 +88,7 @@ impl Engine {
             return Vec::new();
         }
         let mut due = Vec::from_iter(self.model.tallies.changed.drain().chain(self.evictor.changed.drain()));
+        due.extend(self.replacer.changed.drain());
         let mut last_turn = self.statuses.last_turn.clone();
         due.sort_by_cached_key(|policy| (*policy <= last_turn, policy.clone()));
         due.dedup();
@@ -119,13 +127,14 @@ impl Engine {
             && status.conditions.iter().map(|old| &old.reason).eq(conditions.iter().map(|new| &new.reason))
     }
 
-    fn summary<'a>(&self, gate: &Gate, conditions: &'a [meta::Condition; 3], now: Time) -> &'a str {
-        match conditions.each_ref().map(|condition| condition.status == "True") {
+    fn summary<'a>(&self, gate: &Gate, conditions: &'a [meta::Condition], now: Time) -> &'a str {
+        match [0, 1, 2, 3].map(|at| conditions.get(at).is_some_and(|condition| condition.status == "True")) {
             [false, ..] => &conditions[0].reason,
             _ if self.is_overridden(gate, now) => OVERRIDDEN,
             _ if gate.policy.dry_run => "DryRun",
-            [_, true, _] => NODES_STALLED,
-            [_, _, true] => LIMITED,
+            [.., true] => REPLACEMENT_PAUSED,
+            [_, true, ..] => NODES_STALLED,
+            [_, _, true, _] => LIMITED,
             _ => READY,
         }
     }
@@ -147,6 +156,7 @@ impl Engine {
             nodes.ready = last.nodes.map_or(0, |last| last.ready.min(nodes.matched));
             daemon_sets.clone_from(&last.daemon_sets);
         }
+        let replacements = self.replacer.replacements(&gate.name, &self.model);
         NodeTaintPolicyStatus {
             observed_generation: stored.map(|stored| stored.generation),
             taint: gate.taints().next().map(ToString::to_string).unwrap_or_default(),
@@ -157,7 +167,9 @@ impl Engine {
             early_pods: self.early_pod_counts(gate),
             early_pods_settled: self.evictor.settled(&gate.name).map(api_time),
             waiting: tally.shown().filter_map(|(since, node)| self.waiting(gate, node, since, decided, now)).collect(),
-            conditions: conditions.into(),
+            replaced: replacements.listed,
+            replaced_in_a_row: replacements.in_a_row,
+            conditions,
         }
     }
 
@@ -166,18 +178,23 @@ impl Engine {
         gate.policy.early_pods.is_some().then(|| self.evictor.counts(&gate.name))
     }
 
-    /// `Ready`, `NodesStalled` and `Limited`, in that order.
-    pub fn conditions(&self, gate: &Gate, now: Time) -> [meta::Condition; 3] {
+    /// `Ready`, `NodesStalled`, `Limited` and, for a policy that replaces nodes, `ReplacementPaused`, in that order.
+    pub fn conditions(&self, gate: &Gate, now: Time) -> Vec<meta::Condition> {
         let (tally, stored) = (self.tallies.of(&gate.name), self.index().policy(&gate.name));
         let cause = self.most_awaited(&gate.name);
         let cause =
             &cause.map(|(label, count)| format!("; {} waiting for {label}", nodes(count as usize))).unwrap_or_default();
+        let paused =
+            gate.replaces().then(|| (REPLACEMENT_PAUSED, replacement(self.replacer.pause(gate, &self.model), cause)));
         [
             (READY, self.readiness(gate, tally, cause, now)),
             (NODES_STALLED, stall(gate, tally, cause)),
             (LIMITED, limit(gate, tally, cause)),
         ]
+        .into_iter()
+        .chain(paused)
         .map(|(kind, finding)| condition(kind, finding, stored, now))
+        .collect()
     }
 
     fn waiting<'a>(
@@ -233,6 +250,14 @@ impl Engine {
         let advice: Vec<String> = tally.marks.keys().filter_map(toleration_advice).take(ADVICE_SHOWN).collect();
         if !advice.is_empty() {
             return (False, "TolerationMissing", advice.join("; "));
+        }
+        let mut devices = gate.requirements.iter().filter_map(|requirement| requirement.need.devices());
+        if let Some(driver) = devices.find(|need| need.is_unserved(self.index())).and_then(|need| need.driver()) {
+            let cause = Shortfall::Unserved { driver: driver.clone() };
+            return (False, DRA_UNAVAILABLE, format!("{cause}, and new nodes stay held; name their resource as well"));
+        }
+        if let Some(flaw) = self.job_runner.flaw(gate) {
+            return (False, JOB_UNAVAILABLE, format!("new nodes stay held, because {flaw}"));
         }
         if self.evictor.cannot_evict(gate) {
             let message = "the gate is enforced, but the operator may not evict early pods; set the chart's \
@@ -296,6 +321,28 @@ fn limit(gate: &Gate, tally: &Tally, cause: &str) -> Finding {
             True,
             "RetaintMaxReached",
             format!("retaint.max ({max}) is reached, which leaves {} failing and untainted{cause}", nodes(spared)),
+        ),
+    }
+}
+
+fn replacement(pause: Option<Pause<'_>>, cause: &str) -> Finding {
+    match pause {
+        None => (False, "Replacing", "a new node that fails is replaced".to_owned()),
+        Some(Pause::NotPermitted(why)) => (True, "NotPermitted", why.to_string()),
+        Some(Pause::InARow) => (
+            True,
+            "TooManyInARow",
+            format!(
+                "{MOST_IN_A_ROW} nodes were replaced with no new node passing in between, so the machines may not be at \
+                 fault{cause}; it goes on when a new node passes or the policy is edited"
+            ),
+        ),
+        Some(Pause::MetNowhere(label)) => (
+            True,
+            "MetNowhere",
+            format!(
+                "no node has {label}, not even those in service, so another machine would not help; check the policy and the agent"
+            ),
         ),
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod clock;
 pub mod index;
+pub mod jobs;
 pub mod overrides;
 pub mod placement;
 pub mod pod;
@@ -17,7 +18,12 @@ use taintgate_base::{
     taint::{Taint, TaintId},
 };
 
-use crate::facts::{placement::Placement, record::Stored, shared::Shared};
+use crate::facts::{
+    jobs::{JobRecord, Run},
+    placement::Placement,
+    record::Stored,
+    shared::Shared,
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
@@ -30,8 +36,9 @@ pub struct Node {
     pub labels: Labels,
     pub taints: Shared<Vec<Taint>>,
     pub conditions: Vec<Condition>,
-    /// The resources whose allocatable amount is above zero.
-    pub resources: Vec<Text>,
+    /// The resources whose allocatable amount is above zero, each with that amount rounded up.
+    pub resources: Vec<(Text, u32)>,
+    pub jobs: Option<Box<JobRecord>>,
     /// The record of this operator. With a Nidhogg config, the index puts that of its prefix here.
     pub record: Stored,
     /// The records of operators that run with a Nidhogg config, by their annotations' keys.
@@ -45,7 +52,7 @@ pub struct Node {
 impl Node {
     /// Whether an annotation is a record, a time of readiness or a NodeClaim's list of taints.
     pub fn keeps_annotation(key: &str) -> bool {
-        [keys::STATE, keys::STARTUP_TAINTS].contains(&key)
+        [keys::STATE, keys::JOBS, keys::STARTUP_TAINTS].contains(&key)
             || [keys::NIDHOGG_STATE, "/first-time-ready", "/ready-since"].iter().any(|end| key.ends_with(end))
     }
 
@@ -59,6 +66,8 @@ impl Node {
         let record = || value.map(|text| Stored::decode(text, &self.uid));
         if key == keys::STATE {
             self.record = record().unwrap_or_default();
+        } else if key == keys::JOBS {
+            self.jobs = value.map(|text| JobRecord::decode(text, &self.uid).into());
         } else if key == keys::STARTUP_TAINTS {
             let ids = |text: &str| text.split(',').map(|id| TaintId::try_from(id.to_owned())).collect();
             self.from_node_claim = value.and_then(|text| Shared::decode(text, ids).ok());
@@ -74,6 +83,21 @@ impl Node {
     pub fn record_at(&self, key: &str) -> &Stored {
         let nidhogg = || self.nidhogg_records.iter().find(|(other, _)| *other == key).map(|(_, record)| record);
         if key == keys::STATE { &self.record } else { nidhogg().unwrap_or(&Stored::Absent) }
+    }
+
+    /// How much of the resource is allocatable.
+    pub fn allocatable(&self, resource: &Text) -> u32 {
+        self.resources.iter().find(|(name, _)| name == resource).map_or(0, |(_, amount)| *amount)
+    }
+
+    /// How the Jobs that test it stand, by their PodTemplates.
+    pub fn runs(&self) -> impl Iterator<Item = (&Text, &Run)> {
+        self.jobs.iter().flat_map(|record| &record.jobs)
+    }
+
+    /// When all its gates were first open.
+    pub fn first_released(&self) -> Option<Time> {
+        self.stamps.iter().find(|(key, _)| *key == keys::FIRST_TIME_READY).map(|(_, at)| at.unwrap_or_default())
     }
 
     pub fn carries(&self, id: &TaintId) -> bool {
@@ -111,6 +135,7 @@ impl Node {
             taints,
             conditions,
             resources,
+            jobs,
             record,
             nidhogg_records,
             stamps,
@@ -123,8 +148,8 @@ impl Node {
         };
         (name, uid, created, boot_id, labels, taints)
             == (&old.name, &old.uid, &old.created, &old.boot_id, &old.labels, &old.taints)
-            && (resources, record, nidhogg_records, stamps, from_node_claim)
-                == (&old.resources, &old.record, &old.nidhogg_records, &old.stamps, &old.from_node_claim)
+            && (resources, jobs, record, nidhogg_records, stamps, from_node_claim)
+                == (&old.resources, &old.jobs, &old.record, &old.nidhogg_records, &old.stamps, &old.from_node_claim)
             && conditions.len() == old.conditions.len()
             && conditions.iter().zip(&old.conditions).all(only_beats)
     }
@@ -202,6 +227,22 @@ pub struct CsiNode {
     /// The UID of the Node that owns it. One left by an earlier Node of that name says nothing about this one.
     pub owner: Option<Text>,
     pub drivers: Vec<Text>,
+}
+
+/// A ResourceSlice.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Slice {
+    /// Empty unless its devices are those of one node.
+    pub node: Text,
+    /// The UID of the Node that owns it.
+    pub owner: Option<Text>,
+    pub driver: Text,
+    pub pool: Text,
+    pub generation: i64,
+    /// How many slices the pool has at that generation.
+    pub pool_size: u32,
+    /// How many of its devices are not tainted.
+    pub devices: u32,
 }
 
 /// A NodeTaintPolicy as the API server holds it.

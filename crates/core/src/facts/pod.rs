@@ -28,10 +28,15 @@ pub enum PodState {
         /// When a container last started.
         started: Time,
     },
+    /// A Job's pod has ended well, at this time.
+    Succeeded(Time),
     NotReady(Trouble),
     /// Not Ready by the word of the node lifecycle controller, which knows nothing of its containers.
     MarkedNotReady,
 }
+
+/// What stands in place of the kubelet's reason for a Job's pod that is Ready.
+pub const JOB_RUNS: &str = "its Job has not succeeded yet";
 
 /// Why a pod is not ready.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,7 +67,9 @@ impl PodState {
                 Presence::Refused
             }
             Self::NotReady(Trouble::Unscheduled(_)) => Presence::Unbound,
-            Self::NotReady(Trouble::Reported(_)) | Self::MarkedNotReady | Self::Ready { .. } => Presence::Bound,
+            Self::NotReady(Trouble::Reported(_)) | Self::MarkedNotReady | Self::Ready { .. } | Self::Succeeded(_) => {
+                Presence::Bound
+            }
         }
     }
 }

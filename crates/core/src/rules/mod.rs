@@ -14,7 +14,10 @@ mod watches;
 use std::collections::BTreeSet;
 
 use ahash::HashMap;
-use taintgate_api::{keys, policy::Mode};
+use taintgate_api::{
+    keys,
+    policy::{Mode, TimeoutAction},
+};
 use taintgate_base::{
     Key, Text, Time,
     taint::{Effect, Taint, TaintId, awaits_labels, is_reserved, is_transient},
@@ -32,7 +35,10 @@ use crate::{
         index::{Feed, Index},
         placement::Placement,
     },
-    rules::{need::DaemonSetNeed, policy::Policy},
+    rules::{
+        need::{DaemonSetNeed, JobNeed},
+        policy::Policy,
+    },
 };
 
 /// How the operator was started.
@@ -44,6 +50,8 @@ pub struct Settings {
     pub transient_taints: Vec<String>,
     /// Whether admission gives a new node that is held the [marker](Taint::marker).
     pub marks_for_autoscaler: bool,
+    /// Where the PodTemplates of `jobs` are, and where their Jobs run.
+    pub jobs_namespace: Option<Text>,
 }
 
 impl Settings {
@@ -142,6 +150,17 @@ impl Gate {
     /// Those of its requirements that name a DaemonSet.
     pub fn daemon_sets(&self) -> impl Iterator<Item = &DaemonSetNeed> {
         self.requirements.iter().filter_map(|requirement| requirement.need.daemon_set())
+    }
+
+    /// Those that name a Job, in their order.
+    pub fn jobs(&self) -> impl Iterator<Item = &JobNeed> {
+        // They are the last.
+        let count = self.requirements.iter().rev().take_while(|requirement| requirement.need.job().is_some()).count();
+        self.requirements[self.requirements.len() - count..].iter().filter_map(|requirement| requirement.need.job())
+    }
+
+    pub fn replaces(&self) -> bool {
+        self.policy.timeout_action == TimeoutAction::Replace && !self.dedicates()
     }
 
     /// The watches that its requirements read, besides the nodes' own.

@@ -94,6 +94,12 @@ pub fn policy(rules: &Rules, index: &Index, policy: StoredPolicy, now: Time) -> 
             "check their namespaces, names and labels",
         ));
     }
+    if gate.jobs().next().is_some() && rules.settings.jobs_namespace.is_none() {
+        problems.push(Problem::new(
+            "the operator may not run Jobs, so new nodes stay held",
+            "set the chart's jobs.enabled",
+        ));
+    }
     let tests = gate.policy.claim.iter().flat_map(|claim| &claim.selector.0);
     problems.extend(tests.filter_map(|test| misspelt(test, index)));
     problems

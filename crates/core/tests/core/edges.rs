@@ -174,7 +174,7 @@ fn outside_its_namespaces_selector_the_two_minutes_begin_when_the_pod_can_come()
         let mut scene = scene();
         scene.narrow_namespace();
         scene.policy("first", &[], json!({"resources": ["disk"]}), 0);
-        let disk = |node: &mut Node| node.resources = vec!["disk".into()];
+        let disk = |node: &mut Node| node.resources = vec![("disk".into(), 1)];
         scene.join(&[passing, T]);
         if !passing.starts_with("taintgate") {
             scene.edit("n1", seconds(0), disk);

@@ -84,6 +84,7 @@ impl Cluster {
             Object::Pod(pod) => (pods(), Key::new("ns", &pod.name)),
             Object::Namespace(namespace) => (Feed::Namespaces, Key::new("", &namespace.name)),
             Object::CsiNode(csi_node) => (Feed::CsiNodes, Key::new("", &csi_node.name)),
+            Object::Slice(slice) => (Feed::Slices(Some(slice.driver.clone())), Key::new("", &slice.pool)),
             other => unreachable!("{other:?} is not modelled"),
         };
         self.objects.insert((feed.clone(), key.clone()), object.clone());

@@ -107,7 +107,7 @@ fn after_a_reboot_a_condition_counts_once_it_is_reported_anew_or_two_minutes_hav
 #[test]
 fn a_reboot_closes_a_gate_on_facts_without_a_date_for_the_release_delay() {
     let mut scene = Scene::new(json!({}), &["n1"]);
-    scene.edit("n1", seconds(0), |node| node.resources = vec!["gpu".into()]);
+    scene.edit("n1", seconds(0), |node| node.resources = vec![("gpu".into(), 1)]);
     scene.put(
         Object::Policy(model::policy("gate", json!({"resources": ["gpu"], "releaseDelay": "10s"})).into()),
         seconds(0),

@@ -41,19 +41,11 @@ fn an_outage_resets_no_node_of_a_majority_and_all_of_a_minority() {
 
 #[test]
 fn resets_do_not_spread_through_a_large_fleet_in_an_outage() {
-    assert!((0..6).all(|seed| resets_in_an_outage(seed, 100, 30) <= 2));
+    // `DOWN=40` measures where they begin to.
+    let down = std::env::var("DOWN").map_or(30, |down| down.parse().unwrap());
+    let resets: Vec<u32> = (0..6).map(|seed| resets_in_an_outage(seed, 100, down)).collect();
+    assert!(resets.iter().all(|resets| *resets <= 2), "{resets:?}");
     assert!(resets_in_an_outage(0, 1000, 200) <= 2);
-}
-
-/// It gives the figures of docs/reference/fencing-protocol.md.
-#[test]
-#[ignore = "a measurement"]
-fn where_resets_begin_to_spread() {
-    for down in [30, 35, 40, 45] {
-        let resets: Vec<u32> = (0..10).map(|seed| resets_in_an_outage(seed, 100, down)).collect();
-        assert!(resets.iter().all(|resets| *resets as usize <= 100 - down));
-    }
-    [300, 350].into_iter().for_each(|down| _ = resets_in_an_outage(0, 1000, down));
 }
 
 #[test]

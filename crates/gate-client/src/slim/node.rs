@@ -59,13 +59,14 @@ struct Condition {
     last_heartbeat_time: Option<Time>,
 }
 
-/// Whether a quantity such as `0`, `0Gi` or `500m` is above zero.
-fn is_positive(quantity: &str) -> bool {
-    quantity
-        .trim_start_matches('+')
-        .chars()
-        .take_while(|c| c.is_ascii_digit() || *c == '.')
-        .any(|c| matches!(c, '1'..='9'))
+/// A quantity such as `8`, `1k`, `64Gi` or `500m`, rounded up. One that is too large is the most that fits.
+fn amount(quantity: &str) -> u32 {
+    let digits = quantity.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let suffix = &quantity[digits.len()..];
+    let (base, prefix): (f64, _) = suffix.strip_suffix('i').map_or((1000.0, suffix), |prefix| (1024.0, prefix));
+    let prefixes = ["n", "u", "m", "", "K", "M", "G", "T", "P", "E"];
+    let power = prefixes.iter().position(|known| *known == prefix.replace('k', "K")).map_or(0, |at| at as i32 - 3);
+    (digits.parse::<f64>().unwrap_or(0.0) * base.powi(power)).ceil() as u32
 }
 
 impl Slim for Node {
@@ -87,7 +88,7 @@ impl Slim for Node {
             reported: condition.last_heartbeat_time.unwrap_or_default(),
         };
 
-        let resources = status.allocatable.into_iter().flatten().filter(|(_, amount)| is_positive(amount));
+        let resources = status.allocatable.into_iter().flatten().map(|(name, quantity)| (name, amount(&quantity)));
         let mut node = facts::Node {
             name: metadata.name,
             uid: metadata.uid.into(),
@@ -97,7 +98,7 @@ impl Slim for Node {
             labels: metadata.labels,
             taints: spec.taints.unwrap_or_else(Shared::empty),
             conditions: exact(status.conditions.into_iter().flatten().map(condition).collect()),
-            resources: exact(resources.map(|(name, _)| name).collect()),
+            resources: exact(resources.filter(|(_, amount)| *amount > 0).collect()),
             ..facts::Node::default()
         };
         metadata.annotations.0.iter().for_each(|(key, value)| node.annotate(key, Some(value)));
@@ -142,5 +143,14 @@ impl Slim for CsiNode {
             owner: self.metadata.owner_references.into_iter().find(|owner| owner.kind == "Node").map(|owner| owner.uid),
             drivers: self.spec.drivers.into_iter().flatten().map(|driver| driver.name).collect(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_quantity_is_counted_in_every_form_that_the_api_server_writes() {
+        let quantities = ["0", "0Gi", "7", "500m", "1k", "2Ki", "12e3", "64Gi", "-1", ""];
+        assert_eq!(quantities.map(super::amount), [0, 0, 7, 1, 1000, 2048, 12_000, u32::MAX, 0, 0]);
     }
 }

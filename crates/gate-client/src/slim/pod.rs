@@ -66,7 +66,25 @@ impl From<PodSpec> for Placement {
 }
 
 impl Pod {
+    /// A Job's pod counts once it has succeeded, and a pod that has failed never does.
     pub fn state(&self) -> PodState {
+        let not_ready = |why: &str| PodState::NotReady(Trouble::Reported(why.into()));
+        match (&*self.status.phase, self.metadata.controller("Job").is_some(), self.readiness()) {
+            ("Succeeded", true, _) if self.metadata.deletion_timestamp.is_none() => {
+                PodState::Succeeded(self.status.ended())
+            }
+            ("Failed", _, PodState::Ready { .. } | PodState::MarkedNotReady) => not_ready("Failed"),
+            (_, true, PodState::Ready { .. }) => not_ready(pod::JOB_RUNS),
+            (.., state) => state,
+        }
+    }
+
+    /// The node that it is bound to, or else pinned to.
+    pub(super) fn node(&self) -> Option<Text> {
+        self.spec.node_name.clone().or_else(|| self.pinned_to())
+    }
+
+    pub(super) fn readiness(&self) -> PodState {
         use PodConditionType::{ContainersReady, PodScheduled, Ready};
 
         let status = &self.status;
@@ -116,7 +134,7 @@ impl Slim for Pod {
 
     fn shrink(self) -> pod::Pod {
         pod::Pod {
-            node: self.spec.node_name.clone().or_else(|| self.pinned_to()),
+            node: self.node(),
             daemon_set: self.metadata.daemon_set().cloned(),
             state: self.state(),
             name: self.metadata.name,

@@ -8,6 +8,7 @@ use taintgate_base::{Text, Time};
 pub struct PodStatus {
     pub phase: Text,
     pub reason: Text,
+    pub message: Text,
     pub start_time: Option<Time>,
     conditions: Box<[PodCondition]>,
     init_container_statuses: Box<[Container]>,
@@ -31,6 +32,7 @@ pub enum PodConditionType {
     PodReadyToStartContainers,
     ContainersReady,
     Ready,
+    DisruptionTarget,
     #[default]
     #[serde(other)]
     Other,
@@ -69,6 +71,7 @@ pub struct StateDetail {
     pub message: Text,
     pub exit_code: i32,
     pub started_at: Option<Time>,
+    finished_at: Option<Time>,
 }
 
 impl PodStatus {
@@ -84,6 +87,22 @@ impl PodStatus {
     /// Since when the condition has been true.
     pub fn since(&self, kind: PodConditionType) -> Option<Time> {
         self.condition_that_is(kind, true)?.last_transition_time
+    }
+
+    /// How each of its containers that has ended did.
+    pub fn ends(&self) -> impl Iterator<Item = &StateDetail> {
+        self.containers().filter_map(|container| container.state.terminated.as_deref())
+    }
+
+    /// When the last of them ended.
+    pub fn ended(&self) -> Time {
+        self.ends().filter_map(|end| end.finished_at).max().unwrap_or_default()
+    }
+
+    /// Whether an init container runs, and the others merely wait for it.
+    pub fn is_initializing(&self) -> bool {
+        let mut waits = self.containers().filter_map(|container| container.state.waiting.as_ref());
+        waits.all(|wait| wait.reason == "PodInitializing") && self.containers().any(|each| each.state.running.is_some())
     }
 
     /// The init containers first.

@@ -40,10 +40,12 @@ pub enum Failure {
     Webhook,
     PodRead,
     Eviction,
+    Job,
+    Replacement,
 }
 
 impl Failure {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 10] = [
         Self::Watch,
         Self::NodeWrite,
         Self::Status,
@@ -52,6 +54,8 @@ impl Failure {
         Self::Webhook,
         Self::PodRead,
         Self::Eviction,
+        Self::Job,
+        Self::Replacement,
     ];
 
     fn label(self) -> &'static str {
@@ -64,6 +68,8 @@ impl Failure {
             Self::Webhook => "webhook",
             Self::PodRead => "pod_read",
             Self::Eviction => "eviction",
+            Self::Job => "job",
+            Self::Replacement => "replacement",
         }
     }
 }
@@ -75,6 +81,7 @@ pub struct Metrics {
     errors: Family<Labels<1>, Counter>,
     operations: Family<Labels<2>, Counter>,
     evictions: Family<Labels<1>, Counter>,
+    replacements: Family<Labels<1>, Counter>,
     holds: Family<Labels<1>, Histogram>,
     waits: Family<Labels<2>, Histogram>,
     history: Arc<Mutex<History>>,
@@ -97,6 +104,7 @@ impl Metrics {
             errors: Family::default(),
             operations: Family::default(),
             evictions: Family::default(),
+            replacements: Family::default(),
             holds: Family::new_with_constructor(|| Histogram::new(HOLD_BUCKETS)),
             waits: Family::new_with_constructor(|| Histogram::new(HOLD_BUCKETS)),
             history: Arc::new(Mutex::new(History { nidhogg, ..History::default() })),
@@ -106,6 +114,7 @@ impl Metrics {
         registry.register("taintgate_errors", "Failed operations", metrics.errors.clone());
         registry.register("taintgate_taint_operations", "Taints added and removed", metrics.operations.clone());
         registry.register("taintgate_early_pod_evictions", "Early pods that were evicted", metrics.evictions.clone());
+        registry.register("taintgate_node_replacements", "NodeClaims that were deleted", metrics.replacements.clone());
         registry.register(
             "taintgate_hold_duration_seconds",
             "How long nodes were held before release",
@@ -143,6 +152,10 @@ impl Metrics {
         self.evictions.get(&[("policy", policy.to_string())]).inspect(|series| _ = series.inc());
     }
 
+    pub fn replaced(&self, policy: &Text) {
+        self.replacements.get(&[("policy", policy.to_string())]).inspect(|series| _ = series.inc());
+    }
+
     pub fn waited(&self, gate: &Gate, requirement: &Text, time: Duration) {
         if let Some(series) = self.waits.get(&requirement_labels(&gate.name, requirement::value(gate, requirement))) {
             series.observe(time.as_secs_f64());
@@ -158,6 +171,10 @@ impl Metrics {
             OPERATIONS.iter().for_each(|operation| _ = self.operations.remove(&operation_labels(policy, operation)));
             self.holds.remove(&[("policy", policy.to_string())]);
             self.evictions.remove(&[("policy", policy.to_string())]);
+            self.replacements.remove(&[("policy", policy.to_string())]);
+        }
+        for gate in rules.gates.iter().filter(|gate| gate.replaces()) {
+            drop(self.replacements.get_or_create(&[("policy", gate.name.to_string())]));
         }
         for gate in rules.gates.iter().filter(|gate| gate.policy.early_pods.is_some()) {
             drop(self.evictions.get_or_create(&[("policy", gate.name.to_string())]));

@@ -189,6 +189,8 @@ pub enum Step {
         pod: Key,
         container: Text,
     },
+    /// A command of kubectl on the pods of a Job that tests a node.
+    JobPods(&'static str, Key),
     /// A command of kubectl that ends in the object's name.
     Object(&'static str, Key),
     Kubectl(&'static str),

@@ -193,7 +193,12 @@ fn steps(check: &Check<'_>, node: &Node, pods: &Pods, start: Start, bound: Time)
         true => Mark::Unknown { why: "the pod has been replaced since" },
         false => start.mark(pod.and_then(at), bound),
     };
-    let ready = if check.outcome.reason().is_some() { Mark::Waiting } else { mark(Pod::ready) };
+    let ready = match check.outcome {
+        // A Job's pod is no longer Ready once it has succeeded.
+        Outcome::Met(ended) if pod.is_some_and(|pod| pod.status.phase == "Succeeded") => start.mark(Some(ended), bound),
+        Outcome::Met(_) => mark(Pod::ready),
+        _ => Mark::Waiting,
+    };
     vec![step("scheduled", mark(Pod::scheduled)), step("started", mark(Pod::started)), step("ready", ready)]
 }
 

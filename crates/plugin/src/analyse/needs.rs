@@ -26,7 +26,7 @@ fn telling_words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_ascii_alphanumeric()).filter(is_telling)
 }
 
-fn shared_words(one: &str, other: &str) -> usize {
+pub fn shared_words(one: &str, other: &str) -> usize {
     telling_words(one).filter(|word| telling_words(other).any(|other| other == *word)).count()
 }
 
@@ -134,9 +134,17 @@ impl Workloads {
         match need {
             Need::CsiDriver(driver) => self.driver_of(agent, &[driver.clone()].into()).is_some(),
             Need::Resource(resource) => is(Role::Devices) && shared_words(&agent.id.key.to_string(), resource) > 0,
+            Need::Devices(need) => {
+                let mut names = need.resource.iter().chain(need.driver());
+                is(Role::Devices) && names.any(|name| shared_words(&agent.id.key.to_string(), name) > 0)
+            }
+            Need::NodeLabels(selector) => selector.0.iter().filter(|test| !is_providers(&test.key)).any(|test| {
+                (is(Role::FeatureDiscovery) && test.key.contains('/'))
+                    || (is(Role::Devices) && shared_words(&agent.id.key.name, &test.key) > 1)
+            }),
             Need::Conditions(tests) => tests.iter().any(reports),
             Need::SomeDaemonSet(_) => is(Role::FeatureDiscovery),
-            Need::DaemonSet { .. } | Need::Pods { .. } => false,
+            Need::DaemonSet { .. } | Need::Pods { .. } | Need::Job(_) => false,
         }
     }
 

@@ -34,6 +34,8 @@ pub struct Surroundings {
     pub pending: Vec<PendingPod>,
     /// For labels whose writer tells, whether a node has them as it joins.
     pub joins_with: BTreeMap<Text, bool>,
+    /// Why no Job can be made from each of these PodTemplates.
+    pub template_flaws: BTreeMap<Text, String>,
     /// The policies that come from the user's file.
     pub in_file: BTreeSet<Text>,
     /// What could not be read, each with why.

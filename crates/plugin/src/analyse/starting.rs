@@ -6,8 +6,12 @@ use taintgate_api::policy::ConditionStatus;
 use taintgate_base::Time;
 use taintgate_core::{
     decide::{Hold, State, Verdict},
-    facts::{Node, pod::Trouble},
-    rules::need::Reason,
+    facts::{
+        Node,
+        jobs::Stage,
+        pod::{JOB_RUNS, Trouble},
+    },
+    rules::need::{Reason, Shortfall},
 };
 
 /// How long after a join or a reboot a requirement may simply not be met yet.
@@ -28,13 +32,21 @@ impl Symptom {
         match reason {
             Reason::PodNotReady { trouble: Trouble::Reported(said), .. } => match &**said {
                 "Pending" | "ContainerCreating" | "PodInitializing" => Self::Progress,
-                "ContainersNotReady" | "ContainersNotInitialized" | "not Ready" | "" => Self::Absence,
+                "ContainersNotReady" | "ContainersNotInitialized" | "not Ready" | JOB_RUNS | "" => Self::Absence,
                 _ => Self::Failure,
             },
             Reason::PodNotReady { trouble: Trouble::Unscheduled(None) | Trouble::Terminating, .. }
             | Reason::DaemonSetPodMissing { behind: Some(_), .. }
             | Reason::LabelsPending { .. } => Self::Progress,
-            Reason::PodNotReady { .. }
+            Reason::Job(job) => match (job.run.stage, &*job.run.message) {
+                (Stage::Due | Stage::Running, _) => Self::Progress,
+                (Stage::Pending, "not scheduled" | "Pending" | "ContainerCreating" | "PodInitializing") => {
+                    Self::Progress
+                }
+                _ => Self::Failure,
+            },
+            Reason::Devices(Shortfall::NoCount { value: Some(_), .. } | Shortfall::Unserved { .. })
+            | Reason::PodNotReady { .. }
             | Reason::DaemonSetNotFound { .. }
             | Reason::TaintNotTolerated { .. }
             | Reason::NodeUnreachable(_)

@@ -81,6 +81,12 @@ fn assume_the_rest(manifest: &mut Manifest, skipped: &mut Vec<String>) -> BTreeS
     }
     skipped.extend((!absent.is_empty()).then(|| format!("DaemonSets that are not in the files: {}", some_of(absent))));
 
+    let templates: BTreeSet<&String> =
+        manifest.policies.iter().flat_map(|(_, spec)| &spec.jobs).map(|job| &job.pod_template).collect();
+    skipped.extend(
+        (!templates.is_empty()).then(|| format!("PodTemplates, which kubectl ntp plan checks: {}", some_of(templates))),
+    );
+
     let mut unnamed: BTreeSet<&Text> = present.iter().map(|key| &key.namespace).collect();
     manifest.namespaces.iter().for_each(|namespace| _ = unnamed.remove(&namespace.name));
     let opted_in = |name: &Text| Namespace { name: name.clone(), allows_annotations: true, ..Namespace::default() };

@@ -11,6 +11,7 @@ pub mod import;
 pub mod init;
 pub mod open;
 pub mod plan;
+pub mod retest;
 pub mod timeline;
 pub mod tolerate;
 pub mod validate;

@@ -86,6 +86,7 @@ pub async fn run(client: &Client, input: Input, format: Option<Format>) -> Resul
     around.unread.extend(manifest.skipped);
     around.read_pending(client, &engine).await;
     around.read_label_writers(client, &engine).await;
+    around.read_pod_templates(client, &engine).await;
 
     let (snapshot, concerned) = (Snapshot::new(&engine, &around, now()), changes.concerned.clone());
     let mut plan = Plan::of(&snapshot, changes, flags.max_tainted);

@@ -6,10 +6,17 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 use taintgate_base::{Key, Text, store::Event};
 use taintgate_cluster::{
-    Client, now,
+    Client,
+    jobs::Jobs,
+    now,
     watch::{self, Slim, Target},
 };
-use taintgate_core::{decide::Verdict, engine::Engine, facts::index::Feed};
+use taintgate_core::{
+    decide::{NodeJob, Verdict},
+    engine::Engine,
+    facts::index::Feed,
+    rules::Gate,
+};
 use taintgate_gate_client::{feeds, slim};
 
 use super::{installation, list_failure, partial::Gaps};
@@ -18,7 +25,7 @@ use crate::{
         self, Manifest, PendingPod, Surroundings, Workloads, init::Agents, node_pool, rehearsal::pools::is_providers,
         selectors,
     },
-    workload::{Id, Kind, wire},
+    workload::{Id, Kind, Profile, Role, wire},
 };
 
 /// The most nodes that are read whole, to learn who has set their labels.
@@ -103,6 +110,29 @@ impl Surroundings {
         }
     }
 
+    /// Looks for the policies' PodTemplates where the operator's Deployment says that they are.
+    pub async fn read_pod_templates(&mut self, client: &Client, engine: &Engine) {
+        let templates: BTreeSet<&Text> =
+            engine.rules().gates.iter().flat_map(Gate::jobs).map(|need| &need.template).collect();
+        let is_operator = |workload: &&Profile| {
+            let has = |key, value| workload.pod_labels.has(&format!("app.kubernetes.io/{key}"), value);
+            has("name", "taintgate") && has("component", "operator")
+        };
+        let operator = self.workloads.all().find(is_operator);
+        let Some(namespace) = operator.map(|operator| operator.flag("jobs-namespace").next().cloned()) else { return };
+        for template in templates {
+            let Some(namespace) = &namespace else {
+                self.template_flaws
+                    .insert(template.clone(), "the operator may not run Jobs; set the chart's jobs.enabled".to_owned());
+                continue;
+            };
+            let job = NodeJob { template: template.clone(), ..NodeJob::default() };
+            let stored = self.or_unread("PodTemplates", Jobs { client, namespace }.template(template).await);
+            let flaw = stored.and_then(|stored| stored.and_then(|stored| job.manifest(&stored)).err());
+            self.template_flaws.extend(flaw.map(|flaw| (template.clone(), flaw)));
+        }
+    }
+
     /// Learns from a few nodes' managedFields which of the labels that are selected by come with the node.
     pub async fn read_label_writers(&mut self, client: &Client, engine: &Engine) {
         let claims = engine.rules().gates.iter().filter_map(|gate| Some(&gate.policy.claim.as_ref()?.selector));
@@ -129,7 +159,9 @@ pub fn any_verdict(engine: &Engine, test: impl Fn(&Verdict<'_>) -> bool) -> bool
 /// What `init` needs to know of the agents that no policy awaits yet.
 pub async fn agents(client: &Client, around: &mut Surroundings) -> Agents {
     let pods = analyse::init::namespaces(&around.workloads);
-    let wanted: BTreeSet<Feed> = pods.iter().map(Feed::daemon_set_pods).chain([Feed::CsiNodes]).collect();
+    let has_devices = around.workloads.daemon_sets().any(|agent| agent.role() == Some(&Role::Devices));
+    let slices = has_devices.then_some(Feed::Slices(None));
+    let wanted: BTreeSet<Feed> = pods.iter().map(Feed::daemon_set_pods).chain([Feed::CsiNodes]).chain(slices).collect();
     let (mut agents, drivers) = (Agents::default(), Target::all("storage.k8s.io", "v1", "csidrivers"));
     agents.index.follow(wanted.clone());
     let lists = futures::future::join_all(wanted.iter().map(|feed| super::engine::cached(client, feed)));

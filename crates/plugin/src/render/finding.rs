@@ -26,6 +26,10 @@ impl Cause {
                     "WriteDenied" => "allow the operator's ServiceAccount that write, or use another taint key",
                     status::EVICTION_DENIED => "grant that permission, or set earlyPods.action to Report",
                     status::WATCH_FAILING => "read the operator's log, which has the error and any RBAC rule to add",
+                    status::JOB_UNAVAILABLE | status::DRA_UNAVAILABLE => {
+                        "correct that, and the held nodes go on by themselves"
+                    }
+                    status::REPLACEMENT_PAUSED => "see what the held nodes wait for with kubectl ntp why, and fix that",
                     _ => "see what one of those nodes waits for",
                 },
             ),

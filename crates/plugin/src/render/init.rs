@@ -94,6 +94,11 @@ impl Note {
             Self::DriverNotAwaited(Some(driver)) => {
                 return format!("The driver {driver} is not awaited, because the CSINodes do not list it wherever the plugin is ready.");
             }
+            Self::CountsDevices(Some(count)) => {
+                return format!("Its smallest kind of node has {count} of these devices now. Lower atLeast if the pool can launch a smaller one.");
+            }
+            Self::CountsDevices(None) => "A label says how many devices each instance type has, and the present nodes bear that out.",
+            Self::DevicesNotCounted => "No devices are counted, because some of its nodes show none or what offers them is left out. Add devices, since an agent is Ready before it has offered them all.",
             Self::DriverNotAwaited(None) => "No CSIDriver or CSINode gives the plugin's driver. Add its name to csiDrivers, since a plugin is Ready before the kubelet has registered it.",
             Self::AwaitsDriver => "A node plugin is Ready before the kubelet has registered it, so the driver is awaited too.",
             Self::NoProbe => "An agent with no readiness probe is Ready before it works, so the release is delayed.",

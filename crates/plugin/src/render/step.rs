@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use taintgate_api::keys;
-use taintgate_base::{Key, taint::TaintId, text::one_line};
+use taintgate_base::{Key, selector::is_subdomain, taint::TaintId, text::one_line};
 
 use super::{
     policy_file::Line::{self, Command, Prose, Yaml},
@@ -57,6 +57,11 @@ impl Step {
             Self::Object(verb, Key { namespace, name }) => format!("-n {namespace} {verb} {name}"),
             Self::Logs { pod, container } => {
                 format!("-n {} logs {} -c {container} --previous", pod.namespace, pod.name)
+            }
+            // The namespace comes from an annotation, which may hold anything.
+            Self::JobPods(verb, Key { namespace, name }) => {
+                let namespace = if is_subdomain(namespace) { namespace } else { "NAMESPACE" };
+                format!("-n {namespace} {verb} -l {}={name}", keys::NODE_JOB)
             }
             Self::Kubectl(words) => (*words).to_owned(),
         };

@@ -12,7 +12,7 @@ use taintgate_core::{
     decide::Obstacles,
     engine::{Engine, Input},
     facts::{
-        Node,
+        Node, Slice,
         index::{Event, Feed, Object},
         overrides::Override,
     },
@@ -44,6 +44,7 @@ pub struct Cluster {
     pub troubles: BTreeMap<(String, String), &'static str>,
     /// Each is registered wherever its DaemonSet is ready.
     pub drivers: Vec<(Key, Text)>,
+    pub slices: Vec<Slice>,
     pub joins_with: BTreeMap<Text, bool>,
     pub overrides: Vec<Override>,
     elapsed: Duration,
@@ -173,6 +174,11 @@ impl Cluster {
                 };
                 self.pods().into_iter().filter(|(owner, ..)| owner.namespace == *namespace).map(pod).collect()
             }
+            Feed::Slices(driver) => {
+                let slices =
+                    self.slices.iter().filter(|slice| driver.as_ref().is_none_or(|driver| slice.driver == *driver));
+                slices.map(|slice| (Key::new(&slice.driver, &slice.node), Object::Slice(slice.clone()))).collect()
+            }
             _ => Vec::new(),
         };
         [Event::Listing]
@@ -270,7 +276,7 @@ impl Cluster {
             let feeds = analyse::init::namespaces(&snapshot.around.workloads)
                 .into_iter()
                 .map(|name| Feed::daemon_set_pods(&name));
-            agents.index.follow(feeds.chain([Feed::CsiNodes]).collect());
+            agents.index.follow(feeds.chain([Feed::CsiNodes, Feed::Slices(None)]).collect());
             for feed in agents.index.feeds().cloned().collect::<Vec<_>>() {
                 self.list(&feed).into_iter().for_each(|event| drop(agents.index.apply(&feed, event, self.now())));
             }

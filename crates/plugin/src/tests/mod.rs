@@ -1,5 +1,6 @@
 //! The analysis, on clusters that are only data.
 
+mod accelerators;
 mod check;
 mod cluster;
 mod files;

@@ -29,8 +29,8 @@ const LATE: [&str; 8] = [
 ];
 
 #[derive(Clone)]
-struct Scene {
-    cluster: Cluster,
+pub(super) struct Scene {
+    pub cluster: Cluster,
     comments: Vec<String>,
 }
 
@@ -42,7 +42,7 @@ fn fixtures() -> Vec<String> {
 
 impl Scene {
     /// Two pools of workers, one of them with GPUs. A managed cluster's control plane has no Nodes.
-    fn of(names: &[&str], is_managed: bool) -> Self {
+    pub fn of(names: &[&str], is_managed: bool) -> Self {
         let dns = json!({"tolerations": [{"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"}]});
         let proxy = agent("kube-proxy", json!({"hostNetwork": true}));
         let mut scene =

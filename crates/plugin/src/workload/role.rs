@@ -37,7 +37,7 @@ pub enum Sign {
 }
 
 /// Agents that no host path gives away, by a part of their name or image.
-const AGENTS: [(&str, Role); 21] = [
+const AGENTS: [(&str, Role); 22] = [
     ("discovery", Role::FeatureDiscovery),
     ("labeler", Role::FeatureDiscovery),
     ("labeller", Role::FeatureDiscovery),
@@ -58,6 +58,7 @@ const AGENTS: [(&str, Role); 21] = [
     ("dns-node-cache", Role::DnsCache),
     ("node-local-dns", Role::DnsCache),
     ("device-plugin", Role::Devices),
+    ("nvidia-operator-validator", Role::Devices),
     ("node-problem-detector", Role::ProblemDetector),
 ];
 

@@ -95,6 +95,14 @@ groups:
           summary: Nodes have carried the bypass label for an hour.
           runbook_url: docs/runbook.md#a-gate-was-left-open
           description: "No gate can close on {{ $value }} nodes. `kubectl ntp why` names them."
+      - alert: TaintgateReplacementPaused
+        expr: max by (cluster, policy) (taintgate_policy_condition{type="ReplacementPaused"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A policy has stopped replacing the nodes that fail it.
+          runbook_url: docs/runbook.md#replacement-is-paused
+          description: "{{ $labels.policy }} replaces no node, so bad ones stay held. `kubectl ntp why policy/{{ $labels.policy }}` says why."
       - alert: TaintgateEarlyPods
         expr: max by (cluster, policy) (taintgate_early_pods) > 0
         for: 15m

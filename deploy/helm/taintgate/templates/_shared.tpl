@@ -123,3 +123,14 @@ dnsPolicy: Default
 {{- define "taintgate.marksForAutoscaler" -}}
 {{ if ne (toString (.Values.clusterAutoscaler).marker) "false" }}true{{ end }}
 {{- end }}
+
+{{- /* Empty unless Jobs are on. Whoever may create a Job can use every Secret and ServiceAccount of its namespace. */ -}}
+{{- define "taintgate.jobsNamespace" -}}
+{{- if (.Values.jobs).enabled -}}
+{{- $namespace := .Values.jobs.namespace | default "taintgate-jobs" -}}
+{{- if has $namespace (list .Release.Namespace "kube-system") -}}
+{{- fail (printf "jobs.namespace is %s, whose Secrets and ServiceAccounts a Job could use: give the Jobs a namespace of their own" $namespace) -}}
+{{- end -}}
+{{ $namespace }}
+{{- end -}}
+{{- end }}

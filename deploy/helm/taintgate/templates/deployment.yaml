@@ -89,6 +89,9 @@ spec:
             {{- if not (include "taintgate.marksForAutoscaler" .) }}
             - --no-autoscaler-marker
             {{- end }}
+            {{- with include "taintgate.jobsNamespace" . }}
+            - --jobs-namespace={{ . }}
+            {{- end }}
             {{- range .Values.transientTaints }}
             - {{ printf "--transient-taint=%s" . | quote }}
             {{- end }}

@@ -24,6 +24,10 @@ rules:
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
+  {{- if (.Values.replace).enabled }}
+  - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, delete]}
+  {{- end }}
   - {apiGroups: [taintgate.dev], resources: [nodetaintpolicies], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [taintgate.dev], resources: [nodetaintoverrides], verbs: [list, watch]}
   - {apiGroups: [taintgate.dev], resources: [nodetaintpolicies/status, nodetaintoverrides/status], verbs: [patch]}

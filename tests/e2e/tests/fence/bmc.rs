@@ -130,8 +130,9 @@ impl Bmc {
         let guard = format!("read line; [ \"$line\" = action=metadata ] || exit 1; echo \"$line\" | ({run})");
         fs::write(&script, format!("#!/bin/sh\n{guard}\n")).unwrap();
         fs::set_permissions(&script, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
-        let containers = json!([{"name": "agent", "image": "example.invalid/agents", "command": [script]}]);
         let path = format!("/api/v1/namespaces/taintgate/podtemplates/{TEMPLATE}");
+        let mut containers = lab.api.get(&path).await["template"]["spec"]["containers"].take();
+        (containers[0]["command"], containers[0]["args"]) = (json!([script]), Value::Null);
         lab.api.patch(&path, &json!({"template": {"spec": {"containers": containers}}})).await;
     }
 

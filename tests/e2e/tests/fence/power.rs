@@ -51,6 +51,7 @@ async fn a_machine_is_off_before_the_taint_and_on_after_the_drain_though_the_con
     eventually("the second Job", 2, async || lab.api.list(JOBS).await.len()).await;
     assert_eq!(lab.fencing("n0").await, [SUSPECT, QUARANTINE]);
     // The action "off" has succeeded, and that is no proof.
+    lab.expect_fence("n0", "Fencing", "PoweringOff").await;
     stays("the fence", ["Fencing", "PoweringOff"], Duration::from_secs(3), async || lab.phase_and_reason("n0").await)
         .await;
     lab.restart_controller().await;

@@ -212,6 +212,19 @@ tests:
         expr: ALERTS{alertstate="firing"}
         exp_samples:
           - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TaintgateFenceWrongMachine", severity="critical"}'}
+  - name: a policy stops replacing nodes
+    interval: 1m
+    input_series:
+      - {series: 'taintgate_leader{instance="a"}', values: 1x12}
+      - {series: 'taintgate_policy_condition{policy="gpu", type="ReplacementPaused"}', values: 0x2 1x10}
+    promql_expr_test:
+      - eval_time: 6m
+        expr: ALERTS{alertstate="firing"}
+        exp_samples: []
+      - eval_time: 10m
+        expr: ALERTS{alertstate="firing"}
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TaintgateReplacementPaused", severity="warning", policy="gpu"}'}
   - name: a health check gives up on a node that stays unhealthy
     interval: 1m
     input_series:

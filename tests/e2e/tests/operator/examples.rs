@@ -28,6 +28,7 @@ async fn every_example_applies() {
     };
     let expected: usize = std::fs::read_dir(&folder).unwrap().map(objects).sum();
 
+    cluster.api.apply(&namespace("gpu-operator")).await;
     let applied = cluster.kubectl(&["apply", "-f", folder.to_str().unwrap()]).await.ok();
     assert_eq!(applied.lines().filter(|line| line.ends_with(" created")).count(), expected, "{applied}");
 }
@@ -55,17 +56,18 @@ async fn the_recipes_for_agents_hold_and_release_a_node() {
         kubelet.api.create(&json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": {"name": "csi"}, "spec": spec})).await;
     };
     recipe(&world, "csi", node("csi"), "taintgate.dev/ebs", register).await;
-    let driver = daemon_set("nvidia-driver-daemonset").in_namespace("gpu-operator").tolerating_all();
+    let driver = daemon_set("nvidia-operator-validator").in_namespace("gpu-operator").tolerating_all();
     world
         .apply([
             namespace("gpu-operator"),
-            driver.pod_spec(json!({"nodeSelector": {"nvidia.com/gpu.deploy.driver": "true"}})),
+            driver.pod_spec(json!({"nodeSelector": {"nvidia.com/gpu.deploy.operator-validator": "true"}})),
         ])
         .await;
     let discover = async |kubelet: &Kubelet| {
-        world.label("gpu", "nvidia.com/gpu.deploy.driver", Some("true")).await;
-        kubelet.start("nvidia-driver-daemonset").await;
-        kubelet.post_status(json!({"allocatable": {"nvidia.com/gpu": "1"}})).await;
+        world.label("gpu", "nvidia.com/gpu.deploy.operator-validator", Some("true")).await;
+        kubelet.start("nvidia-operator-validator").await;
+        kubelet.start("pull-training-image").await;
+        kubelet.post_status(json!({"allocatable": {"nvidia.com/gpu": "8"}})).await;
     };
     recipe(&world, "gpu", node("gpu").labelled("example.com/pool", "gpu"), "taintgate.dev/gpu", discover).await;
 }

@@ -1,5 +1,6 @@
 //! The operator and `kubectl ntp`, through the shipped binaries on a real control plane.
 
+mod accelerators;
 mod admission;
 mod annotations;
 mod bad_input;

@@ -14,6 +14,8 @@ const PLAIN: Setup = Setup { name: "default-key", spec: "{}", autoscaler: Karpen
 pub const SETUPS: &[Setup] = &[
     Setup { name: "broken-agent", story: Story::BrokenAgent, ..PLAIN },
     Setup { name: "retainted-alone", story: Story::RetaintedAlone, ..PLAIN },
+    Setup { name: "replace-all", story: Story::Replace { is_broken: true }, ..PLAIN },
+    Setup { name: "replace-one", story: Story::Replace { is_broken: false }, ..PLAIN },
     PLAIN,
     Setup { name: "own-key", spec: r#"{"taint": {"key": "example.com/own", "value": "a"}}"#, ..PLAIN },
     Setup {

@@ -5,6 +5,7 @@
 
 mod cluster_autoscaler;
 mod karpenter;
+mod replacing;
 mod stories;
 
 use std::{ffi::OsString, fmt, path::PathBuf};
@@ -48,6 +49,8 @@ enum Story {
     RetaintedAlone,
     /// The same for one of two nodes that are full.
     Retainted,
+    /// Nodes that fail are replaced: one of five, or with an agent that `is_broken` all.
+    Replace { is_broken: bool },
     /// Nodes run away, and `check` has given this reason beforehand. The webhook is on or off.
     Trap(&'static str, bool),
 }

@@ -30,6 +30,9 @@ struct Scene {
 }
 
 pub async fn play(flags: &Flags, setup: &Setup) {
+    if let Story::Replace { is_broken } = setup.story {
+        return super::replacing::play(flags, is_broken).await;
+    }
     let mut world = World::around(Cluster::start().await).await;
     let webhook = Webhook::new(&world);
     world.start_operator(&webhook.flags()).await;
@@ -142,7 +145,7 @@ impl Scene {
 }
 
 /// The chart's webhooks, led to the operator on loopback, and its admission policy.
-async fn admission(world: &World, webhook: &Webhook) -> Vec<Value> {
+pub async fn admission(world: &World, webhook: &Webhook) -> Vec<Value> {
     let (chart, image) = (chart().display().to_string(), format!("--set=image.repository={IMAGE}"));
     let rendered =
         world.helm_in(NAMESPACE, &["template", "taintgate", &chart, &image, "--dry-run=server"], "").await.ok();
@@ -158,7 +161,7 @@ async fn admission(world: &World, webhook: &Webhook) -> Vec<Value> {
 }
 
 /// Reports each new node as Ready after a moment, as its kubelet would.
-fn boot_new_nodes(world: &World) -> Task {
+pub fn boot_new_nodes(world: &World) -> Task {
     let admin = world.api.clone();
     follow(&world.api, NODES, "0", move |kind, node| {
         if kind == "ADDED" {

@@ -22,7 +22,7 @@ use self::{
     overriding::Overriding,
     tally::{Contributions, Tallies},
 };
-use super::{Notice, attempt::Attempts};
+use super::{Notice, Outcome, attempt::Attempts};
 use crate::{
     decide::{Decision, Facts, Memory, decide, readmit},
     facts::{
@@ -125,6 +125,7 @@ impl Model {
     pub(super) fn new(settings: Settings) -> Self {
         let mut index = Index::default();
         index.follow(settings.feeds());
+        index.jobs_namespace.clone_from(&settings.jobs_namespace);
         index.nidhogg = settings.nidhogg.as_ref().map(|config| {
             let [first_ready, _] = config.stamps();
             NidhoggKeys { record: settings.record_key(), first_ready }
@@ -178,6 +179,17 @@ impl Model {
         self.index.boots.date(boot, announced)
     }
 
+    /// Takes in what came of starting a Job on a node.
+    pub(super) fn note_job_start(&mut self, node: &Text, job: &Text, outcome: &Outcome) {
+        match outcome {
+            Outcome::Refused(why) if self.index.node(node).is_some() => {
+                self.index.job_refusals.insert(node.clone(), (job.clone(), why.clone()));
+            }
+            Outcome::Done | Outcome::Refused(_) => _ = self.index.job_refusals.remove(node),
+            Outcome::Unknown => {}
+        }
+    }
+
     /// Compiles the rules, if they are out of date and all that they are made of is known. Returns whether it did.
     pub(super) fn refresh_rules(&mut self, now: Time) -> bool {
         if !(self.rules_outdated && self.index.knows_rules()) {
@@ -186,7 +198,10 @@ impl Model {
         let compiled = self.rules.compile(&self.index, now);
         (self.mirrors, self.warnings, self.rules_outdated) = (compiled.mirrors, compiled.warnings, false);
         if compiled.rules != *self.rules {
-            self.index.follow(compiled.rules.feeds());
+            // The Jobs of a policy that has gone are still to be ended.
+            let is_busy = self.index.job_pods.all().any(|pod| pod.is_live());
+            let jobs = self.index.jobs_namespace.clone().filter(|_| is_busy).map(Feed::JobPods);
+            self.index.follow(compiled.rules.feeds().into_iter().chain(jobs).collect());
             self.rules = Arc::new(compiled.rules);
             self.outdate_all();
             self.outdate_statuses();
@@ -197,10 +212,12 @@ impl Model {
     /// Marks the nodes whose time has come. Returns whether nodes can be decided yet.
     pub(super) fn wake(&mut self, now: Time) -> bool {
         self.expire_overrides(now);
-        let is_listed = || self.index.feeds().all(|feed| self.index.is_current(feed));
+        let is_given_up = |feed: &Feed| feed.is_optional() && self.lost_feeds(now).any(|lost| lost == feed);
+        let is_listed = || self.index.feeds().all(|feed| self.index.is_current(feed) || is_given_up(feed));
         if !self.index.synced && is_listed() && !self.rules_outdated && !self.overriding.is_awaited() {
             self.index.synced = true;
             self.outdated.extend(self.index.nodes().map(|seen| seen.node.name.clone()));
+            self.outdated.extend(self.index.job_pods.all().map(|pod| pod.node.clone()));
         }
         if self.relisting {
             // A lost watch of pods must not stop the gates that do not read it.
@@ -226,7 +243,7 @@ impl Model {
         self.outdated.extend(self.slots.keys().cloned());
     }
 
-    fn outdate_statuses(&mut self) {
+    pub(super) fn outdate_statuses(&mut self) {
         self.tallies.changed.extend(self.rules.gates.iter().map(|gate| gate.name.clone()));
     }
 

@@ -203,5 +203,9 @@ fn standing_problems(node: &Node, decision: &Decision<'_>) -> Box<[News]> {
         verdict.strays.iter().map(|taint| News::Stranded { policy: verdict.gate.name.clone(), taint: taint.clone() })
     });
     let corrupt = if let Stored::Corrupt(why) = &node.record { Some(News::CorruptRecord(why.clone())) } else { None };
-    stranded.chain(corrupt).collect()
+    let is_stalled =
+        |verdict: &&Verdict<'_>| verdict.is_live() && verdict.state.hold_times().is_some_and(|times| times.stalled);
+    // One Event says it for the node, however many of its gates are stalled.
+    let stalled = decision.verdicts.iter().find(is_stalled).map(|verdict| News::Stalled(verdict.gate.name.clone()));
+    stranded.chain(corrupt).chain(stalled).collect()
 }

@@ -4,6 +4,8 @@
 //! state of the feed and never looks like "absent".
 
 mod boots;
+mod by_node;
+mod devices;
 mod freshness;
 mod pods;
 
@@ -25,6 +27,7 @@ use taintgate_base::{
 pub use self::boots::Boot;
 use self::{
     boots::{Boots, LAG, Version},
+    by_node::ByNode,
     pods::Pods,
 };
 pub(crate) use self::{
@@ -32,7 +35,8 @@ pub(crate) use self::{
     freshness::{Age, Freshness, registered},
 };
 use crate::facts::{
-    CsiNode, DaemonSet, Namespace, Node, RuntimeClass, StoredPolicy,
+    CsiNode, DaemonSet, Namespace, Node, RuntimeClass, Slice, StoredPolicy,
+    jobs::JobPod,
     overrides::{Overrides, is_labelled},
     placement::Placement,
     pod::Pod,
@@ -48,7 +52,14 @@ pub enum Feed {
     Namespaces,
     RuntimeClasses,
     CsiNodes,
-    Pods { namespace: Text, selector: Text },
+    Pods {
+        namespace: Text,
+        selector: Text,
+    },
+    /// The ResourceSlices of this driver, or with none those of all.
+    Slices(Option<Text>),
+    /// The pods of the Jobs that test nodes, in this namespace.
+    JobPods(Text),
 }
 
 impl Feed {
@@ -62,6 +73,11 @@ impl Feed {
         if let Self::Pods { namespace, .. } = self { Some(namespace) } else { None }
     }
 
+    /// Whether the operator can start without it, since its permission may not have been granted.
+    pub(crate) fn is_optional(&self) -> bool {
+        matches!(self, Self::Slices(_) | Self::JobPods(_))
+    }
+
     /// Whether the rules are compiled from it.
     pub fn shapes_rules(&self) -> bool {
         matches!(self, Self::Policies | Self::DaemonSets | Self::Namespaces | Self::RuntimeClasses)
@@ -71,7 +87,8 @@ impl Feed {
 impl fmt::Display for Feed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Pods { namespace, .. } => write!(f, "pods in {namespace}"),
+            Self::Pods { namespace, .. } | Self::JobPods(namespace) => write!(f, "pods in {namespace}"),
+            Self::Slices(_) => f.write_str("ResourceSlices"),
             other => fmt::Debug::fmt(other, f),
         }
     }
@@ -86,6 +103,10 @@ pub enum Object {
     Namespace(Namespace),
     RuntimeClass(RuntimeClass),
     CsiNode(CsiNode),
+    Slice(Slice),
+    JobPod(JobPod),
+    /// The only item in the list of a kind that the API server does not serve.
+    Unserved,
 }
 
 pub type Event<T = Object> = taintgate_base::store::Event<T>;
@@ -166,6 +187,13 @@ pub struct Index {
     runtime_classes: Table<RuntimeClass>,
     csi_nodes: Table<CsiNode>,
     pods: HashMap<Feed, Pods>,
+    slices: HashMap<Feed, ByNode<Slice>>,
+    unserved: BTreeSet<Feed>,
+    /// Where the operator may run Jobs.
+    pub(crate) jobs_namespace: Option<Text>,
+    pub(crate) job_pods: ByNode<JobPod>,
+    /// By node, the Job that last could not be started there, and why.
+    pub(crate) job_refusals: HashMap<Text, (Text, Text)>,
     pub(crate) boots: Boots,
     pub(crate) overrides: Arc<Overrides>,
     census: Census,
@@ -301,6 +329,11 @@ impl Index {
         self.feeds.retain(|feed, _| wanted.contains(feed));
         self.failing.retain(|feed, _| wanted.contains(feed));
         self.pods.retain(|feed, _| wanted.contains(feed));
+        self.slices.retain(|feed, _| wanted.contains(feed));
+        self.unserved.retain(|feed| wanted.contains(feed));
+        if !wanted.iter().any(|feed| matches!(feed, Feed::JobPods(_))) {
+            self.job_pods = ByNode::default();
+        }
         if !wanted.contains(&Feed::CsiNodes) {
             self.csi_nodes = Table::default();
         }
@@ -330,11 +363,14 @@ impl Index {
         match event {
             Event::Put(key, object) => self.put(feed, key, object, now, &mut touched),
             Event::Delete(key) => self.remove(feed, key, now, &mut touched),
-            // A pod that cannot be read is not known to be ready. Anything else keeps its last readable form.
-            Event::Unreadable(key) if matches!(feed, Feed::Pods { .. }) => self.remove(feed, key, now, &mut touched),
+            // A pod or a device that cannot be read is not known to be ready. Anything else keeps its last readable form.
+            Event::Unreadable(key) if matches!(feed, Feed::Pods { .. } | Feed::Slices(_)) => {
+                self.remove(feed, key, now, &mut touched)
+            }
             Event::Unreadable(key) => self.table(feed).mark(&key),
             Event::Listing => {
                 self.table(feed).begin_list();
+                self.unserved.remove(feed);
                 if feed.namespace().is_some() && before != WatchState::Unlisted {
                     self.pods_skipped = Some(now);
                 }
@@ -357,7 +393,7 @@ impl Index {
                 other != feed && feed.namespace().is_some_and(|namespace| other.namespace() == Some(namespace))
             };
             touched.rules |= feed.shapes_rules() || self.feeds.keys().any(is_rival);
-            touched.all_nodes |= matches!(feed, Feed::Pods { .. } | Feed::CsiNodes);
+            touched.all_nodes |= !feed.shapes_rules() && *feed != Feed::Nodes;
         }
         touched
     }
@@ -401,6 +437,8 @@ impl Index {
             Feed::Namespaces => &mut self.namespaces,
             Feed::RuntimeClasses => &mut self.runtime_classes,
             Feed::CsiNodes => &mut self.csi_nodes,
+            Feed::Slices(_) => &mut self.slices.entry(feed.clone()).or_default().rows,
+            Feed::JobPods(_) => &mut self.job_pods.rows,
             Feed::Pods { .. } => self.pods.entry(feed.clone()).or_default(),
         }
     }
@@ -440,6 +478,9 @@ impl Index {
                 touched.rules = differs(&mut self.namespaces, key, namespace);
             }
             Object::RuntimeClass(class) => touched.rules = differs(&mut self.runtime_classes, key, class),
+            Object::Slice(slice) => touched.nodes = self.slices.entry(feed.clone()).or_default().set(key, Some(slice)),
+            Object::JobPod(pod) => touched.nodes = self.job_pods.set(key, Some(pod)),
+            Object::Unserved => _ = self.unserved.insert(feed.clone()),
             Object::CsiNode(csi_node) => {
                 touched.nodes.extend(differs(&mut self.csi_nodes, key.clone(), csi_node).then_some(key.name));
             }
@@ -493,11 +534,14 @@ impl Index {
         match feed {
             Feed::Nodes => {
                 self.boots.remove(&key.name, now);
+                self.job_refusals.remove(&key.name);
                 self.recount(&key, None);
                 touched.nodes.extend(self.nodes.remove(&key).map(|_| key.name));
             }
             Feed::CsiNodes => touched.nodes.extend(self.csi_nodes.remove(&key).map(|_| key.name)),
             Feed::Pods { .. } => touched.nodes.extend(self.pods.entry(feed.clone()).or_default().set(key, None)),
+            Feed::Slices(_) => touched.nodes.extend(self.slices.entry(feed.clone()).or_default().set(key, None)),
+            Feed::JobPods(_) => touched.nodes.extend(self.job_pods.set(key, None)),
             Feed::Policies => touched.rules |= self.policies.remove(&key).is_some(),
             Feed::DaemonSets => touched.rules |= self.daemon_sets.remove(&key).is_some(),
             Feed::Namespaces => touched.rules |= self.namespaces.remove(&key).is_some(),

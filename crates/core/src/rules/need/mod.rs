@@ -7,6 +7,9 @@ mod conditions;
 mod csi_driver;
 mod daemon_set;
 mod daemon_set_selector;
+mod devices;
+mod jobs;
+mod node_labels;
 mod outcome;
 mod pods;
 mod resource;
@@ -19,6 +22,8 @@ use taintgate_base::{
 
 pub use self::{
     daemon_set::DaemonSetNeed,
+    devices::{DevicesNeed, Shortfall},
+    jobs::{JobNeed, Unpassed},
     outcome::{Outcome, Reason},
 };
 pub(crate) use self::{daemon_set::joined, outcome::Evidence};
@@ -47,6 +52,9 @@ pub enum Need {
     Conditions(Vec<ConditionRef>),
     CsiDriver(Text),
     Resource(Text),
+    Devices(DevicesNeed),
+    NodeLabels(Selector),
+    Job(JobNeed),
 }
 
 /// A spec's entries of one kind.
@@ -67,7 +75,7 @@ pub(crate) struct Listing<'a> {
 }
 
 /// A spec's entries of every kind, in the order in which messages name them.
-pub(crate) fn entries(spec: &NodeTaintPolicySpec) -> [Box<dyn Entries + '_>; 6] {
+pub(crate) fn entries(spec: &NodeTaintPolicySpec) -> [Box<dyn Entries + '_>; 9] {
     let NodeTaintPolicySpec {
         daemon_sets,
         daemon_set_selectors,
@@ -76,6 +84,9 @@ pub(crate) fn entries(spec: &NodeTaintPolicySpec) -> [Box<dyn Entries + '_>; 6] 
         condition_policy,
         csi_drivers,
         resources,
+        devices,
+        node_labels,
+        jobs,
         taint: _,
         node_selector: _,
         mode: _,
@@ -94,6 +105,9 @@ pub(crate) fn entries(spec: &NodeTaintPolicySpec) -> [Box<dyn Entries + '_>; 6] 
         Box::new(conditions::Conditions(conditions, *condition_policy)),
         Box::new(csi_driver::CsiDrivers(csi_drivers)),
         Box::new(resource::Resources(resources)),
+        Box::new(devices::Devices(devices)),
+        Box::new(node_labels::NodeLabels(node_labels)),
+        Box::new(jobs::Jobs(jobs)),
     ]
 }
 
@@ -103,14 +117,15 @@ impl Need {
         match self {
             Self::DaemonSet(DaemonSetNeed { feed, .. }) | Self::Pods { feed, .. } => Some(feed),
             Self::CsiDriver(_) => Some(&Feed::CsiNodes),
-            Self::SomeDaemonSet(_) | Self::Conditions(_) | Self::Resource(_) => None,
+            Self::Devices(DevicesNeed { feed, .. }) | Self::Job(JobNeed { feed, .. }) => feed.as_ref(),
+            Self::SomeDaemonSet(_) | Self::Conditions(_) | Self::Resource(_) | Self::NodeLabels(_) => None,
         }
     }
 
     pub(crate) fn pod_feed_mut(&mut self) -> Option<&mut Feed> {
         match self {
             Self::DaemonSet(DaemonSetNeed { feed, .. }) | Self::Pods { feed, .. } => Some(feed),
-            Self::SomeDaemonSet(_) | Self::Conditions(_) | Self::CsiDriver(_) | Self::Resource(_) => None,
+            _ => None,
         }
     }
 
@@ -119,7 +134,7 @@ impl Need {
         match self {
             Self::DaemonSet(need) => daemon_set == Some(&need.key.name),
             Self::Pods { selector, .. } => selector.matches(labels),
-            Self::SomeDaemonSet(_) | Self::Conditions(_) | Self::CsiDriver(_) | Self::Resource(_) => false,
+            _ => false,
         }
     }
 
@@ -138,6 +153,14 @@ impl Need {
         if let Self::SomeDaemonSet(members) = self { Some(members) } else { None }
     }
 
+    pub fn job(&self) -> Option<&JobNeed> {
+        if let Self::Job(need) = self { Some(need) } else { None }
+    }
+
+    pub fn devices(&self) -> Option<&DevicesNeed> {
+        if let Self::Devices(need) = self { Some(need) } else { None }
+    }
+
     /// Its tests of Node conditions.
     pub fn condition_tests(&self) -> &[ConditionRef] {
         if let Self::Conditions(tests) = self { tests } else { &[] }
@@ -147,8 +170,8 @@ impl Need {
     pub(crate) fn reported(&self, node: &Node) -> Option<Time> {
         match self {
             Self::Conditions(tests) => tests.iter().map(|test| Some(node.condition(&test.kind)?.reported)).min()?,
-            Self::Resource(_) => node.heartbeat(),
-            Self::DaemonSet(_) | Self::SomeDaemonSet(_) | Self::Pods { .. } | Self::CsiDriver(_) => None,
+            Self::Resource(_) | Self::Devices(_) => node.heartbeat(),
+            _ => None,
         }
     }
 
@@ -178,7 +201,7 @@ impl Need {
         match self {
             Self::DaemonSet(need) => index.daemon_set(&need.key).into_iter().collect(),
             Self::Pods { namespace, selector, .. } => pods::providers(namespace, selector, index),
-            Self::SomeDaemonSet(_) | Self::Conditions(_) | Self::CsiDriver(_) | Self::Resource(_) => Vec::new(),
+            _ => Vec::new(),
         }
     }
 
@@ -191,6 +214,9 @@ impl Need {
             Self::Conditions(tests) => conditions::check(tests, evidence, clock),
             Self::CsiDriver(driver) => csi_driver::check(driver, evidence),
             Self::Resource(resource) => resource::check(resource, evidence),
+            Self::Devices(need) => devices::check(need, evidence),
+            Self::NodeLabels(selector) => node_labels::check(selector, evidence),
+            Self::Job(need) => jobs::check(need, evidence),
         };
         // A node that stops reporting fails a test of Ready by that very fact.
         let tests_ready = || self.condition_tests().iter().any(|test| test.kind == "Ready");

@@ -1,16 +1,18 @@
 //! What a requirement is judged by, and what comes of it. A reason is data until it is printed.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use taintgate_base::{
     Key, Text, Time,
+    selector::Expression,
     taint::{Taint, TaintId},
 };
 
-use super::conditions::ConditionFailure;
+use super::{Shortfall, Unpassed, conditions::ConditionFailure};
 use crate::facts::{
     Node,
     index::{Age, Feed, Freshness, Index},
+    jobs::{Run, Stage},
     placement::Mismatch,
     pod::Trouble,
 };
@@ -23,6 +25,10 @@ pub(crate) struct Evidence<'a> {
     pub index: &'a Index,
     /// Set while the gate has not opened in this boot.
     pub freshness: Option<Freshness<'a>>,
+    /// How the node's Jobs stand, by their PodTemplates.
+    pub runs: &'a BTreeMap<Text, Run>,
+    /// Whether the node is new to the gate, so that it needs the Jobs that it has no record of.
+    pub is_untested: bool,
 }
 
 impl Evidence<'_> {
@@ -132,6 +138,13 @@ pub enum Reason {
     ConditionNotMet(Vec<ConditionFailure>),
     CsiDriverMissing(Text),
     ResourceMissing(Text),
+    Devices(Shortfall),
+    /// With the value that the node has for the test's key.
+    LabelMismatch {
+        test: Expression,
+        value: Option<Text>,
+    },
+    Job(Box<Unpassed>),
     LabelsPending {
         wanted: Text,
     },
@@ -139,9 +152,20 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// What the pod says, in words that are the same on every node with that trouble.
+    /// What the pod or the node says, in words that are the same on every node with that trouble.
     pub fn gist(&self) -> Option<Text> {
-        if let Self::PodNotReady { trouble, .. } = self { Some(trouble.gist()) } else { None }
+        match self {
+            Self::PodNotReady { trouble, .. } => Some(trouble.gist()),
+            Self::Devices(Shortfall::TooFew { found, wanted, .. }) => Some(format!("{found} of {wanted}").into()),
+            Self::Job(job) if job.run.stage == Stage::Pending => Some(job.run.message.clone()),
+            Self::Job(job) => job.run.exit_code.map(|code| format!("exit code {code}").into()),
+            _ => None,
+        }
+    }
+
+    /// How the Job stands, if it is a Job that has not passed.
+    pub fn job(&self) -> Option<&Unpassed> {
+        if let Self::Job(job) = self { Some(job) } else { None }
     }
 
     /// Whether it comes of the node's silence alone.
@@ -162,6 +186,11 @@ impl Reason {
             Self::ConditionNotMet(_) => "ConditionNotMet",
             Self::CsiDriverMissing(_) => "CSIDriverMissing",
             Self::ResourceMissing(_) => "ResourceMissing",
+            Self::Devices(Shortfall::TooFew { .. }) => "DevicesMissing",
+            Self::Devices(Shortfall::NoCount { .. }) => "DeviceCountUnknown",
+            Self::Devices(Shortfall::Unserved { .. }) => taintgate_api::status::DRA_UNAVAILABLE,
+            Self::LabelMismatch { .. } => "LabelMismatch",
+            Self::Job(job) => job.name(),
             Self::LabelsPending { .. } => "LabelsPending",
             Self::NotListed(_) => "NotListed",
         }
@@ -202,6 +231,14 @@ impl fmt::Display for Reason {
             }
             Self::CsiDriverMissing(driver) => write!(f, "the node's CSINode does not list {driver}"),
             Self::ResourceMissing(resource) => write!(f, "the node has no allocatable {resource}"),
+            Self::Devices(shortfall) => shortfall.fmt(f),
+            Self::LabelMismatch { test, value: None } => {
+                write!(f, "the node has no label {}, and needs {test}", test.key)
+            }
+            Self::LabelMismatch { test, value: Some(value) } => {
+                write!(f, "the node has the label {}={value}, and needs {test}", test.key)
+            }
+            Self::Job(job) => job.fmt(f),
             Self::LabelsPending { wanted } => {
                 write!(f, "the node's labels may still arrive and bring it under {wanted}")
             }

@@ -94,6 +94,11 @@ pub(super) fn best(
     let showing = own.map(|(changed, Pod { name, state, .. })| match state {
         PodState::MarkedNotReady => Showing::Marked(name),
         PodState::NotReady(trouble) => Showing::NotReady(name, trouble),
+        // It does not run again after a reboot.
+        PodState::Succeeded(at) => {
+            let first_boot = freshness.filter(|boot| !boot.rebooted);
+            Showing::Ready(first_boot.map_or(Age::Fresh, |boot| boot.of_pod(*at, changed, clock)), *at, name)
+        }
         PodState::Ready { since, started } => {
             let age = freshness.map_or(Age::Fresh, |boot| boot.of_pod(*since.max(started), changed, clock));
             Showing::Ready(age, *since, name)

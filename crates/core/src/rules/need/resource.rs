@@ -24,7 +24,7 @@ impl Entries for Resources<'_> {
 }
 
 pub(super) fn check(resource: &Text, evidence: &Evidence<'_>) -> Outcome {
-    match evidence.node.resources.contains(resource) {
+    match evidence.node.allocatable(resource) > 0 {
         true => Outcome::Met(Time::default()),
         false => Outcome::Failing(Reason::ResourceMissing(resource.clone())),
     }

@@ -3,8 +3,8 @@
 use fastrand::Rng;
 
 use super::world::{
-    AGENTS, Agent, AgentEntry, AgentSelector, CONDITIONS, Condition, ConditionTest, Max, NODES, Node, OVERRIDES,
-    Override, PODS, POLICIES, Policy, Report, World,
+    AGENTS, Agent, AgentEntry, AgentSelector, CONDITIONS, Condition, ConditionTest, Devices, Max, NODES, Node,
+    OVERRIDES, Override, PODS, POLICIES, Policy, Report, World,
 };
 
 /// What an act has changed.
@@ -20,6 +20,7 @@ pub enum Act {
     Reboot(usize),
     Node(usize),
     CsiNode(usize),
+    Slice(usize),
     Pod {
         node: usize,
         pod: usize,
@@ -72,7 +73,9 @@ impl Node {
             parked: chance(rng, 10),
             starting: chance(rng, 20),
             conditions: [(); CONDITIONS].map(|()| chance(rng, 50).then(|| Condition::random(rng, None, now))),
-            resource: chance(rng, 50),
+            resource: rng.u32(..3),
+            tuned: chance(rng, 50),
+            count: one_of(rng, &[None, Some(1), Some(2), Some(2)]),
             ..Self::default()
         }
     }
@@ -120,7 +123,12 @@ impl Policy {
             conditions: tested.map(|is_tested| is_tested.then(|| ConditionTest::random(rng))),
             any_of: chance(rng, 50),
             driver: chance(rng, others / 2 + 3),
-            resource: chance(rng, others / 2 + 3),
+            resource: chance(rng, others / 3 + 2),
+            devices: chance(rng, others / 2 + 2).then(|| {
+                let (by_resource, by_driver) = one_of(rng, &[(yes, no), (no, yes), (yes, yes)]);
+                Devices { by_resource, by_driver, at_least: one_of(rng, &[None, Some(1), Some(2)]) }
+            }),
+            tuned: chance(rng, others / 4 + 1),
             pooled: chance(rng, 25),
             startup: chance(rng, 20),
             delay: one_of(rng, &[0, 0, 10]),
@@ -198,11 +206,16 @@ impl World {
                 let condition = &mut node.conditions[rng.usize(..CONDITIONS)];
                 *condition = chance(rng, 90).then(|| Condition::random(rng, *condition, now));
             }
-            72..81 => {
+            72..77 => {
                 node.driver = !node.driver;
                 return Act::CsiNode(at);
             }
-            81..86 => node.resource = !node.resource,
+            77..81 => {
+                node.slice = (one_of(rng, &[0, 1, 2, 2]), chance(rng, 80));
+                return Act::Slice(at);
+            }
+            81..84 => node.resource = (node.resource + rng.u32(1..3)) % 3,
+            84..86 => node.tuned = !node.tuned,
             _ => {
                 node.booted = now;
                 return Act::Reboot(at);
@@ -223,7 +236,7 @@ impl World {
             60..75 => node.pooled = !node.pooled,
             75..88 => node.bypassed = !node.bypassed,
             88..92 if node.ready.is_some() => {
-                (node.created, node.driver) = (now, false);
+                (node.created, node.driver, node.slice) = (now, false, (0, false));
                 return Act::Join { node: at, webhook: false, pre_set: [false; POLICIES] };
             }
             _ => {

@@ -2,6 +2,7 @@
 
 mod acts;
 mod early;
+mod fleet;
 mod history;
 mod needs;
 mod reach;
@@ -57,4 +58,14 @@ fn the_model_catches_each_misreading_of_the_cluster() {
         let is_caught = (0..HISTORIES).any(|seed| violation(seed, Some(misreading), |_| ()).is_some());
         assert!(is_caught, "{misreading:?} went unnoticed");
     }
+}
+
+#[test]
+fn new_nodes_are_tested_once_and_only_bad_ones_are_replaced_and_never_more_than_three_in_a_row() {
+    let seeds = std::env::var("FLEETS").map_or(500, |count| count.parse().unwrap());
+    let outcomes: Vec<_> =
+        (0..seeds).map(|seed| fleet::play(seed).unwrap_or_else(|wrong| panic!("seed {seed}: {wrong}"))).collect();
+    let reached = [0, 1, 2].map(|at| outcomes.iter().filter(|counts| counts[at] > 0).count());
+    println!("histories with a pass, a replacement and a pause: {reached:?}");
+    assert!(reached.iter().all(|histories| *histories >= 10), "{reached:?}");
 }

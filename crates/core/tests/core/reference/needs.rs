@@ -1,7 +1,7 @@
 //! What a policy awaits on a node, and whether the node meets that, as `docs/reference/policy.md` has it. It uses
 //! nothing of the product.
 
-use super::world::{AGENTS, CONDITIONS, ConditionTest, Node, POLICIES, Policy, World};
+use super::world::{AGENTS, CONDITIONS, ConditionTest, Devices, Node, POLICIES, Policy, World};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Need {
@@ -20,6 +20,8 @@ pub enum Need {
     AnyCondition([Option<ConditionTest>; CONDITIONS]),
     Driver,
     Resource,
+    Devices(Devices),
+    Label,
 }
 
 /// What the reports on a node come to. The worst comes last.
@@ -79,7 +81,17 @@ impl Need {
                 each_condition(tests).map(|need| need.reported(node, now, trusting)).min().unwrap()
             }
             Self::Driver => undated(node.driver),
-            Self::Resource => undated(node.resource),
+            Self::Resource => undated(node.resource > 0),
+            Self::Devices(Devices { by_resource, by_driver, at_least }) => {
+                let (published, is_whole) = node.slice;
+                let found = [(by_resource, node.resource), (by_driver && is_whole, published)];
+                undated(
+                    at_least
+                        .or(node.count)
+                        .is_some_and(|wanted| found.iter().any(|(counts, found)| *counts && *found >= wanted)),
+                )
+            }
+            Self::Label => undated(node.tuned),
         }
     }
 
@@ -133,6 +145,8 @@ pub fn applying(world: &World, node: &Node, policy: usize, parked_late: bool) ->
     }
     needs.extend(spec.driver.then_some(Need::Driver));
     needs.extend(spec.resource.then_some(Need::Resource));
+    needs.extend(spec.devices.map(Need::Devices));
+    needs.extend(spec.tuned.then_some(Need::Label));
     drop_unled(spec, &mut needs);
     needs
 }

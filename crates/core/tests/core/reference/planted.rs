@@ -5,6 +5,7 @@ mod acts;
 #[path = "../driver.rs"]
 mod driver;
 mod early;
+mod fleet;
 mod history;
 #[path = "../model.rs"]
 mod model;
@@ -29,6 +30,7 @@ fn the_model_catches_each_fault_that_is_planted_in_the_engine() {
         PodEventIsIgnored,
         RebootKeepsReleased,
         CsiDriverIsAlwaysMet,
+        OneDeviceIsEnough,
     ] {
         PLANTED.set(Some(fault));
         let seed = (0..2000).find(|seed| violation(*seed).is_some());
@@ -36,5 +38,16 @@ fn the_model_catches_each_fault_that_is_planted_in_the_engine() {
         let seed = seed.unwrap_or_else(|| panic!("{fault:?} went unnoticed"));
         assert_eq!(violation(seed), None, "the history that caught {fault:?} fails without it");
         println!("seed {seed} catches {fault:?}");
+    }
+}
+
+#[test]
+fn the_fleets_model_catches_each_fault_that_is_planted_in_jobs_and_replacement() {
+    for fault in [RebootRunsJobsAgain, ReplacesWithoutABrake, ReplacesBesideWorkloads, ReplacesForAFaultInThePolicy] {
+        PLANTED.set(Some(fault));
+        let seed = (0..100).find(|seed| fleet::play(*seed).is_err());
+        PLANTED.set(None);
+        let seed = seed.unwrap_or_else(|| panic!("{fault:?} went unnoticed"));
+        assert!(fleet::play(seed).is_ok(), "the history that caught {fault:?} fails without it");
     }
 }

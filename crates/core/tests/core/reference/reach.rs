@@ -140,6 +140,8 @@ impl Reach {
             ("conditions with AnyOf", &|need| matches!(need, Need::AnyCondition([Some(_), Some(_)]))),
             ("csiDrivers", &|need| need == Need::Driver),
             ("resources", &|need| need == Need::Resource),
+            ("devices", &|need| matches!(need, Need::Devices(_))),
+            ("nodeLabels", &|need| need == Need::Label),
         ];
         for (kind, is_of_kind) in kinds {
             self.count(kind, "holds alone", sole_cause.is_some_and(|need| is_of_kind(*need)));

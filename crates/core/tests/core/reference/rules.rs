@@ -187,7 +187,7 @@ impl Rules {
             }
             Act::Rollout(_) => self.gates.iter_mut().flatten().for_each(|gate| gate.good.latest = None),
             Act::Leave(node) => self.gates[node] = Default::default(),
-            Act::CsiNode(_) | Act::Override(_) | Act::Stop | Act::Wait => {}
+            Act::CsiNode(_) | Act::Slice(_) | Act::Override(_) | Act::Stop | Act::Wait => {}
         }
         for (node, policy) in world.gates().filter(|(node, policy)| self.binds_webhook(act, *node, *policy)) {
             let awaited = self.awaited(world, node, policy);

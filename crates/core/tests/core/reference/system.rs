@@ -11,7 +11,7 @@ use taintgate_core::{
     decide::{admit, early},
     engine::{Answer, Change, Engine, Input, Write},
     facts::{
-        Condition, CsiNode, Namespace, Node, StoredPolicy,
+        Condition, CsiNode, Namespace, Node, Slice, StoredPolicy,
         index::{Event, Feed, Object},
         overrides::Override,
         pod::{Pod, WorkloadPod},
@@ -171,6 +171,20 @@ impl System {
                 let drivers = world.node(node).driver.then(|| DRIVER.into()).into_iter().collect();
                 vec![self.cluster.put(Object::CsiNode(CsiNode { name: NODE[node].into(), owner, drivers }))]
             }
+            Act::Slice(node) => {
+                let (owner, name) = (self.cluster.node(NODE[node]).map(|node| node.uid), NODE[node].into());
+                let (devices, is_whole) = world.node(node).slice;
+                let slice = Slice {
+                    node: name,
+                    owner,
+                    driver: DRIVER.into(),
+                    pool: NODE[node].into(),
+                    generation: 1,
+                    pool_size: 2 - u32::from(is_whole),
+                    devices,
+                };
+                vec![self.cluster.put(Object::Slice(slice))]
+            }
             Act::Pod { node, pod } => self.report(world, node, pod),
             Act::Rollout(pod) => {
                 let is_reached = |node: &usize| world.nodes[*node].as_ref().is_some_and(|node| node.ready.is_some());
@@ -272,12 +286,13 @@ impl System {
                 ..condition(kind, status(reported.status), reported.since, reported.at)
             }));
         }
-        node.resources = real.resource.then(|| RESOURCE.into()).into_iter().collect();
+        node.resources = (real.resource > 0).then(|| (RESOURCE.into(), real.resource)).into_iter().collect();
         node.boot_id =
             if self.has(Misreading::RebootsUnseen) { real.registered } else { real.booted }.to_string().into();
         let labels =
             [("pool", if real.pooled { "a" } else { "b" }), (keys::BYPASS, if real.bypassed { "true" } else { "" })];
-        node.labels = labels.into_iter().collect();
+        let count = real.count.map_or("many".to_owned(), |count| count.to_string());
+        node.labels = labels.into_iter().chain([("count", &*count), ("tuned", status(real.tuned))]).collect();
         node.taints.retain(|taint| !is_foreign(taint));
         let foreign = [(PARKED, real.parked), (STARTING, real.starting)].into_iter().filter(|(_, has)| *has);
         node.taints.extend(foreign.map(|(key, _)| key.parse::<Taint>().unwrap()));
@@ -375,6 +390,12 @@ fn add_requirements(policy: &world::Policy, spec: &mut Value) {
     spec["conditions"] = conditions.collect();
     spec["conditionPolicy"] = json!(if policy.any_of { "AnyOf" } else { "AllOf" });
     spec["csiDrivers"] = policy.driver.then_some(DRIVER).into_iter().collect();
+    let devices = policy.devices.iter().map(|entry| {
+        let (resource, driver) = (entry.by_resource.then_some(RESOURCE), entry.by_driver.then_some(DRIVER));
+        json!({"resource": resource, "driver": driver, "atLeast": entry.at_least, "atLeastFromLabel": entry.at_least.is_none().then_some("count")})
+    });
+    spec["devices"] = devices.collect();
+    spec["nodeLabels"] = if policy.tuned { json!({"matchLabels": {"tuned": "True"}}) } else { json!({}) };
     spec["resources"] = policy.resource.then_some(RESOURCE).into_iter().collect();
 }
 

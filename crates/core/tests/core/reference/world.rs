@@ -48,8 +48,14 @@ pub struct Node {
     pub driver: bool,
     /// Since when the leader knows that it could have reported.
     pub reachable: i64,
-    /// Some of the resource is allocatable.
-    pub resource: bool,
+    /// How much of the resource is allocatable.
+    pub resource: u32,
+    /// How many devices its ResourceSlice has, and whether that is the whole of its pool.
+    pub slice: (u32, bool),
+    /// It has the label that `nodeLabels` asks for.
+    pub tuned: bool,
+    /// What its label says of its number of devices.
+    pub count: Option<u32>,
 }
 
 /// A pod's status.
@@ -98,6 +104,9 @@ pub struct Policy {
     pub any_of: bool,
     pub driver: bool,
     pub resource: bool,
+    pub devices: Option<Devices>,
+    /// It has `nodeLabels`.
+    pub tuned: bool,
     /// It selects only the nodes of the pool.
     pub pooled: bool,
     pub startup: bool,
@@ -120,6 +129,15 @@ pub struct AgentEntry {
 #[derive(Clone, Copy, Debug)]
 pub struct AgentSelector {
     pub everywhere: bool,
+}
+
+/// An entry of `devices`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Devices {
+    pub by_resource: bool,
+    pub by_driver: bool,
+    /// Without it, the node's label gives the number.
+    pub at_least: Option<u32>,
 }
 
 /// An entry of `conditions`.
@@ -157,7 +175,13 @@ impl Policy {
     /// Whether its spec has one, whatever joins it by annotation.
     pub fn has_requirement(&self) -> bool {
         let tests_conditions = self.conditions.iter().any(Option::is_some);
-        self.names_agents() || self.pod.is_some() || tests_conditions || self.driver || self.resource
+        self.names_agents()
+            || self.pod.is_some()
+            || tests_conditions
+            || self.driver
+            || self.resource
+            || self.devices.is_some()
+            || self.tuned
     }
 
     /// Whether its spec lists or selects DaemonSets.

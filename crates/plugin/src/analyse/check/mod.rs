@@ -16,6 +16,7 @@ pub fn of_gates(snapshot: &Snapshot<'_>, kept_out: &[KeptOut]) -> Vec<Finding> {
     findings.extend(gates().flat_map(|gate| policies::idle(snapshot, gate)));
     findings
         .extend(gates().flat_map(|gate| policies::reported(snapshot, gate).chain(policies::limits(snapshot, gate))));
+    findings.extend(gates().filter_map(|gate| policies::unrunnable(snapshot, gate)));
     findings.extend(tolerations::missing(snapshot));
     findings.extend(tolerations::fragile(snapshot));
     findings.extend(policies::annotations(snapshot));

@@ -2,7 +2,9 @@
 
 use taintgate_api::{
     policy::{DaemonSetRef, DaemonSetSelector},
-    status::{EVICTION_DENIED, LIMITED, NODES_STALLED, WATCH_FAILING},
+    status::{
+        DRA_UNAVAILABLE, EVICTION_DENIED, JOB_UNAVAILABLE, LIMITED, NODES_STALLED, REPLACEMENT_PAUSED, WATCH_FAILING,
+    },
 };
 use taintgate_base::{Key, selector::Selector, text::nearest};
 use taintgate_core::{
@@ -26,10 +28,21 @@ pub fn flaw(snapshot: &Snapshot<'_>, gate: &Gate) -> Option<Finding> {
 /// What only the operator learns, since the API server refuses it.
 pub fn reported(snapshot: &Snapshot<'_>, gate: &Gate) -> impl Iterator<Item = Finding> {
     snapshot.reported(&gate.name).iter().filter_map(move |condition| {
+        let known = ["WriteDenied", EVICTION_DENIED, WATCH_FAILING, JOB_UNAVAILABLE, DRA_UNAVAILABLE];
+        let is_paused = condition.type_ == REPLACEMENT_PAUSED && condition.status == "True";
         let reason =
-            ["WriteDenied", EVICTION_DENIED, WATCH_FAILING].into_iter().find(|known| condition.reason == *known)?;
+            known.into_iter().find(|known| condition.reason == *known).or(is_paused.then_some(REPLACEMENT_PAUSED))?;
         Some(Finding::in_policy(gate, Cause::Status { reason, message: condition.message.clone() }, []))
     })
+}
+
+/// The Jobs that the operator will not be able to run, unless its status says so already.
+pub fn unrunnable(snapshot: &Snapshot<'_>, gate: &Gate) -> Option<Finding> {
+    let is_reported = snapshot.reported(&gate.name).iter().any(|condition| condition.reason == JOB_UNAVAILABLE);
+    let flaw =
+        gate.jobs().find_map(|need| snapshot.around.template_flaws.get(&need.template)).filter(|_| !is_reported)?;
+    let message = format!("new nodes stay held, because {flaw}");
+    Some(Finding::in_policy(gate, Cause::Status { reason: JOB_UNAVAILABLE, message }, []))
 }
 
 /// Nodes that are held past the timeout, and failing ones that `retaint.max` leaves open.
@@ -42,7 +55,8 @@ pub fn limits(snapshot: &Snapshot<'_>, gate: &Gate) -> Vec<Finding> {
             [Step::on("ntp why", &node.name)],
         ))
     };
-    let [_, stalled, limited] = snapshot.engine.conditions(gate, snapshot.now);
+    let conditions = snapshot.engine.conditions(gate, snapshot.now);
+    let [_, stalled, limited, ..] = &conditions[..] else { return Vec::new() };
     let stalled = finding(NODES_STALLED, &stalled.message, |verdict| {
         verdict.state.hold_times().is_some_and(|times| times.stalled)
     });

@@ -169,7 +169,7 @@ fn readiness(seen: &Agents, daemon_set: &Key, node: &Node) -> Option<Result<(), 
     let mut reason = Reason::DaemonSetPodMissing { daemon_set: daemon_set.clone(), behind: None };
     for pod in seen.index.pods(&feed, &node.name).filter(|pod| pod.daemon_set.as_ref() == Some(&daemon_set.name)) {
         match &pod.state {
-            PodState::Ready { .. } => return Some(Ok(())),
+            PodState::Ready { .. } | PodState::Succeeded(_) => return Some(Ok(())),
             PodState::MarkedNotReady => return None,
             PodState::NotReady(trouble) => {
                 reason =

@@ -8,6 +8,7 @@ use taintgate_api::{
 use taintgate_base::{Key, Text, selector::Selector};
 use taintgate_core::{
     decide::is_young,
+    facts::index::Index,
     rules::{
         Gate,
         policy::{DEFAULT_RETAINT_AFTER, MAX_ENTRIES},
@@ -17,6 +18,7 @@ use taintgate_core::{
 use super::{
     Init, LeftOut, Note, Proposal, Refuge,
     agents::{Agent, Group, Purpose},
+    devices,
 };
 use crate::{
     analyse::{
@@ -37,6 +39,7 @@ const WORTH_WAITING: &str = "2m";
 
 pub struct Drafter<'a> {
     snapshot: &'a Snapshot<'a>,
+    slices: &'a Index,
     /// With the policies so far, and as if the present ones lacked no toleration.
     trial: Trial<'a>,
     /// The first draft, if this is the second, which goes on from there and may take tolerations as added.
@@ -46,14 +49,14 @@ pub struct Drafter<'a> {
 }
 
 impl<'a> Drafter<'a> {
-    pub fn new(snapshot: &'a Snapshot<'a>, first: Option<&'a [Proposal]>) -> Self {
+    pub fn new(snapshot: &'a Snapshot<'a>, slices: &'a Index, first: Option<&'a [Proposal]>) -> Self {
         let present = snapshot.trial().ageless();
         let lacks = present.lacks(&|policy| snapshot.rules.gate(policy).is_some_and(|gate| !gate.policy.dry_run));
         let trial = first
             .into_iter()
             .flatten()
             .fold(present.tolerating(&lacks), |trial, policy| trial.with_policy(&policy.name, policy.spec.clone()));
-        Self { snapshot, trial, first, patched: Lacks::new(), init: Init::default() }
+        Self { snapshot, slices, trial, first, patched: Lacks::new(), init: Init::default() }
     }
 
     pub fn draft(mut self, groups: &[Group<'_>]) -> (Init, Lacks) {
@@ -84,6 +87,16 @@ impl<'a> Drafter<'a> {
                 }
                 Err(why) if agent.runs => self.init.left_out.push((id, why)),
                 _ => self.init.idle.push(id),
+            }
+        }
+        let listed: Vec<&Agent<'_>> = group.agents.iter().filter(|agent| lists(&spec, agent)).collect();
+        if group.purpose == Purpose::Devices && is_new && !listed.is_empty() {
+            let mut counting = spec.clone();
+            devices::require(&mut counting, &listed, self.snapshot, self.slices);
+            // What brings the devices may be an agent that had to be left out.
+            if let Ok(lacks) = self.try_out(&name, &counting, listed[0]) {
+                self.patch(lacks);
+                spec = counting;
             }
         }
         if !spec.daemon_sets.is_empty() {
@@ -280,6 +293,9 @@ fn notes(spec: &Spec, group: &Group<'_>, workloads: &Workloads) -> Vec<Note> {
     );
     notes.extend(match &group.purpose {
         _ if !spec.csi_drivers.is_empty() => Some(Note::AwaitsDriver),
+        Purpose::Devices => {
+            Some(spec.devices.first().map_or(Note::DevicesNotCounted, |entry| Note::CountsDevices(entry.at_least)))
+        }
         Purpose::Driver(driver) => Some(Note::DriverNotAwaited(Some(driver.clone()))),
         _ => listed().any(|agent| agent.profile.role() == Some(&Role::Storage)).then_some(Note::DriverNotAwaited(None)),
     });

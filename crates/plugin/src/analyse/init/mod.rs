@@ -4,6 +4,7 @@
 //! printed. The second takes every toleration that can be added as added, and so gives all of them in one list.
 
 mod agents;
+mod devices;
 mod draft;
 
 use taintgate_api::NodeTaintPolicySpec;
@@ -18,7 +19,7 @@ use crate::workload::{Id, Manager, Sign};
 /// What `init` reads beyond a snapshot.
 #[derive(Default)]
 pub struct Agents {
-    /// The CSINodes, and the DaemonSets' pods in the agents' namespaces.
+    /// The CSINodes, the ResourceSlices, and the DaemonSets' pods in the agents' namespaces.
     pub index: Index,
     /// The names of the CSIDriver objects.
     pub drivers: Vec<Text>,
@@ -55,6 +56,9 @@ pub enum Note {
     /// These nodes are not gated, so that these workloads can start there.
     Refuge(Refuge, Vec<Id>),
     LateLabel(Text),
+    /// With the number of devices, unless a label gives it.
+    CountsDevices(Option<u32>),
+    DevicesNotCounted,
     AwaitsDriver,
     /// With its name, if that is known.
     DriverNotAwaited(Option<Text>),
@@ -89,11 +93,11 @@ pub enum LeftOut {
 impl Init {
     pub fn of(snapshot: &Snapshot<'_>, agents: &Agents) -> Self {
         let groups = agents::groups(snapshot, agents);
-        let (mut init, _) = Drafter::new(snapshot, None).draft(&groups);
+        let (mut init, _) = Drafter::new(snapshot, &agents.index, None).draft(&groups);
         let is_incomplete = !init.left_out.is_empty()
             || init.policies.iter().flat_map(|policy| &policy.notes).any(|note| matches!(note, Note::Refuge(..)));
         if is_incomplete {
-            let (_, lacks) = Drafter::new(snapshot, Some(&init.policies)).draft(&groups);
+            let (_, lacks) = Drafter::new(snapshot, &agents.index, Some(&init.policies)).draft(&groups);
             let mut add_ons = lacks.keys().filter(|id| snapshot.around.manager(id) == Some(&Manager::AddOns));
             init.injection = add_ons
                 .find_map(|id| snapshot.around.blocks_injection(&id.key))

@@ -115,7 +115,7 @@ fn is_unknown(snapshot: &Snapshot<'_>, gate: &Gate) -> bool {
 }
 
 fn summary(snapshot: &Snapshot<'_>, gate: &Gate, changes: &Changes) -> Policy {
-    let [condition, ..] = snapshot.engine.conditions(gate, changes.end);
+    let condition = snapshot.engine.conditions(gate, changes.end).swap_remove(0);
     let (ready, reason, message) = match is_unknown(snapshot, gate) {
         true => {
             (false, NOT_CHECKED.to_owned(), "what it waits for cannot be read, so it may taint more nodes".to_owned())

@@ -9,7 +9,7 @@ use taintgate_api::Problem;
 use taintgate_base::{Text, Time, taint::TaintId};
 use taintgate_core::{
     decide::{Decision, Opening, Owner, State, Stranding, Verdict},
-    facts::Node,
+    facts::{Node, jobs::Stage},
     rules::{
         Requirement,
         need::{Outcome, Reason},
@@ -110,7 +110,8 @@ pub(super) fn of<'a>(snapshot: &'a Snapshot<'a>, policy: Option<&Text>, kept_out
         let may_need_another = !matches!(
             reason,
             Reason::DaemonSetPodMissing { .. } | Reason::TaintNotTolerated { .. } | Reason::PodStale { .. }
-        ) && !reason.is_unreachable();
+        ) && !reason.is_unreachable()
+            && reason.job().is_none();
         let is_suspect = |other: &&KeptOut| {
             other.nodes.contains(&group.nodes[0].name) && guesses.needs(requirement, &other.workload, snapshot)
         };
@@ -213,6 +214,7 @@ fn roots<'a>(all: Vec<Group<'a>>, node: &Node, decision: &Decision<'_>) -> Vec<G
         Some(match reason {
             _ if reason.is_unreachable() => 0,
             // It waits its turn.
+            Reason::Job(job) if job.run.stage == Stage::Due => 4,
             Reason::DaemonSetPodMissing { .. }
                 if placement.is_some_and(|placement| closed.iter().any(|taint| placement.is_kept_out_by(taint))) =>
             {

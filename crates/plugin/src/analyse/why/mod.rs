@@ -8,8 +8,14 @@ use std::collections::BTreeSet;
 use taintgate_base::Text;
 use taintgate_core::{
     decide::Verdict,
-    facts::overrides::{Override, is_labelled},
-    rules::{Gate, need::Reason},
+    facts::{
+        jobs::Stage,
+        overrides::{Override, is_labelled},
+    },
+    rules::{
+        Gate,
+        need::{Reason, Shortfall},
+    },
 };
 
 pub use self::groups::{Group, Hold, Standing};
@@ -128,10 +134,20 @@ pub fn step_for(snapshot: &Snapshot<'_>, reason: &Reason, node: &Text) -> Option
         Reason::TaintNotTolerated { daemon_set, taint, .. } => {
             snapshot.tolerate(&Id::daemon_set(daemon_set), &[taint.clone()].into())
         }
+        Reason::Devices(Shortfall::NoCount { .. }) | Reason::LabelMismatch { .. } => {
+            Step::on("get --show-labels node", node)
+        }
+        // Only a Job that has been tried has a namespace.
+        Reason::Job(job) if !job.job.namespace.is_empty() => match job.run.stage {
+            Stage::Blocked => return None,
+            Stage::Pending => Step::JobPods("describe pods", job.job.clone()),
+            _ => Step::JobPods("logs --all-containers --tail=-1", job.job.clone()),
+        },
         Reason::CsiDriverMissing(_) => Step::on("get -o yaml csinode", node),
         Reason::NodeUnreachable(_)
         | Reason::PodMarkedNotReady(_)
         | Reason::ResourceMissing(_)
+        | Reason::Devices(Shortfall::TooFew { .. })
         | Reason::ConditionNotMet(_) => Step::on("describe node", node),
         _ => return None,
     })

@@ -30,10 +30,15 @@ impl Traces {
         let stamps = node.stamps.iter().map(|(key, _)| key).filter(|key| {
             if rules.settings.nidhogg.is_some() { rules.settings.sweeps(key) } else { key.starts_with(keys::PREFIX) }
         });
+        let jobs = (node.jobs.is_some() && rules.settings.nidhogg.is_none()).then(|| keys::JOBS.to_owned());
         Self {
             node: node.name.clone(),
             taints: own_taints(rules, node),
-            annotations: stamps.map(Text::to_string).chain((*record != Stored::Absent).then_some(record_key)).collect(),
+            annotations: stamps
+                .map(Text::to_string)
+                .chain(jobs)
+                .chain((*record != Stored::Absent).then_some(record_key))
+                .collect(),
             conditions: node
                 .conditions
                 .iter()

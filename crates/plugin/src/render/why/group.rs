@@ -5,7 +5,11 @@ use std::time::Duration;
 use serde::Serialize;
 use taintgate_api::duration;
 use taintgate_base::{Text, Time, taint::TaintId, text::one_line};
-use taintgate_core::{decide::Opening, rules::need::Reason};
+use taintgate_core::{
+    decide::Opening,
+    facts::jobs::Stage,
+    rules::need::{Reason, Shortfall},
+};
 
 use crate::{
     analyse::{
@@ -68,9 +72,28 @@ pub fn fix(snapshot: &Snapshot<'_>, reason: &Reason, node: &Text) -> Fix {
         Reason::CsiDriverMissing(_) => "check the driver's node plugin and its registrar. To see what is registered",
         Reason::ResourceMissing(_) => "check the device plugin that offers it. To see the node",
         Reason::ConditionNotMet(_) => "check whatever reports the condition. To see the node",
+        Reason::Devices(Shortfall::TooFew { .. }) => {
+            "check the driver and the hardware, or replace the machine. To see the node"
+        }
+        Reason::Devices(Shortfall::NoCount { .. }) => {
+            "correct the label, or atLeastFromLabel in the policy. To see the node's labels"
+        }
+        Reason::Devices(Shortfall::Unserved { .. }) => {
+            "name the devices' resource in the policy, or upgrade the cluster"
+        }
+        Reason::LabelMismatch { .. } => "check whatever sets that label. To see the node's labels",
+        Reason::Job(job) => match job.run.stage {
+            Stage::Failed => "read its log. Once the node is repaired, run it again",
+            Stage::CouldNotRun => "check the command in its PodTemplate, and then run it again",
+            Stage::Pending => "find out why its pod does not start. An edit of the PodTemplate takes effect by itself",
+            Stage::Running => "wait. To see its log",
+            Stage::Blocked => "correct that, and the Job starts by itself",
+            _ => "wait. It starts once the requirements before it are met",
+        },
         Reason::NotListed(_) => "run this again",
     };
-    Fix::new(advice, step_for(snapshot, reason, node))
+    let retest = reason.job().filter(|job| job.run.stage.has_failed()).map(|_| Step::on("ntp retest", node));
+    Fix::new(advice, step_for(snapshot, reason, node).into_iter().chain(retest))
 }
 
 /// The same for a node that is starting.

@@ -7,8 +7,8 @@ use taintgate_api::{duration, keys, policy::TimeoutAction};
 use taintgate_base::{Text, Time, taint::TaintId};
 use taintgate_core::{
     decide::{Check, Decision, Hold, HoldTimes, Opening, Owner, Past, State, Stranding, Verdict},
-    facts::{Node, record::Phase},
-    rules::need::Reason,
+    facts::{Node, jobs::Stage, record::Phase},
+    rules::need::{JobNeed, Reason},
 };
 
 use super::{group, open_command};
@@ -149,6 +149,15 @@ impl Gate {
         }));
         let is_stranded = !verdict.strays.is_empty() && !verdict.holds_node();
         notes.extend(note(verdict).filter(|_| !is_stranded));
+        let is_untested = |need: &&JobNeed| {
+            let is_met =
+                verdict.checks.iter().any(|check| check.requirement.need.job() == Some(need) && check.outcome.is_met());
+            is_met && !node.runs().any(|(template, run)| *template == need.template && run.stage == Stage::Passed)
+        };
+        let untested = gate.jobs().filter(is_untested);
+        notes.extend(
+            untested.map(|need| format!("The Job {} has not run, because the node was in service.", need.template)),
+        );
         let recorded = node
             .record
             .valid()
@@ -257,6 +266,9 @@ fn note(verdict: &Verdict<'_>) -> Option<String> {
         }
         (_, Some(_)) if policy.timeout_action == TimeoutAction::Release => {
             format!("The gate opens after {timeout} in any case.")
+        }
+        (State::Held(Hold::First, _), _) if verdict.gate.replaces() => {
+            format!("If the node is new, it is replaced when a Job has failed for good, or after {timeout}.")
         }
         (State::Held(Hold::Milder { .. }, _), _) => {
             "The node gets the NoExecute taint once retaint.after and retaint.max allow that.".to_owned()

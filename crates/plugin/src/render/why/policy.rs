@@ -1,7 +1,7 @@
 //! What one policy is doing: the head of `kubectl ntp why policy/NAME`.
 
 use serde::Serialize;
-use taintgate_api::policy::Mode;
+use taintgate_api::{policy::Mode, status::Replaced};
 use taintgate_base::Text;
 use taintgate_core::rules::Gate;
 
@@ -22,6 +22,8 @@ pub struct Policy {
     matched: usize,
     tainted: usize,
     requirements: Vec<Requirement>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    replaced: Vec<Replaced>,
 }
 
 /// With the number of nodes that await it, and that meet it.
@@ -56,6 +58,12 @@ impl Policy {
             matched: verdicts().filter(|verdict| verdict.matched()).count(),
             tainted: verdicts().filter(|verdict| verdict.tainted).count(),
             requirements: requirements.collect(),
+            replaced: snapshot
+                .engine
+                .index()
+                .policy(&gate.name)
+                .map(|stored| stored.status.replaced.clone())
+                .unwrap_or_default(),
         }
     }
 
@@ -83,6 +91,9 @@ impl Policy {
                     page.line(2, if met == awaited { GOOD } else { BAD }, &format!("met on {met} of {awaited}:"), name)
                 }
             }
+        }
+        for Replaced { node, at, waited_for, .. } in &self.replaced {
+            page.line(2, WARN, &format!("replaced at {}:", at.0), &format!("{node}, because {waited_for}"));
         }
         page.blank();
     }

@@ -187,7 +187,7 @@ async fn a_jobs_pod_and_one_on_the_hosts_network_are_only_reported() {
     let world = world(evict()).await;
     let kubelet = running(&world, "n1", 0).await;
     for (app, spec) in
-        [("app", json!({})), ("batch", json!({"restartPolicy": "Never"})), ("host", json!({"hostNetwork": true}))]
+        [("app", json!({})), ("batch", json!({"restartPolicy": "OnFailure"})), ("host", json!({"hostNetwork": true}))]
     {
         settle(&world, &kubelet, pod(app).spec(spec)).await;
     }

@@ -1,0 +1,35 @@
+# Test each new GPU node, and have Karpenter replace one that fails. It needs the chart's jobs.enabled and replace.enabled.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: taintgate-jobs
+---
+apiVersion: v1
+kind: PodTemplate
+metadata:
+  name: burn-in
+  namespace: taintgate-jobs
+template:
+  spec:
+    containers:
+      - name: test
+        image: registry.example.com/dcgm:4
+        command: [sh, -c, nv-hostengine && dcgmi diag -r 2]
+        # The last line of a failure's log then shows in `kubectl ntp why`.
+        terminationMessagePolicy: FallbackToLogsOnError
+        resources:
+          limits: {nvidia.com/gpu: 8}
+---
+apiVersion: taintgate.dev/v1alpha1
+kind: NodeTaintPolicy
+metadata:
+  name: burn-in
+spec:
+  nodeSelector:
+    matchLabels: {example.com/pool: gpu}
+  devices:
+    - {resource: nvidia.com/gpu, atLeast: 8}
+  jobs:
+    - podTemplate: burn-in
+  mode: Startup
+  timeout: {after: 30m, action: Replace}
