@@ -5,6 +5,7 @@ resources:
   - availability.yaml
   - crds.yaml
   - deployment.yaml
+  - limit-node-writes.yaml
   - metrics.yaml
   - namespace.yaml
   - on-call.yaml

@@ -31,7 +31,7 @@ metadata:
     app.kubernetes.io/component: webhook
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: taintgate-certificate}
 subjects:
-  - {kind: ServiceAccount, name: taintgate, namespace: "taintgate"}
+  - {kind: ServiceAccount, name: "taintgate", namespace: "taintgate"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -54,7 +54,7 @@ metadata:
     app.kubernetes.io/component: webhook
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintgate-certificate}
 subjects:
-  - {kind: ServiceAccount, name: taintgate, namespace: "taintgate"}
+  - {kind: ServiceAccount, name: "taintgate", namespace: "taintgate"}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

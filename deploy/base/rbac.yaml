@@ -3,7 +3,7 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: taintgate
+  name: "taintgate"
   namespace: "taintgate"
   labels:
     app.kubernetes.io/name: taintgate
@@ -38,7 +38,7 @@ metadata:
     app.kubernetes.io/component: operator
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: taintgate}
 subjects:
-  - {kind: ServiceAccount, name: taintgate, namespace: "taintgate"}
+  - {kind: ServiceAccount, name: "taintgate", namespace: "taintgate"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -62,4 +62,4 @@ metadata:
     app.kubernetes.io/component: operator
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintgate}
 subjects:
-  - {kind: ServiceAccount, name: taintgate, namespace: "taintgate"}
+  - {kind: ServiceAccount, name: "taintgate", namespace: "taintgate"}

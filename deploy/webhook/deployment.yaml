@@ -19,10 +19,10 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: taintgate
         app.kubernetes.io/component: operator
+        app.kubernetes.io/name: taintgate
     spec:
-      serviceAccountName: taintgate
+      serviceAccountName: "taintgate"
       priorityClassName: "taintgate"
       tolerations:
         - {key: node.kubernetes.io/out-of-service, operator: Exists, effect: NoExecute, tolerationSeconds: 0}
@@ -50,13 +50,14 @@ spec:
               app.kubernetes.io/name: taintgate
               app.kubernetes.io/component: operator
       securityContext:
+        runAsGroup: 65532
         runAsNonRoot: true
         runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+        seccompProfile:
+          type: RuntimeDefault
       containers:
         - name: taintgate
-          image: "example.invalid/taintgate:0.1.0"
+          image: "example.invalid/taintgate:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - run
@@ -84,8 +85,10 @@ spec:
               memory: 48Mi
           securityContext:
             allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           terminationMessagePolicy: FallbackToLogsOnError
           lifecycle:
             preStop: {sleep: {seconds: 5}}

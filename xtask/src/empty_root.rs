@@ -1,5 +1,5 @@
 //! Runs the binaries as the image does, with no container engine: as user 65532, in a new root folder that holds only
-//! what `deploy/image/assemble.sh` puts there and that this user cannot write to.
+//! the image's files and that this user cannot write to.
 
 use std::{
     fs,
@@ -26,7 +26,7 @@ pub async fn run() -> Result<()> {
     let folder = tempfile::tempdir()?;
     ensure!(folder.path().metadata()?.uid() == 0, "only root may change its root folder and user; run this as root");
     let root = folder.path().join("root");
-    crate::image::assemble(&binary(""), &root)?;
+    crate::image::assemble(&crate::image::Binaries::Local(&binary("")), &root)?;
     for program in ["/usr/local/bin/taintgate", "/usr/local/bin/kubectl-ntp", "/manager"] {
         print!("{program} --version: {}", Output::of(confined(&root, &[program, "--version"]), "").await.ok());
     }

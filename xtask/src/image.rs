@@ -1,9 +1,8 @@
-//! `cargo xtask image`, and the one description of the image, from which the Dockerfile is generated too.
-//!
-//! Its files are whatever `deploy/image/assemble.sh` gathers. The rest is [`CONFIG`].
+//! `cargo xtask image`, and the one description of the image.
 
 use std::{
-    fs::{self, File},
+    fs::{self, File, Permissions},
+    os::unix::fs::{PermissionsExt, symlink},
     path::{Path, PathBuf},
     process::Command,
 };
@@ -12,16 +11,18 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use taintgate_testbed::{
     image::{self, Config},
-    operator::build,
     repository,
-    tools::{Kit, Sources, run as run_command},
+    tools::{Kit, Sources, release, run as run_command},
 };
 
-const ASSEMBLE: &str = "deploy/image/assemble.sh";
-pub const RELEASE: [&str; 5] = ["--release", "--locked", "--package", "taintgate", "--bins"];
+use crate::platform::Platform;
+
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub const PROGRAMS: [&str; 2] = ["taintgate", "kubectl-ntp"];
+const LIBRARIES: [&str; 6] = ["libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1", "libutil.so.1"];
 
 const CONFIG: Config = Config {
+    architecture: Platform::NATIVE.architecture,
     entrypoint: "/usr/local/bin/taintgate",
     path: "/usr/local/bin",
     user: "65532:65532",
@@ -29,8 +30,16 @@ const CONFIG: Config = Config {
         ("org.opencontainers.image.title", "taintgate"),
         ("org.opencontainers.image.description", "Keeps a Kubernetes node tainted until its DaemonSets are ready"),
         ("org.opencontainers.image.licenses", "Apache-2.0"),
+        ("org.opencontainers.image.version", VERSION),
     ],
 };
+
+/// A folder with [`PROGRAMS`].
+pub enum Binaries<'a> {
+    Released(&'a Path, Platform),
+    /// Of a plain `cargo build`, which also need `libgcc_s`.
+    Local(&'a Path),
+}
 
 #[derive(Args)]
 pub struct Flags {
@@ -44,11 +53,10 @@ pub struct Flags {
 }
 
 pub fn run(flags: Flags) -> Result<()> {
-    ensure!(cfg!(target_os = "linux"), "the image takes this machine's libraries, so build it on Linux");
-    let binaries = build(&RELEASE);
+    let binaries = Platform::NATIVE.build()?;
     let archive = flags.output.unwrap_or_else(|| binaries.join("taintgate.tar"));
     let name = flags.push.clone().unwrap_or_else(|| format!("localhost/taintgate:{VERSION}"));
-    let digest = pack(&binaries, &name, &archive)?;
+    let digest = pack(&Binaries::Released(&binaries, Platform::NATIVE), &name, &archive)?;
     println!("Wrote {name} to {}, with the digest {digest}", archive.display());
     if flags.push.is_some() {
         push(&archive, &name)?;
@@ -58,7 +66,7 @@ pub fn run(flags: Flags) -> Result<()> {
 }
 
 /// The registry must be spelt out, so that a slip does not send the image to a public one.
-fn reference(written: &str) -> Result<String> {
+pub fn reference(written: &str) -> Result<String> {
     let reference = image::Reference::try_from(written).context("write it as registry.example.com/taintgate:TAG")?;
     ensure!(reference.digest().is_none(), "the digest follows from the image; give a tag");
     ensure!(
@@ -70,22 +78,58 @@ fn reference(written: &str) -> Result<String> {
 }
 
 /// Fills a new folder with the image's files.
-pub fn assemble(binaries: &Path, root: &Path) -> Result<()> {
-    run_command(Command::new(repository(ASSEMBLE)).arg(binaries).arg(root)).context("cannot gather the image's files")
+pub fn assemble(binaries: &Binaries<'_>, root: &Path) -> Result<()> {
+    let (Binaries::Released(folder, _) | Binaries::Local(folder)) = binaries;
+    let (runtime, cpu) = (release::runtime()?, binaries.platform().cpu());
+    let libraries = runtime.join(format!("{cpu}-conda-linux-gnu/sysroot/lib64"));
+    let loader = if cpu == "x86_64" { "lib64/ld-linux-x86-64.so.2" } else { "lib/ld-linux-aarch64.so.1" };
+    let install = |path: &str, mode: u32, contents: &[u8]| {
+        let file = root.join(path);
+        fs::create_dir_all(file.with_file_name(""))?;
+        fs::write(&file, contents)?;
+        // Whatever the builder's umask is.
+        let mut folders = file.ancestors().skip(1).take_while(|folder| folder.starts_with(root));
+        folders.try_for_each(|folder| fs::set_permissions(folder, Permissions::from_mode(0o755)))?;
+        fs::set_permissions(&file, Permissions::from_mode(mode))
+    };
+    let mut copies = vec![
+        (libraries.join(Path::new(loader).file_name().unwrap_or_default()), loader.to_owned(), 0o755),
+        (runtime.join("ssl/cacert.pem"), "etc/ssl/certs/ca-certificates.crt".to_owned(), 0o644),
+        (repository("LICENSE"), "usr/share/doc/taintgate/LICENSE".to_owned(), 0o644),
+    ];
+    copies.extend(PROGRAMS.map(|name| (folder.join(name), format!("usr/local/bin/{name}"), 0o755)));
+    copies.extend(LIBRARIES.map(|name| (libraries.join(name), format!("lib64/{name}"), 0o755)));
+    if let Binaries::Local(_) = binaries {
+        copies.push((runtime.join("lib/libgcc_s.so.1"), "lib64/libgcc_s.so.1".to_owned(), 0o755));
+    }
+    for (from, to, mode) in copies {
+        install(&to, mode, &fs::read(&from).with_context(|| format!("cannot read {}", from.display()))?)?;
+    }
+    install("etc/passwd", 0o644, b"nonroot:x:65532:65532::/nonexistent:/sbin/nologin\n")?;
+    install("etc/group", 0o644, b"nonroot:x:65532:\n")?;
+    install("etc/nsswitch.conf", 0o644, b"hosts: files dns\n")?;
+    // Nidhogg's manifests start this path.
+    Ok(symlink("usr/local/bin/taintgate", root.join("manager"))?)
+}
+
+impl Binaries<'_> {
+    fn platform(&self) -> Platform {
+        if let Self::Released(_, platform) = self { *platform } else { Platform::NATIVE }
+    }
 }
 
 /// Writes the image of these binaries, and returns its digest.
-pub fn pack(binaries: &Path, name: &str, archive: &Path) -> Result<String> {
+pub fn pack(binaries: &Binaries<'_>, name: &str, archive: &Path) -> Result<String> {
     let work = tempfile::tempdir()?;
     let root = work.path().join("root");
     assemble(binaries, &root)?;
     if let Some(folder) = archive.parent() {
         fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     }
-    image::write(&root, CONFIG, name, archive)
+    image::write(&root, Config { architecture: binaries.platform().architecture, ..CONFIG }, name, archive)
 }
 
-fn push(archive: &Path, name: &str) -> Result<()> {
+pub fn push(archive: &Path, name: &str) -> Result<()> {
     let crane = Kit::crane().locate(&Sources::from_environment())?.join("crane");
     let layout = tempfile::tempdir()?;
     tar::Archive::new(File::open(archive)?).unpack(&layout)?;
@@ -93,30 +137,6 @@ fn push(archive: &Path, name: &str) -> Result<()> {
         let registry = name.split('/').next().unwrap_or_default();
         format!("cannot push {name}; if it needs credentials, run: {} auth login {registry}", crane.display())
     })
-}
-
-pub fn dockerfile() -> String {
-    let Config { entrypoint, path, user, labels } = CONFIG;
-    let labels: Vec<String> = labels.iter().map(|(key, value)| format!("{key}={value:?}")).collect();
-    let (labels, flags, rust) = (labels.join(" \\\n      "), RELEASE.join(" "), env!("CARGO_PKG_RUST_VERSION"));
-    format!(
-        r#"FROM rust:{rust}-slim-bookworm AS build
-WORKDIR /src
-COPY . .
-ARG TARGETARCH
-RUN --mount=type=cache,id=taintgate-registry-$TARGETARCH,target=/usr/local/cargo/registry \
-    --mount=type=cache,id=taintgate-target-$TARGETARCH,target=/src/target \
-    cargo build {flags} \
-    && {ASSEMBLE} target/release /image
-
-FROM scratch
-LABEL {labels}
-COPY --from=build /image /
-ENV PATH={path}
-USER {user}
-ENTRYPOINT ["{entrypoint}"]
-"#
-    )
 }
 
 #[cfg(test)]
@@ -150,7 +170,7 @@ mod tests {
         eventually("the registry", true, async || std::net::TcpStream::connect(port.address()).is_ok()).await;
         let (name, archive) = (format!("{}/taintgate:test", port.address()), work.path().join("new/image.tar"));
 
-        let digest = pack(&binary(""), &name, &archive).unwrap();
+        let digest = pack(&Binaries::Local(&binary("")), &name, &archive).unwrap();
         push(&archive, &name).unwrap();
 
         assert_eq!(output(&mut crane(&["digest", &name])).unwrap().trim(), digest);
@@ -158,6 +178,6 @@ mod tests {
         let config: Value = serde_json::from_str(&output(&mut crane(&["config", &name])).unwrap()).unwrap();
         assert_eq!(config["config"]["User"], "65532:65532");
         assert_eq!(config["config"]["Entrypoint"], json!(["/usr/local/bin/taintgate"]));
-        assert_eq!(pack(&binary(""), &name, &archive).unwrap(), digest);
+        assert_eq!(pack(&Binaries::Local(&binary("")), &name, &archive).unwrap(), digest);
     }
 }

@@ -3,10 +3,13 @@
 mod bench;
 mod chaos;
 mod demo;
+mod dist;
 mod empty_root;
 mod generate;
 mod image;
+mod platform;
 mod real;
+mod site;
 mod test;
 
 use anyhow::Result;
@@ -24,6 +27,10 @@ enum Task {
     },
     /// Check formatting, lints and generated files, run every test, and gate one real node
     Test(test::Flags),
+    /// Make a release: push and sign the image and the chart, and write the files to upload
+    Dist(dist::Flags),
+    /// Build the manual as a site in target/site, and check its links
+    Site,
     /// Build the release image as an OCI archive, with no container engine
     Image(image::Flags),
     /// Run the image and the chart on real nodes in QEMU guests, and policies beside real autoscalers
@@ -48,6 +55,8 @@ async fn main() -> Result<()> {
         Task::Demo { keep } => demo::run(keep).await,
         Task::Bench(flags) => bench::run(flags).await,
         Task::Chaos(flags) => chaos::run(flags).await,
+        Task::Dist(flags) => dist::run(&flags),
+        Task::Site => site::run(),
         Task::EmptyRoot => empty_root::run().await,
         Task::Image(flags) => image::run(flags),
         Task::Real(flags) => real::run(flags).await,

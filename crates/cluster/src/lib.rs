@@ -9,12 +9,15 @@ pub mod events;
 pub mod file;
 pub mod flags;
 pub mod jobs;
+#[cfg(unix)]
 pub mod lease;
 pub mod meta;
+#[cfg(unix)]
 pub mod metrics;
 mod page;
 pub mod process;
 pub mod retry;
+#[cfg(unix)]
 pub mod runtime;
 pub mod serve;
 mod target;

@@ -1,8 +1,6 @@
 //! The process's own surroundings: its clock, its name, its log and its signals.
 
 use taintgate_base::Time;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::flags::LogFormat;
@@ -11,6 +9,7 @@ pub fn now() -> Time {
     jiff::Timestamp::now().into()
 }
 
+#[cfg(unix)]
 pub fn hostname() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
@@ -26,9 +25,11 @@ pub fn start_logging(format: LogFormat) {
 }
 
 /// A token that SIGTERM or SIGINT cancels.
-pub fn stop_signal() -> std::io::Result<CancellationToken> {
+#[cfg(unix)]
+pub fn stop_signal() -> std::io::Result<tokio_util::sync::CancellationToken> {
+    use tokio::signal::unix::{SignalKind, signal};
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let stop = CancellationToken::new();
+    let stop = tokio_util::sync::CancellationToken::new();
     let signalled = stop.clone();
     tokio::spawn(async move {
         tokio::select! {

@@ -11,11 +11,10 @@
 pub mod agent;
 pub mod controller;
 mod errors;
-pub mod jobs;
-pub mod wire;
 
 use clap::Subcommand;
 use taintgate_cluster::{flags::LogFormat, runtime::Error};
+use taintgate_fence_client::{jobs, wire};
 use tokio_util::sync::CancellationToken;
 
 #[derive(Subcommand, Clone, Debug)]

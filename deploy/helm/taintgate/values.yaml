@@ -4,7 +4,7 @@ enabled: true
 global: {}
 
 image:
-  # Required. No image is published: `cargo xtask image --push REPOSITORY` sends one to a registry of yours.
+  # A released chart names its image here. In a checkout, give the one that you pushed with `cargo xtask image`.
   repository: ""
   # Default: the chart's appVersion.
   tag: ""
@@ -32,9 +32,17 @@ logFormat: text
 transientTaints: []
 # More flags for `taintgate run`.
 extraArgs: []
+# More variables for the operator, the fence controller and the uninstall Job, as in a container.
+env: []
 
+# Labels for every object and pod of the chart.
+commonLabels: {}
 podLabels: {}
 podAnnotations: {}
+# It replaces the default for every pod: user 65532 and the runtime's seccomp profile. On OpenShift the default names no user.
+podSecurityContext: {}
+# It replaces the default for every container but a privileged fence agent: no capabilities and a read-only root folder.
+securityContext: {}
 nodeSelector: {kubernetes.io/os: linux}
 # Default: replicas prefer different nodes.
 affinity: {}
@@ -46,6 +54,25 @@ topologySpreadConstraints: []
 priorityClassName: ""
 podDisruptionBudget:
   enabled: true
+
+# The operator's. The other components' have fixed names.
+serviceAccount:
+  create: true
+  name: taintgate
+  annotations: {}
+rbac:
+  # With false, the chart makes no role or binding. Grant those that it would make, the uninstall Job's included.
+  create: true
+
+# It applies to every pod of the chart that is not on the host's network.
+networkPolicy:
+  enabled: false
+  # The peers that may call the webhook, which must include every API server. Default: any.
+  webhookFrom: []
+  # The peers that may scrape the metrics. Default: any.
+  metricsFrom: []
+  # Egress rules, which must allow the API server and the monitor's endpoint. Default: everything is allowed.
+  egress: []
 
 # For a cluster that has no CNI yet. The namespace must then allow the privileged pod security profile.
 hostNetwork: false
@@ -82,7 +109,7 @@ clusterAutoscaler:
 
 earlyPods:
   evict:
-    # Grants the right to evict any pod, which a policy with earlyPods.action: Evict needs.
+    # Grants the permission to evict any pod, which a policy with earlyPods.action: Evict needs.
     enabled: false
 
 # The Jobs that test new nodes.
@@ -99,6 +126,8 @@ replace:
 admissionPolicies:
   # A ValidatingAdmissionPolicy that keeps kubelets from changing the Node annotations under taintgate.dev/.
   protectAnnotations: true
+  # A ValidatingAdmissionPolicy that limits the operator's writes on a Node to taints, its conditions and its annotations.
+  limitNodeWrites: true
   # A MutatingAdmissionPolicy that taints new Nodes for every policy, even while the operator is down. It is installed
   # only where the cluster serves that kind.
   taintNewNodes: true

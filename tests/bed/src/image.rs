@@ -20,6 +20,8 @@ use sha2::{Digest as _, Sha256};
 /// What an image says besides its files.
 #[derive(Clone, Copy)]
 pub struct Config {
+    /// As in an image's platform, such as `amd64`.
+    pub architecture: &'static str,
     pub entrypoint: &'static str,
     /// The `PATH` of its containers.
     pub path: &'static str,
@@ -50,7 +52,7 @@ pub fn write(root: &Path, config: Config, reference: &str, archive: &Path) -> Re
         .labels(labels.collect::<HashMap<_, _>>());
     let configuration = ImageConfigurationBuilder::default()
         .os(Os::Linux)
-        .architecture(Arch::default())
+        .architecture(Arch::from(config.architecture))
         .config(process.build()?)
         .rootfs(RootFsBuilder::default().diff_ids([digest(&files)?.to_string()]).build()?);
     let manifest = ImageManifestBuilder::default()
@@ -126,7 +128,7 @@ mod tests {
             let mut file = File::create(root.path().join("program")).unwrap();
             file.write_all(&written).unwrap();
             file.set_len(SIZE as u64).unwrap();
-            let config = Config { entrypoint: "/program", path: "/", user: "1", labels: &[] };
+            let config = Config { architecture: "amd64", entrypoint: "/program", path: "/", user: "1", labels: &[] };
             write(root.path(), config, "example.invalid/image:1", archive.path()).unwrap()
         });
         assert_eq!(digests[0], digests[1]);

@@ -120,6 +120,10 @@ impl Operator {
             .find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
     }
 
+    pub fn metrics_address(&self) -> String {
+        self.metrics.address()
+    }
+
     pub async fn is_leader(&self) -> bool {
         self.metric("taintgate_leader").await == Some(1.0)
     }

@@ -23,7 +23,7 @@ use taintgate_testbed::{Cluster, cluster::Options, operator::build};
 
 use self::{fleet::Fleet, report::Report};
 
-const RELEASE: [&str; 5] = ["--release", "--package", "taintgate", "--package", "xtask"];
+const RELEASE: [&str; 4] = ["--release", "--package=taintgate", "--package=kubectl-ntp", "--package=xtask"];
 
 #[derive(Args)]
 pub struct Flags {

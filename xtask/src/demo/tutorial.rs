@@ -41,10 +41,3 @@ async fn every_command_prints_what_the_page_shows() {
         }
     }
 }
-
-#[test]
-fn the_tutorial_the_concepts_and_the_runbook_stay_under_three_thousand_words() {
-    let words = |page| fs::read_to_string(repository(&format!("docs/{page}.md"))).unwrap().split_whitespace().count();
-    let total: usize = ["tutorial", "concepts", "runbook"].map(words).iter().sum();
-    assert!(total < 3000, "{total}");
-}

@@ -23,13 +23,12 @@ use clap::Args;
 use taintgate_testbed::{
     cluster::Options,
     guest::{self, network},
-    operator::build,
     tools::{Kit, Sources, host},
     wait,
 };
 
 use self::{autoscalers::Setup, lab::Lab, runner::Runner, watchdog::Trouble};
-use crate::image;
+use crate::{image::Binaries, platform::Platform};
 
 #[derive(Args)]
 pub struct Flags {
@@ -173,8 +172,10 @@ async fn direct(flags: &Flags) -> Result<()> {
     if scenes.iter().any(|scene| matches!(scene, Scene::Nodes(Story::Upgrade | Story::Watchdog(Trouble::Agent)))) {
         previous::locate()?;
     }
-    let binaries = env::var_os("TAINTGATE_BIN").map_or_else(|| build(&image::RELEASE), PathBuf::from);
-    let runner = Runner::new(binaries, arguments)?;
+    let runner = match env::var_os("TAINTGATE_BIN") {
+        Some(folder) => Runner::new(&Binaries::Local(folder.as_ref()), arguments)?,
+        None => Runner::new(&Binaries::Released(&Platform::NATIVE.build()?, Platform::NATIVE), arguments)?,
+    };
     let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
     tokio::select! {
         result = runner.keep(scenes[0]), if flags.keep => result,

@@ -41,6 +41,7 @@ fn make(folder: &Path) -> Result<()> {
     // In this checkout's build folder, cargo would take the one release's crates for the other's.
     let work = tempfile::tempdir_in(folder)?;
     let [manifest, target] = [&folder.join("Cargo.toml"), work.path()].map(|path| path.display().to_string());
-    let binaries = build(&[&image::RELEASE[..], &["--manifest-path", &manifest, "--target-dir", &target]].concat());
-    image::pack(&binaries, &format!("{IMAGE}:{COMMIT}"), &folder.join(ARCHIVE)).map(drop)
+    let binaries =
+        build(&["--release", "--locked", "--package=taintgate", "--manifest-path", &manifest, "--target-dir", &target]);
+    image::pack(&image::Binaries::Local(&binaries), &format!("{IMAGE}:{COMMIT}"), &folder.join(ARCHIVE)).map(drop)
 }

@@ -31,15 +31,16 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub fn new(binaries: PathBuf, mut arguments: Vec<OsString>) -> Result<Self> {
+    pub fn new(binaries: &image::Binaries<'_>, mut arguments: Vec<OsString>) -> Result<Self> {
         let work = tempfile::Builder::new().prefix("taintgate-real-").tempdir()?;
         let _reaper = Reaper::of_folder(work.path());
         let archive = work.path().join("taintgate.tar");
-        image::pack(&binaries, &format!("{IMAGE}:{}", image::VERSION), &archive)?;
+        image::pack(binaries, &format!("{IMAGE}:{}", image::VERSION), &archive)?;
         // Copies, so that a build in the meantime changes no scene.
         std::fs::copy(std::env::current_exe()?, work.path().join("xtask"))?;
-        for program in ["taintgate", "kubectl-ntp"] {
-            std::fs::copy(binaries.join(program), work.path().join(program))?;
+        let (image::Binaries::Released(folder, _) | image::Binaries::Local(folder)) = binaries;
+        for program in image::PROGRAMS {
+            std::fs::copy(folder.join(program), work.path().join(program))?;
         }
         arguments.extend(["--image".into(), archive.into()]);
         Ok(Self { binaries: work.path().to_owned(), arguments, work, _reaper })

@@ -11,7 +11,8 @@ use clap::Args;
 use taintgate_testbed::{
     operator::cargo,
     pool::{self, Pool},
-    tools::{Kit, redfish},
+    repository,
+    tools::{Kit, kubernetes_minor, redfish, release},
 };
 
 use self::{
@@ -38,6 +39,9 @@ pub async fn run(flags: Flags) -> Result<()> {
     jobs.extend(suites::build()?);
     let listed = started.elapsed();
     jobs.retain(|job| flags.filters.is_empty() || flags.filters.iter().any(|filter| job.name.contains(filter)));
+    for job in jobs.extract_if(.., |job| kubernetes_minor() < 34 && job.name.contains("::since_1_34_")) {
+        println!("Kubernetes 1.{} lacks the API that {} needs.", kubernetes_minor(), job.name);
+    }
     ensure!(!jobs.is_empty(), "no job's name contains {}", flags.filters.join(" or "));
     fetch_tools(&jobs)?;
 
@@ -75,11 +79,15 @@ fn checks(with_guest: bool) -> Result<Vec<Job>> {
         Job { name: name.to_owned(), command, load, must_print: "" }
     };
     let xtask = || env::current_exe().map(Command::new);
+    let mut deny = Command::new(Kit::cargo_deny().program("cargo-deny"));
+    deny.current_dir(repository(""));
     let mut jobs = vec![
         job("rustfmt", Load::Waits, cargo(), "fmt --all --check"),
         job("generated-files", Load::Waits, xtask()?, "generate --check"),
         job("clippy", Load::Computes, cargo(), "clippy --workspace --all-targets --locked -- --deny warnings"),
         job("doctests", Load::Waits, cargo(), "test --workspace --locked --doc"),
+        job("site", Load::Waits, xtask()?, "site"),
+        job("licences", Load::Waits, deny, "--locked --log-level=error check licenses sources"),
     ];
     if with_guest {
         jobs.insert(0, job("real::join", Load::Guests, xtask()?, "real join"));
@@ -94,7 +102,10 @@ fn fetch_tools(jobs: &[Job]) -> Result<()> {
     }
     Kit::kubernetes().program("kubectl");
     Kit::helm().program("helm");
-    Kit::promtool().program("promtool");
+    Kit::prometheus().program("promtool");
     Kit::crane().program("crane");
+    Kit::signing().program("cosign");
+    Kit::site().program("mdbook");
+    release::runtime()?;
     redfish::locate().map(drop)
 }

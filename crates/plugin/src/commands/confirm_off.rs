@@ -24,7 +24,7 @@ use taintgate_cluster::{
     now,
     watch::{Slim, Target},
 };
-use taintgate_fence::wire;
+use taintgate_fence_client::wire;
 use taintgate_fence_core::controller::{Node, refusal};
 
 use super::fence;

@@ -2,7 +2,7 @@
 What every component's templates share. Objects have fixed names, because a cluster takes one taintgate: Helm then
 refuses a second release instead of starting a second operator.
 
-The two label templates take (list $ "COMPONENT"). The others take the root context.
+The label templates take (list $ "COMPONENT"). The others take the root context.
 */ -}}
 
 {{- /* Empty if the chart is off. An upgrade with --reuse-values may lack the value. */ -}}
@@ -21,12 +21,38 @@ app.kubernetes.io/component: {{ index . 1 }}
 app.kubernetes.io/instance: {{ $root.Release.Name | quote }}
 app.kubernetes.io/managed-by: {{ $root.Release.Service | quote }}
 helm.sh/chart: {{ printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace "+" "_" | trunc 63 | quote }}
+{{- range $key, $value := $root.Values.commonLabels }}
+{{- if has $key (list "app.kubernetes.io/name" "app.kubernetes.io/component" "app.kubernetes.io/instance" "app.kubernetes.io/managed-by" "helm.sh/chart") }}
+{{- fail (printf "commonLabels sets %s, which the chart sets itself: remove it" $key) }}
+{{- end }}
+{{ quote $key }}: {{ quote $value }}
+{{- end }}
+{{- end }}
+
+{{- /* Takes (list $ "COMPONENT" MORE-LABELS). */ -}}
+{{- define "taintgate.podLabels" -}}
+{{ merge (include "taintgate.selectorLabels" . | fromYaml) (index . 2 | default dict) ((index . 0).Values.commonLabels | default dict) | toYaml }}
+{{- end }}
+
+{{- /* Empty if the user brings the roles and their bindings. */ -}}
+{{- define "taintgate.createsRbac" -}}
+{{ if ne (toString (.Values.rbac).create) "false" }}true{{ end }}
+{{- end }}
+
+{{- /* The operator's. */ -}}
+{{- define "taintgate.serviceAccountName" -}}
+{{ (.Values.serviceAccount).name | default "taintgate" }}
+{{- end }}
+
+{{- /* The operator, as admission knows it. */ -}}
+{{- define "taintgate.userName" -}}
+system:serviceaccount:{{ .Release.Namespace }}:{{ include "taintgate.serviceAccountName" . }}
 {{- end }}
 
 {{- /* The image's address, quoted. Its entry point is taintgate. */ -}}
 {{- define "taintgate.image" -}}
 {{- $image := .Values.image -}}
-{{- $repository := required "image.repository is not set, and no image is published: run `cargo xtask image` or build the Dockerfile, push it, and pass --set image.repository=REGISTRY/taintgate" $image.repository -}}
+{{- $repository := required "image.repository is not set, as in a checkout: use a released chart, or run `cargo xtask image --push REGISTRY/taintgate` and pass --set image.repository=REGISTRY/taintgate" $image.repository -}}
 {{- if regexMatch "[:@][^/]*$" $repository -}}
 {{- fail (printf "image.repository %q ends in a tag or digest: move that to image.tag or image.digest" $repository) -}}
 {{- end -}}
@@ -37,18 +63,21 @@ helm.sh/chart: {{ printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace 
 {{- end -}}
 {{- end }}
 
-{{- /* With the container's below, this meets the restricted pod security profile. */ -}}
+{{- /*
+With the container's below, this meets the restricted pod security profile. OpenShift assigns the user and the groups, and
+refuses a pod that names others. Takes (list $ MORE-DEFAULTS).
+*/ -}}
 {{- define "taintgate.podSecurityContext" -}}
-runAsNonRoot: true
-runAsUser: 65532
-runAsGroup: 65532
-seccompProfile: {type: RuntimeDefault}
+{{- $root := index . 0 -}}
+{{- $context := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") -}}
+{{- if not ($root.Capabilities.APIVersions.Has "security.openshift.io/v1") -}}
+{{- $context = merge $context (dict "runAsUser" 65532 "runAsGroup" 65532) (index . 1) -}}
+{{- end -}}
+{{ $root.Values.podSecurityContext | default $context | toYaml }}
 {{- end }}
 
 {{- define "taintgate.containerSecurityContext" -}}
-allowPrivilegeEscalation: false
-readOnlyRootFilesystem: true
-capabilities: {drop: [ALL]}
+{{ .Values.securityContext | default (dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL"))) | toYaml }}
 {{- end }}
 
 {{- /*

@@ -18,6 +18,7 @@ kind: ServiceAccount
 metadata:
   {{- include "taintgate.cleanupMetadata" (list . 0) | nindent 2 }}
   namespace: {{ quote $namespace }}
+{{- if include "taintgate.createsRbac" $ }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -67,6 +68,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintgate-cleanup}
 subjects:
   - {kind: ServiceAccount, name: taintgate-cleanup, namespace: {{ quote $namespace }}}
+{{- end }}
 ---
 apiVersion: batch/v1
 kind: Job
@@ -80,10 +82,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "taintgate.selectorLabels" (list . "cleanup") | nindent 8 }}
-        {{- with .Values.podLabels }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+        {{- include "taintgate.podLabels" (list . "cleanup" .Values.podLabels) | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -107,7 +106,7 @@ spec:
                   matchLabels:
                     {{- include "taintgate.selectorLabels" (list . "operator") | nindent 20 }}
       securityContext:
-        {{- include "taintgate.podSecurityContext" . | nindent 8 }}
+        {{- include "taintgate.podSecurityContext" (list . dict) | nindent 8 }}
       containers:
         - name: cleanup
           image: {{ include "taintgate.image" . }}
@@ -122,9 +121,9 @@ spec:
             {{- if .Values.cleanup.deletePolicies }}
             - --delete-policies
             {{- end }}
-          {{- with include "taintgate.apiServerEnv" . }}
+          {{- with concat (include "taintgate.apiServerEnv" . | fromYamlArray) (.Values.env | default list) }}
           env:
-            {{- . | nindent 12 }}
+            {{- toYaml . | nindent 12 }}
           {{- end }}
           resources:
             {{- toYaml .Values.resources | nindent 12 }}

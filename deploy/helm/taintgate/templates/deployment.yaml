@@ -31,16 +31,13 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "taintgate.selectorLabels" $operator | nindent 8 }}
-        {{- with .Values.podLabels }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+        {{- include "taintgate.podLabels" (append $operator .Values.podLabels) | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      serviceAccountName: taintgate
+      serviceAccountName: {{ include "taintgate.serviceAccountName" . | quote }}
       {{- include "taintgate.podPlacement" . | nindent 6 }}
       affinity:
         {{- with .Values.affinity }}
@@ -68,7 +65,7 @@ spec:
               {{- include "taintgate.selectorLabels" $operator | nindent 14 }}
         {{- end }}
       securityContext:
-        {{- include "taintgate.podSecurityContext" . | nindent 8 }}
+        {{- include "taintgate.podSecurityContext" (list . dict) | nindent 8 }}
       containers:
         - name: taintgate
           image: {{ include "taintgate.image" . }}
@@ -98,9 +95,9 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- with include "taintgate.apiServerEnv" . }}
+          {{- with concat (include "taintgate.apiServerEnv" . | fromYamlArray) (.Values.env | default list) }}
           env:
-            {{- . | nindent 12 }}
+            {{- toYaml . | nindent 12 }}
           {{- end }}
           ports:
             - {name: metrics, containerPort: {{ int .Values.metrics.port }}}

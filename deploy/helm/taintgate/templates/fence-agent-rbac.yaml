@@ -14,6 +14,7 @@ metadata:
   annotations: {{ $keep }}
   labels:
     {{- $labels | nindent 4 }}
+{{- if include "taintgate.createsRbac" $ }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -38,6 +39,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: taintgate-fence-agent}
 subjects:
   - {kind: ServiceAccount, name: taintgate-fence-agent, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
 ---
 {{- /* RBAC cannot say "its own". An agent that could register for another node could forge a proof. */}}
 apiVersion: admissionregistration.k8s.io/v1

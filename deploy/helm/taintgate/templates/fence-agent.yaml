@@ -24,7 +24,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "taintgate.selectorLabels" $component | nindent 8 }}
+        {{- include "taintgate.podLabels" (append $component dict) | nindent 8 }}
     spec:
       serviceAccountName: taintgate-fence-agent
       priorityClassName: {{ quote $agent.priorityClassName }}
@@ -36,6 +36,10 @@ spec:
       tolerations: [{operator: Exists}]
       nodeSelector: {{ toJson $agent.nodeSelector }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      {{- if not (or $agent.watchdog $agent.softwareReboot) }}
+      securityContext:
+        {{- include "taintgate.podSecurityContext" (list . dict) | nindent 8 }}
+      {{- end }}
       containers:
         - name: agent
           image: {{ include "taintgate.image" . }}
@@ -77,7 +81,6 @@ spec:
             runAsUser: 0
             readOnlyRootFilesystem: true
             {{- else }}
-            {{- include "taintgate.podSecurityContext" . | nindent 12 }}
             {{- include "taintgate.containerSecurityContext" . | nindent 12 }}
             {{- end }}
           terminationMessagePolicy: FallbackToLogsOnError

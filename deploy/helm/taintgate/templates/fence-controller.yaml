@@ -18,7 +18,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "taintgate.selectorLabels" $controller | nindent 8 }}
+        {{- include "taintgate.podLabels" (append $controller dict) | nindent 8 }}
     spec:
       serviceAccountName: taintgate-fence
       {{- include "taintgate.podPlacement" . | nindent 6 }}
@@ -33,7 +33,7 @@ spec:
                   matchLabels:
                     {{- include "taintgate.selectorLabels" $controller | nindent 20 }}
       securityContext:
-        {{- include "taintgate.podSecurityContext" . | nindent 8 }}
+        {{- include "taintgate.podSecurityContext" (list . dict) | nindent 8 }}
       containers:
         - name: controller
           image: {{ include "taintgate.image" . }}
@@ -50,9 +50,9 @@ spec:
             {{- end }}
             - --metrics-addr=:{{ int .Values.fence.metricsPort }}
             - --log-format={{ .Values.logFormat }}
-          {{- with include "taintgate.apiServerEnv" . }}
+          {{- with concat (include "taintgate.apiServerEnv" . | fromYamlArray) (.Values.env | default list) }}
           env:
-            {{- . | nindent 12 }}
+            {{- toYaml . | nindent 12 }}
           {{- end }}
           ports:
             - {name: metrics, containerPort: {{ int .Values.fence.metricsPort }}}

@@ -9,6 +9,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- $labels | nindent 4 }}
+{{- if include "taintgate.createsRbac" $ }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -72,6 +73,7 @@ metadata:
     {{- $labels | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintgate-fence}
 subjects: [{{ $account }}]
+{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}

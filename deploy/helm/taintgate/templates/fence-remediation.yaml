@@ -1,6 +1,7 @@
 {{- if include "taintgate.enabled" . -}}
 {{- if (.Values.fence.remediation).enabled }}
 {{- $labels := include "taintgate.labels" (list . "fence-controller") }}
+{{- if include "taintgate.createsRbac" $ }}
 {{- /* The labels add these rights to those of NodeHealthCheck's and Cluster API's controllers. */}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -13,6 +14,7 @@ metadata:
 rules:
   - {apiGroups: [taintgate.dev], resources: [nodefenceremediationtemplates], verbs: [get, list, watch]}
   - {apiGroups: [taintgate.dev], resources: [nodefenceremediations], verbs: [get, list, watch, create, update, patch, delete]}
+{{- end }}
 ---
 apiVersion: taintgate.dev/v1alpha1
 kind: NodeFenceRemediationTemplate

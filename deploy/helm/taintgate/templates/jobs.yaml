@@ -1,4 +1,4 @@
-{{- with and (include "taintgate.enabled" .) (include "taintgate.jobsNamespace" .) -}}
+{{- with and (include "taintgate.enabled" .) (include "taintgate.createsRbac" .) (include "taintgate.jobsNamespace" .) -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -19,5 +19,5 @@ metadata:
     {{- include "taintgate.labels" (list $ "jobs") | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintgate-jobs}
 subjects:
-  - {kind: ServiceAccount, name: taintgate, namespace: {{ $.Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ include "taintgate.serviceAccountName" $ | quote }}, namespace: {{ $.Release.Namespace | quote }}}
 {{- end }}

@@ -8,6 +8,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- $labels | nindent 4 }}
+{{- if include "taintgate.createsRbac" $ }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -76,6 +77,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintgate-monitor}
 subjects:
   - {kind: ServiceAccount, name: taintgate-monitor, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}

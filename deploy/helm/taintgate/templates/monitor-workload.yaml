@@ -101,10 +101,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "taintgate.selectorLabels" $component | nindent 8 }}
-        {{- with $monitor.podLabels }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+        {{- include "taintgate.podLabels" (append $component $monitor.podLabels) | nindent 8 }}
       {{- with $monitor.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -136,9 +133,7 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
       securityContext:
-        {{- include "taintgate.podSecurityContext" . | nindent 8 }}
-        fsGroup: 65532
-        fsGroupChangePolicy: OnRootMismatch
+        {{- include "taintgate.podSecurityContext" (list . (dict "fsGroup" 65532 "fsGroupChangePolicy" "OnRootMismatch")) | nindent 8 }}
       containers:
         - name: monitor
           image: {{ include "taintgate.image" . }}

@@ -1,4 +1,4 @@
-{{- if include "taintgate.enabled" . -}}
+{{- if and (include "taintgate.enabled" .) (include "taintgate.createsRbac" .) -}}
 {{- /* Nothing binds these. RBAC cannot narrow a patch to one taint, so that right is a role of its own. */ -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

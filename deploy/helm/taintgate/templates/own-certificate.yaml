@@ -10,6 +10,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- $labels | nindent 4 }}
+{{- if include "taintgate.createsRbac" $ }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -30,7 +31,7 @@ metadata:
     {{- $labels | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintgate-certificate}
 subjects:
-  - {kind: ServiceAccount, name: taintgate, namespace: {{ .Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ include "taintgate.serviceAccountName" $ | quote }}, namespace: {{ .Release.Namespace | quote }}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -52,7 +53,8 @@ metadata:
     {{- $labels | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: taintgate-certificate}
 subjects:
-  - {kind: ServiceAccount, name: taintgate, namespace: {{ .Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ include "taintgate.serviceAccountName" $ | quote }}, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
 {{- /* Whoever can widen a mutating webhook can rewrite any object. RBAC cannot narrow a patch to the caBundle. */}}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -71,7 +73,7 @@ spec:
         resources: [mutatingwebhookconfigurations]
   matchConditions:
     - name: operator
-      expression: {{ printf "request.userInfo.username == 'system:serviceaccount:%s:taintgate'" .Release.Namespace | quote }}
+      expression: {{ printf "request.userInfo.username == '%s'" (include "taintgate.userName" .) | quote }}
   validations:
     - expression: >-
         size(object.?webhooks.orValue([])) == size(oldObject.?webhooks.orValue([]))

@@ -1,11 +1,18 @@
 {{- if include "taintgate.enabled" . -}}
+{{- if ne (toString (.Values.serviceAccount).create) "false" }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: taintgate
+  name: {{ include "taintgate.serviceAccountName" . | quote }}
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "taintgate.labels" (list . "operator") | nindent 4 }}
+  {{- with (.Values.serviceAccount).annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+{{- if include "taintgate.createsRbac" $ }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -40,7 +47,7 @@ metadata:
     {{- include "taintgate.labels" (list . "operator") | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: taintgate}
 subjects:
-  - {kind: ServiceAccount, name: taintgate, namespace: {{ .Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ include "taintgate.serviceAccountName" $ | quote }}, namespace: {{ .Release.Namespace | quote }}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -62,5 +69,6 @@ metadata:
     {{- include "taintgate.labels" (list . "operator") | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintgate}
 subjects:
-  - {kind: ServiceAccount, name: taintgate, namespace: {{ .Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ include "taintgate.serviceAccountName" $ | quote }}, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
 {{- end }}

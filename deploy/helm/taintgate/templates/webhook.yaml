@@ -17,7 +17,7 @@ clientConfig:
 {{- if and (include "taintgate.enabled" .) .Values.webhook.enabled }}
 {{- $daemonSets := .Values.webhook.daemonSets | default dict }}
 {{- $timeout := int .Values.webhook.timeoutSeconds }}
-{{- $notOperator := printf "request.userInfo.username != 'system:serviceaccount:%s:taintgate'" .Release.Namespace }}
+{{- $notOperator := printf "request.userInfo.username != '%s'" (include "taintgate.userName" .) }}
 {{- $source := .Values.webhook.certificate.source }}
 {{- $labels := include "taintgate.labels" (list . "webhook") }}
 {{- $authority := "" }}

@@ -52,7 +52,7 @@ fn make(sources: &Sources, folder: &Path) -> Result<()> {
     {
         symlink("busybox", bin.join(applet))?;
     }
-    let config = image::Config { entrypoint: "/bin/idle", path: "/bin", user: "0", labels: &[] };
+    let config = image::Config { architecture: "amd64", entrypoint: "/bin/idle", path: "/bin", user: "0", labels: &[] };
     image::write(&work.path().join("image"), config, BUSYBOX, &folder.join("busybox.tar")).map(drop)
 }
 

@@ -49,14 +49,14 @@ impl Apt {
     }
 }
 
-/// Puts the programs into `prefix/bin`, from the first of the packages that the system's sources offer.
+/// Puts the programs into `prefix/bin`, from those of the packages that the system's sources offer.
 pub fn unpack(packages: &[&str], programs: &[&str], prefix: &Path) -> Result<()> {
     fs::create_dir_all(prefix.join("bin"))?;
     let apt = Apt::update(prefix)?;
     let files = apt.0.path().join("files");
     let failures: Vec<String> = packages
         .iter()
-        .map_while(|package| apt.extract(package, &files).err())
+        .filter_map(|package| apt.extract(package, &files).err())
         .map(|error| error.to_string())
         .collect();
     anyhow::ensure!(failures.len() < packages.len(), "{}", failures.join("; "));

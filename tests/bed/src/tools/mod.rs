@@ -8,6 +8,7 @@ pub(crate) mod debian;
 mod download;
 pub mod host;
 pub mod redfish;
+pub mod release;
 
 use std::{
     env,
@@ -26,6 +27,11 @@ const ETCD: &str = "3.5.21";
 const HELM: &str = "3.19.0";
 const PROMETHEUS: &str = "3.5.0";
 const CRANE: &str = "0.21.6";
+const COSIGN: &str = "2.6.0";
+const SYFT: &str = "1.44.0";
+const MDBOOK: &str = "0.5.2";
+const LYCHEE: &str = "0.23.0";
+const CARGO_DENY: &str = "0.19.0";
 const APT: &str = "apt-get";
 
 /// Programs that are installed together.
@@ -33,7 +39,7 @@ pub struct Kit {
     name: String,
     programs: &'static [&'static str],
     conda: Vec<String>,
-    /// Packages of which one holds the programs.
+    /// Packages that hold the programs. A release of Debian need not have them all.
     debian: &'static [&'static str],
     downloads: Vec<Download>,
 }
@@ -91,19 +97,37 @@ impl Kit {
         }
     }
 
-    pub fn promtool() -> Self {
-        let (os, arch) = platform();
+    pub fn prometheus() -> Self {
+        let ((os, arch), programs) = (platform(), &["prometheus", "promtool"]);
         let release = format!("github.com/prometheus/prometheus/releases/download/v{PROMETHEUS}");
-        let download =
-            Download::archive(&release, &format!("prometheus-{PROMETHEUS}.{os}-{arch}"), "sha256sums.txt", "promtool");
+        let stem = format!("prometheus-{PROMETHEUS}.{os}-{arch}");
         Self {
             name: "prometheus".to_owned(),
-            programs: &["promtool"],
-            // conda-forge's prometheus comes without it.
+            programs,
+            // conda-forge's prometheus comes without promtool.
             conda: Vec::new(),
-            debian: &["promtool", "prometheus"],
-            downloads: vec![download],
+            debian: programs,
+            downloads: programs.map(|program| Download::archive(&release, &stem, "sha256sums.txt", program)).into(),
         }
+    }
+
+    pub fn signing() -> Self {
+        Self::from_conda_forge(&["cosign", "syft"], &[COSIGN, SYFT])
+    }
+
+    pub fn site() -> Self {
+        Self::from_conda_forge(&["mdbook", "lychee"], &[MDBOOK, LYCHEE])
+    }
+
+    pub fn cargo_deny() -> Self {
+        Self::from_conda_forge(&["cargo-deny"], &[CARGO_DENY])
+    }
+
+    /// Programs whose packages have their names, in these versions.
+    fn from_conda_forge(programs: &'static [&'static str], versions: &[&str]) -> Self {
+        let conda: Vec<String> =
+            programs.iter().zip(versions).map(|(name, version)| format!("{name}={version}")).collect();
+        Self { name: conda.join("-").replace('=', "-"), programs, conda, debian: &[], downloads: Vec::new() }
     }
 
     /// For a guest. It never runs on this machine.
@@ -162,6 +186,7 @@ impl Kit {
             let result = match manager {
                 Some(manager) if manager == APT => debian::unpack(self.debian, self.programs, prefix),
                 Some(manager) => self.install_from_conda_forge(manager, prefix),
+                None if self.downloads.is_empty() => Err(anyhow::anyhow!("there is none; install micromamba")),
                 None => {
                     self.downloads.iter().try_for_each(|download| download.fetch(&sources.mirror, &prefix.join("bin")))
                 }
@@ -181,11 +206,15 @@ impl Kit {
     }
 
     fn install_from_conda_forge(&self, manager: &str, prefix: &Path) -> Result<()> {
-        let create = ["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"];
-        run(Command::new(manager).args(create).arg(prefix).args(&self.conda))?;
+        conda_create(manager, prefix, &self.conda)?;
         ensure!(self.is_in(&prefix.join("bin")), "the packages lack one of {}", self.programs.join(", "));
         Ok(())
     }
+}
+
+fn conda_create(manager: &str, prefix: &Path, packages: &[impl AsRef<std::ffi::OsStr>]) -> Result<()> {
+    let create = ["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"];
+    run(Command::new(manager).args(create).arg(prefix).args(packages))
 }
 
 /// Where programs may come from.

@@ -12,7 +12,9 @@ const STABLE: &str = "--api-versions=admissionregistration.k8s.io/v1/MutatingAdm
 async fn bad_values_are_refused_by_name() {
     let policy = |spec: Value| json!({"policies": {"network": spec}});
     let cases = [
-        (json!({"image": {"repository": ""}}), "build the Dockerfile, push it, and pass --set image.repository="),
+        (json!({"image": {"repository": ""}}), "use a released chart, or run `cargo xtask image"),
+        (json!({"commonLabels": {"helm.sh/chart": "mine"}}), "commonLabels sets helm.sh/chart"),
+        (json!({"serviceAccount": {"name": "it's"}}), "name"),
         (json!({"image": {"repository": "example.invalid/taintgate:1"}}), "move that to image.tag"),
         (json!({"replicaCount": 3}), "replicaCount"),
         (json!({"webhook": {"enable": false}}), "enable"),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use clap::Subcommand;
 use taintgate_api::fence::NodeFence;
 use taintgate_cluster::{Client, watch::Target};
-use taintgate_fence::wire::{self, StoredPolicy};
+use taintgate_fence_client::wire::{self, StoredPolicy};
 
 use crate::{Outcome, output::Format};
 

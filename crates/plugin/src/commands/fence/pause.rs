@@ -16,7 +16,7 @@ use taintgate_api::{
 };
 use taintgate_cluster::{Client, client::Patch};
 use taintgate_core::facts::index::Feed;
-use taintgate_fence::wire::{self, Registration};
+use taintgate_fence_client::wire::{self, Registration};
 use taintgate_fence_core::controller::governing;
 use taintgate_gate_client::feeds;
 use tokio::time::{Instant, sleep};

@@ -8,7 +8,7 @@ use serde::Serialize;
 use taintgate_api::{duration, policy::ConditionStatus};
 use taintgate_base::selector::is_subdomain;
 use taintgate_cluster::{Client, now};
-use taintgate_fence::jobs::Jobs;
+use taintgate_fence_client::jobs::Jobs;
 use taintgate_fence_core::{
     controller::governing,
     job::{self, Job, JobState, Verb},

@@ -1,16 +1,19 @@
-//! Runs a binary with no cluster.
+//! The binaries, with no cluster.
+
+mod flags;
+mod manifests;
 
 use std::{
     io::Write,
     process::{Command, Stdio},
 };
 
-pub const NTP: &str = env!("CARGO_BIN_EXE_kubectl-ntp");
-pub const NO_CLUSTER: &str = "/nonexistent/kubeconfig";
+const NTP: &str = "kubectl-ntp";
+const NO_CLUSTER: &str = "/nonexistent/kubeconfig";
 
 /// The exit code, stdout and stderr.
-pub fn run(program: &str, args: &[&str], input: &[u8]) -> (Option<i32>, String, String) {
-    let mut command = Command::new(program);
+fn run(program: &str, args: &[&str], input: &[u8]) -> (Option<i32>, String, String) {
+    let mut command = Command::new(taintgate_testbed::operator::binary(program));
     command.args(args).env("KUBECONFIG", NO_CLUSTER).env_remove("KUBERNETES_SERVICE_HOST");
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     _ = child.stdin.take().unwrap().write_all(input);

@@ -1,10 +1,8 @@
 //! What the binaries do before they talk to any cluster.
 
-mod program;
+use crate::{NO_CLUSTER, NTP, run};
 
-use program::{NO_CLUSTER, NTP, run};
-
-const TAINTGATE: &str = env!("CARGO_BIN_EXE_taintgate");
+const TAINTGATE: &str = "taintgate";
 
 #[test]
 fn every_command_has_help() {

@@ -1,8 +1,6 @@
 //! `kubectl ntp validate` and `import`, which read manifests and need no cluster.
 
-mod program;
-
-use program::{NTP, run};
+use crate::{NTP, run};
 
 fn policy(name: &str, spec: &str) -> String {
     format!(
