@@ -1,4 +1,5 @@
-# Test each new GPU node, and have Karpenter replace one that fails. It needs the chart's jobs.enabled and replace.enabled.
+# The policy of gpu.yaml, with a test of each new node. Karpenter replaces one that fails.
+# It needs the chart's jobs.enabled and replace.enabled.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -23,12 +24,15 @@ template:
 apiVersion: taintgate.dev/v1alpha1
 kind: NodeTaintPolicy
 metadata:
-  name: burn-in
+  name: gpu
 spec:
   nodeSelector:
     matchLabels: {example.com/pool: gpu}
+  daemonSets:
+    - {namespace: gpu-operator, name: nvidia-operator-validator, everywhere: true}
+    - {namespace: gpu-operator, name: pull-training-image, optional: true}
   devices:
-    - {resource: nvidia.com/gpu, atLeast: 8}
+    - {resource: nvidia.com/gpu, driver: gpu.nvidia.com, atLeast: 8}
   jobs:
     - podTemplate: burn-in
   mode: Startup

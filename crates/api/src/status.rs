@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The condition that says whether the policy is sound and enforced.
+/// The condition that says whether the policy is valid and enforced.
 pub const READY: &str = "Ready";
 /// The condition that says whether a node is past its timeout.
 pub const NODES_STALLED: &str = "NodesStalled";
@@ -78,7 +78,7 @@ pub struct NodeTaintPolicyStatus {
     #[serde(default, skip_serializing_if = "is_zero")]
     pub replaced_in_a_row: u32,
 
-    /// Ready: the policy is sound and enforced. NodesStalled: a node is past its timeout. Limited: retaint.max is
+    /// Ready: the policy is valid and enforced. NodesStalled: a node is past its timeout. Limited: retaint.max is
     /// reached. ReplacementPaused, with timeout.action Replace: no node is being replaced, for the reason given.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,

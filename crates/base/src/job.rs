@@ -39,6 +39,11 @@ impl Draft {
     }
 }
 
+/// A stored PodTemplate's resourceVersion, which grows with each edit.
+pub fn version_of(pod_template: &Value) -> Option<u64> {
+    pod_template["metadata"]["resourceVersion"].as_str()?.parse().ok()
+}
+
 /// Whether a stored Job will make no further pod.
 pub fn is_over(job: &Value) -> bool {
     let mut conditions = job["status"]["conditions"].as_array().into_iter().flatten();

@@ -2,24 +2,28 @@
 
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
-use taintgate_base::Text;
+use taintgate_api::keys;
+use taintgate_base::{Text, job::version_of};
 use taintgate_cluster::{
     Client, Error,
+    jobs::Jobs,
     meta::{Annotations, Keep, Meta},
     watch::Target,
 };
 use taintgate_core::{
     decide::replace::{Inspection, NodeClaim},
-    facts::index::Feed,
+    facts::{index::Feed, jobs::JobRecord},
 };
 
 use crate::{feeds, permission, workload_pods};
 
-struct DoNotDisrupt;
+const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
-impl Keep for DoNotDisrupt {
+struct Inspected;
+
+impl Keep for Inspected {
     fn keeps(key: &str) -> bool {
-        key == "karpenter.sh/do-not-disrupt"
+        key == DO_NOT_DISRUPT || key == keys::JOBS
     }
 }
 
@@ -27,7 +31,7 @@ impl Keep for DoNotDisrupt {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Machine {
-    metadata: Meta<IgnoredAny, Annotations<DoNotDisrupt>>,
+    metadata: Meta<IgnoredAny, Annotations<Inspected>>,
     status: Status,
 }
 
@@ -55,12 +59,28 @@ pub async fn inspect(client: &Client, name: &Text) -> Result<Inspection, Error> 
     Ok(Inspection {
         version: node.metadata.resource_version.clone(),
         is_leaving: both().any(|metadata| metadata.deletion_timestamp.is_some()),
-        is_protected: both().flat_map(|metadata| metadata.annotations.0.values()).any(|value| value != "false"),
+        is_protected: both()
+            .flat_map(|metadata| metadata.annotations.0.get(DO_NOT_DISRUPT))
+            .any(|value| value != "false"),
         claim: claim
             .as_ref()
             .map(|claim| NodeClaim { name: claim.metadata.name.clone(), uid: claim.metadata.uid.as_str().into() }),
         pods,
+        has_outdated_failure: has_outdated_failure(client, &node).await?,
     })
+}
+
+async fn has_outdated_failure(client: &Client, node: &Machine) -> Result<bool, Error> {
+    let Some(record) = node.metadata.annotations.0.get(keys::JOBS) else { return Ok(false) };
+    for (template, run) in JobRecord::decode(record, &node.metadata.uid.as_str().into()).jobs {
+        if run.stage.has_failed() {
+            let stored = Jobs { client, namespace: &run.namespace }.template(&template).await?;
+            if stored.ok().as_ref().and_then(version_of).is_none_or(|version| run.is_outdated_by(version)) {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
 }
 
 pub async fn delete(client: &Client, claim: &NodeClaim) -> Result<(), Error> {

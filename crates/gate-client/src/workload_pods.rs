@@ -57,6 +57,7 @@ impl Slim for Pod {
             runs_to_completion: matches!(&*spec.restart_policy, "Never" | "OnFailure"),
             controller: controller.map(|owner| (owner.kind.clone(), owner.name.clone())),
             created: metadata.creation_timestamp.unwrap_or_default(),
+            scheduled: status.since(PodConditionType::PodScheduled),
             accepted: status.start_time,
             // It gets a new time at a reboot, and none when a container or the kubelet restarts.
             sandbox: status.since(PodConditionType::PodReadyToStartContainers).filter(|_| is_live),

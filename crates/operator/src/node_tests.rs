@@ -1,12 +1,16 @@
 //! Carries out the requests that test new nodes and replace bad ones. Each ends in an input for the engine.
 
-use taintgate_base::{Text, job::is_over, text::one_line};
+use taintgate_base::{
+    Text,
+    job::{is_over, version_of},
+    text::one_line,
+};
 use taintgate_cluster::{Client, Error, jobs::Jobs, retry::Retry};
 use taintgate_core::{
     decide::{JobOrder, NodeJob, TEMPLATE_VERSION},
     engine::{Input, Outcome, Replacement},
 };
-use taintgate_gate_client::node_claims;
+use taintgate_gate_client::{node_claims, workload_pods};
 
 use crate::metrics::{Failure, Metrics};
 
@@ -38,12 +42,21 @@ impl Done {
 }
 
 pub async fn order_job(client: Client, namespace: Option<Text>, node: Text, order: JobOrder) -> Done {
-    let result = match (namespace.as_deref().map(|namespace| Jobs { client: &client, namespace }), &order) {
-        (None, _) => Ok(Err(NO_JOBS.to_owned())),
-        (Some(jobs), JobOrder::Start(job)) => start(jobs, job).await,
-        (Some(jobs), JobOrder::Stop(name)) => jobs.stop(name).await.map(Ok),
+    let mut is_in_service = false;
+    let carry_out = async {
+        let Some(namespace) = &namespace else { return Ok(Err(NO_JOBS.to_owned())) };
+        let jobs = Jobs { client: &client, namespace };
+        match &order {
+            JobOrder::Stop(name) => jobs.stop(name).await.map(Ok),
+            JobOrder::Start(job) => {
+                is_in_service =
+                    workload_pods::list_all(&client, &node).await?.iter().any(|pod| job.is_preceded_by(pod));
+                if is_in_service { Ok(Ok(())) } else { start(jobs, job).await }
+            }
+        }
     };
-    Done::of(Failure::Job, result, |outcome| Input::JobOrdered(node, order, outcome))
+    let result = carry_out.await;
+    Done::of(Failure::Job, result, |outcome| Input::JobOrdered { node, order, outcome, is_in_service })
 }
 
 /// It is asked only while the Job has no pod that runs or has a result.
@@ -52,7 +65,7 @@ async fn start(jobs: Jobs<'_>, job: &NodeJob) -> Result<Result<(), String>, Erro
         Ok(manifest) => manifest,
         Err(why) => return Ok(Err(why)),
     };
-    let version = |job: &serde_json::Value| job["metadata"]["annotations"][TEMPLATE_VERSION].clone();
+    let version = |job: &serde_json::Value| job["spec"]["template"]["metadata"]["labels"][TEMPLATE_VERSION].clone();
     match jobs.find(&job.name).await? {
         None => {}
         // Its pod was interrupted, or its PodTemplate has been corrected.
@@ -67,6 +80,7 @@ async fn start(jobs: Jobs<'_>, job: &NodeJob) -> Result<Result<(), String>, Erro
 }
 
 pub async fn check_template(client: Client, namespace: Option<Text>, template: Text) -> Done {
+    let mut version = None;
     let check = async {
         let Some(namespace) = &namespace else { return Ok(Err(NO_JOBS.to_owned())) };
         let (jobs, any) = (Jobs { client: &client, namespace }, Text::from("taintgate-check"));
@@ -77,12 +91,15 @@ pub async fn check_template(client: Client, namespace: Option<Text>, template: T
             node_uid: any,
             tolerated: Vec::new(),
         };
-        match jobs.template(&template).await?.and_then(|stored| job.manifest(&stored)) {
+        let stored = jobs.template(&template).await?;
+        version = stored.as_ref().ok().and_then(version_of);
+        match stored.and_then(|stored| job.manifest(&stored)) {
             Ok(manifest) => jobs.rehearse(&manifest).await.map(Ok),
             Err(why) => Ok(Err(why)),
         }
     };
-    Done::of(Failure::Job, check.await, |outcome| Input::PodTemplateChecked(template, outcome))
+    let result = check.await;
+    Done::of(Failure::Job, result, |outcome| Input::PodTemplateChecked(template, outcome, version))
 }
 
 pub async fn inspect(client: Client, policy: Text, node: Text) -> Done {

@@ -77,7 +77,13 @@ impl Kubelet {
 
     /// Reports that the pod's containers have ended so.
     pub async fn end(&self, pod: &Value, exit_code: i32, message: &str) {
-        let (phase, reason) = if exit_code == 0 { ("Succeeded", "Completed") } else { ("Failed", "Error") };
+        let (phase, reason) = match exit_code {
+            0 => ("Succeeded", "Completed"),
+            137 => ("Failed", "OOMKilled"),
+            // The container was lost in a reboot.
+            255 => ("Failed", "Unknown"),
+            _ => ("Failed", "Error"),
+        };
         let end = json!({"exitCode": exit_code, "reason": reason, "message": message, "finishedAt": self.now()});
         let container = |spec: &Value| json!({"name": spec["name"], "image": spec["image"], "imageID": "", "ready": false, "restartCount": 0, "state": {"terminated": end}});
         let containers: Value = items(&pod["spec"]["containers"]).iter().map(container).collect();

@@ -145,7 +145,7 @@ pub struct NodeFencePolicyStatus {
     #[serde(default)]
     pub nodes: FenceCounts,
 
-    /// Ready: the policy is sound. "True" with the reason Ready, Paused, NoNodes or TooFewHealthy, "False" with Invalid,
+    /// Ready: the policy is valid. "True" with the reason Ready, Paused, NoNodes or TooFewHealthy, "False" with Invalid,
     /// CannotFence or PowerUnavailable.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,

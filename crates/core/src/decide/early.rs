@@ -94,7 +94,7 @@ pub fn judge<'a>(verdict: &Verdict<'_>, node: &Node, pods: &'a [WorkloadPod], in
             && !pod.tolerations.iter().any(|toleration| toleration.tolerates(taint))
             && !gate.requirements.iter().any(|requirement| requirement.need.is_met_by(pod))
             // A clock that is stepped back can date a later pod into the window.
-            && pod.created <= span.delayed(span.seen)
+            && pod.created.max(pod.scheduled.unwrap_or_default()) <= span.delayed(span.seen)
     };
     for pod in pods.iter().filter(is_concerned) {
         match pod.sandbox {

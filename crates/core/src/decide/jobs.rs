@@ -14,7 +14,7 @@ use taintgate_api::keys;
 use taintgate_base::{
     Text,
     job::{Draft, list},
-    taint::TaintId,
+    taint::{TaintId, Toleration},
 };
 
 use super::{Annotation, Check, Context, Decision, Verdict, onset::is_young};
@@ -23,13 +23,16 @@ use crate::{
         Node,
         index::{Feed, Index},
         jobs::{JobPodState, JobRecord, Run, Stage},
+        pod::WorkloadPod,
         record::{Entry, Phase},
     },
     rules::{Gate, Rules},
 };
 
-/// On a Job: the resourceVersion of the PodTemplate that it was made from.
+/// On a Job's pod: the resourceVersion of the PodTemplate that it was made from.
 pub const TEMPLATE_VERSION: &str = "taintgate.dev/template-version";
+/// So many reboots while a Job runs are its failure. A new node may well have one for another reason.
+const MOST_REBOOTS: u32 = 3;
 /// How long a Job and its log are kept after its end.
 const KEPT: std::time::Duration = std::time::Duration::from_secs(24 * 3600);
 
@@ -66,17 +69,29 @@ impl NodeJob {
         list(&mut pod.spec()["tolerations"]).extend(self.tolerated.iter().map(TaintId::toleration).chain([any]));
         pod.require_node("In", &self.node);
         let mut job = pod.into_job(&self.name, keys::NODE_JOB, KEPT);
-        job["metadata"]["annotations"][TEMPLATE_VERSION] = stored["metadata"]["resourceVersion"].clone();
+        job["spec"]["template"]["metadata"]["labels"][TEMPLATE_VERSION] = stored["metadata"]["resourceVersion"].clone();
         job["metadata"]["ownerReferences"] =
             serde_json::json!([{"apiVersion": "v1", "kind": "Node", "name": self.node, "uid": self.node_uid}]);
         Ok(job)
+    }
+
+    /// Whether the pod shows that the node has taken workloads: it tolerates none of the gates, and so came before them.
+    pub fn is_preceded_by(&self, pod: &WorkloadPod) -> bool {
+        let is_tolerant = |toleration: &Toleration| {
+            toleration.key.is_empty() || self.tolerated.iter().any(|taint| taint.key == toleration.key)
+        };
+        pod.is_workload() && !pod.tolerations.iter().any(is_tolerant)
     }
 }
 
 /// The node's record, brought up to date by the Jobs' pods.
 pub(super) fn runs(rules: &Rules, node: &Node, index: &Index) -> BTreeMap<Text, Run> {
     let advanced = |(template, run): (&Text, &Run)| {
-        let next = (!run.stage.is_over()).then(|| advance(run, template, rules, node, index)).flatten();
+        let next = match index.template_versions.get(template) {
+            Some(version) if run.is_outdated_by(*version) => Some(run.again()),
+            _ if run.stage.is_over() => None,
+            _ => advance(run, template, rules, node, index),
+        };
         (template.clone(), next.unwrap_or_else(|| run.clone()))
     };
     node.runs().map(advanced).collect()
@@ -85,27 +100,37 @@ pub(super) fn runs(rules: &Rules, node: &Node, index: &Index) -> BTreeMap<Text, 
 /// Nothing if there is no news of it.
 fn advance(run: &Run, template: &Text, rules: &Rules, node: &Node, index: &Index) -> Option<Run> {
     let name = run.job_name(template, &node.uid);
-    let refusal = index.job_refusals.get(&node.name).filter(|(job, _)| *job == name);
+    let refusal = index.job_refusals.get(&node.name).filter(|(job, ..)| *job == name);
     let namespace = index.jobs_namespace.clone().unwrap_or_default();
     let is_seen = index.is_current(&Feed::JobPods(namespace.clone()));
     let at =
         |stage, message: &Text| Run { stage, namespace: namespace.clone(), message: message.clone(), ..run.clone() };
-    let pods = index.job_pods.on(&node.name).filter(|pod| is_seen && pod.job == name);
+    let mut pods = index.job_pods.on(&node.name).filter(|pod| is_seen && pod.job == name);
     let needs = rules.gates.iter().flat_map(Gate::jobs).filter(|need| need.template == *template);
     let retries = needs.map(|need| need.retries).max()?;
-    Some(match pods.map(|pod| &pod.state).find(|state| **state != JobPodState::Interrupted) {
+    let pod = pods.find(|pod| pod.state != JobPodState::Interrupted);
+    let (failures, reboots, template_version) = (run.failures, run.reboots, pod.and_then(|pod| pod.template_version));
+    Some(match pod.map(|pod| &pod.state) {
         Some(JobPodState::Pending(trouble)) => at(Stage::Pending, &trouble.gist()),
         Some(JobPodState::Running) => at(Stage::Running, &Text::default()),
         Some(JobPodState::Succeeded(ended)) => Run { ended: Some(*ended), ..at(Stage::Passed, &Text::default()) },
-        Some(JobPodState::Failed { .. }) if run.failures < retries => run.again(run.failures + 1),
+        Some(JobPodState::Failed { .. }) if failures < retries => {
+            Run { failures: failures + 1, reboots, ..run.again() }
+        }
         Some(JobPodState::Failed { ended, exit_code, message, has_run }) => Run {
-            failures: run.failures.saturating_add(1),
+            failures: failures.saturating_add(1),
+            template_version,
             ended: Some(*ended),
             exit_code: *exit_code,
             ..at(if *has_run { Stage::Failed } else { Stage::CouldNotRun }, message)
         },
-        _ if let Some((_, why)) = refusal => at(Stage::Blocked, why),
-        _ if is_seen => Run { attempt: run.attempt, failures: run.failures, ..Run::default() },
+        Some(JobPodState::Lost) if reboots < MOST_REBOOTS - 1 => Run { failures, reboots: reboots + 1, ..run.again() },
+        Some(JobPodState::Lost) => {
+            let message = format!("the node rebooted {MOST_REBOOTS} times while it ran").into();
+            Run { template_version, ..at(Stage::Failed, &message) }
+        }
+        _ if let Some((_, stage, why)) = refusal => at(*stage, why),
+        _ if is_seen => Run { attempt: run.attempt, failures, reboots, ..Run::default() },
         _ => return None,
     })
 }
@@ -125,7 +150,10 @@ pub(super) fn is_untested(gate: &Gate, recorded: Option<&Entry>, carried: bool, 
         // The other gates opened before it got the label that brings it under this one.
         Some(_) => recorded.is_none() && is_young(node, *now) && gate.created.is_some_and(|at| at <= node.created),
     };
-    is_new && !was_open && history.rebooted.is_none()
+    // A Job that takes another's place in the policy is due wherever that one has not passed.
+    let is_on_trial = recorded.is_some_and(|entry| entry.phase == Phase::Held)
+        && node.runs().any(|(_, run)| !matches!(run.stage, Stage::Passed | Stage::Skipped));
+    is_on_trial || (is_new && !was_open && history.rebooted.is_none())
 }
 
 fn job_checks<'v, 'r>(verdict: &'v Verdict<'r>) -> impl Iterator<Item = (&'r Text, &'v Check<'r>)> {
@@ -154,7 +182,11 @@ pub(super) fn record(verdicts: &[Verdict<'_>], context: &Context<'_, '_>) -> Opt
         let is_held =
             unmet().filter(|(_, awaited, _)| *awaited == template).map(|(verdict, ..)| verdict.holds_node()).max();
         match is_held {
-            _ if run.stage.is_over() || is_frozen => {}
+            _ if is_frozen => {}
+            None if run.stage.has_failed() => {
+                return rules.gates.iter().flat_map(Gate::jobs).any(|need| need.template == *template);
+            }
+            _ if run.stage.is_over() => {}
             Some(true) => {}
             Some(false) => *run = Run { stage: Stage::Skipped, attempt: run.attempt, ..Run::default() },
             None => return false,

@@ -64,6 +64,16 @@ impl Blame {
     }
 }
 
+/// Whether a misspelt name in the policy, or an agent that its gate keeps out, would give this reason on a healthy node.
+pub fn may_be_a_mistake(reason: &Reason) -> bool {
+    match reason {
+        Reason::NodeUnreachable(last) => last.as_deref().is_some_and(may_be_a_mistake),
+        Reason::Devices(Shortfall::TooFew { found, .. }) => *found == 0,
+        Reason::PodNotReady { .. } | Reason::PodMarkedNotReady(_) | Reason::Job(_) => false,
+        _ => true,
+    }
+}
+
 /// Whether the gate has held the node ever since it joined.
 fn was_never_released(verdict: &Verdict<'_>, node: &Node) -> bool {
     let State::Held(Hold::First, times) = verdict.state else { return false };
@@ -115,6 +125,8 @@ pub struct Inspection {
     /// Whether either has the annotation `karpenter.sh/do-not-disrupt`.
     pub is_protected: bool,
     pub pods: Vec<WorkloadPod>,
+    /// Whether a Job has failed there whose PodTemplate has since been edited or deleted.
+    pub has_outdated_failure: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -130,6 +142,7 @@ pub enum Spared {
     NoNodeClaim,
     Leaving,
     Protected,
+    TemplateChanged,
     Runs(Key),
 }
 
@@ -140,6 +153,7 @@ impl fmt::Display for Spared {
             Self::NoNodeClaim => f.write_str("it has no Karpenter NodeClaim"),
             Self::Leaving => f.write_str("it is being deleted already"),
             Self::Protected => f.write_str("it is marked karpenter.sh/do-not-disrupt"),
+            Self::TemplateChanged => f.write_str("the PodTemplate has changed since the Job failed"),
             Self::Runs(pod) => write!(f, "it runs the pod {pod}"),
         }
     }
@@ -153,12 +167,13 @@ impl Inspection {
             let kind = pod.controller.as_ref().map_or("", |(kind, _)| kind);
             let is_test =
                 kind == "Job" && Some(&pod.key.namespace) == jobs_namespace && pod.labels.get(keys::NODE_JOB).is_some();
-            pod.is_live && !pod.is_mirror && kind != "DaemonSet" && !is_test
+            pod.is_workload() && !is_test
         };
         match &self.claim {
             _ if self.is_leaving => Err(Spared::Leaving),
             None => Err(Spared::NoNodeClaim),
             _ if self.is_protected => Err(Spared::Protected),
+            _ if self.has_outdated_failure => Err(Spared::TemplateChanged),
             _ if let Some(pod) = self.pods.iter().find(is_workload) => Err(Spared::Runs(pod.key.clone())),
             Some(claim) => Ok(claim),
         }

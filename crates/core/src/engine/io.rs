@@ -49,8 +49,15 @@ pub enum Input {
     /// The answer to [`Output::CheckEvictionPermission`], or the word that there was none.
     MayEvict(Option<bool>),
     /// The answer to [`Output::OrderJob`].
-    JobOrdered(Text, JobOrder, Outcome),
-    PodTemplateChecked(Text, Outcome),
+    JobOrdered {
+        node: Text,
+        order: JobOrder,
+        outcome: Outcome,
+        /// No Job was started, because the node has taken workloads.
+        is_in_service: bool,
+    },
+    /// With the PodTemplate's resourceVersion, if it was read.
+    PodTemplateChecked(Text, Outcome, Option<u64>),
     /// `read` is absent if any of it could not be read.
     Inspected {
         policy: Text,

@@ -109,14 +109,17 @@ impl Engine {
             }
             Input::Evicted(eviction, fate) => self.evictor.evicted(&eviction, fate, now),
             Input::MayEvict(is_allowed) => self.evictor.may_evict(is_allowed, now),
-            Input::JobOrdered(node, order, outcome) => {
+            Input::JobOrdered { node, order, outcome, is_in_service } => {
                 if let JobOrder::Start(job) = &order {
-                    self.model.note_job_start(&node, &job.name, &outcome);
+                    self.model.note_job_start(&node, &job.name, &outcome, is_in_service);
                 }
                 self.job_runner.answered(&node, order, &outcome, now);
                 self.evaluate(&node, now);
             }
-            Input::PodTemplateChecked(name, outcome) => {
+            Input::PodTemplateChecked(name, outcome, version) => {
+                for node in version.map(|version| self.model.note_template(&name, version)).unwrap_or_default() {
+                    self.evaluate(&node, now);
+                }
                 self.job_runner.checked(&name, outcome, now);
                 self.model.outdate_statuses();
             }

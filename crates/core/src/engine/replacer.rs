@@ -18,7 +18,7 @@ use taintgate_base::{Text, Time, text::one_line};
 use super::{Model, News, Notice, Outcome, Output, Replacement};
 use crate::{
     decide::{
-        Decision, Verdict,
+        Decision, State, Verdict,
         replace::{self, Blame, Inspection, Replacements, Spared},
     },
     facts::{Node, index::Feed},
@@ -29,6 +29,8 @@ use crate::{
 const RECHECK: Duration = Duration::from_secs(10);
 /// With many such nodes, each adds this to the time.
 const PER_NODE: Duration = Duration::from_millis(200);
+/// How long Karpenter is given to remove a Node, before the policy says that it waits for that.
+const SLOW: Duration = Duration::from_secs(15 * 60);
 const RETRY: Duration = Duration::from_secs(1);
 /// How long a node's gates stay as they are once its deletion has been sent. A deletion whose answer was lost may land for
 /// part of that time, and Karpenter needs the rest to keep pods off the node.
@@ -62,8 +64,12 @@ struct Progress {
     edit: Option<Edit>,
     /// A deletion to hand out at once.
     ready: Option<Replacement>,
-    /// The requirement that running nodes fail too, and that none meets.
+    /// The requirement that another machine may not meet either.
     met_nowhere: Option<Text>,
+    /// The generation of the policy that a node which joined under it was last seen to meet.
+    proven: Option<i64>,
+    /// The UID of a Node that has outlasted its replacement for long.
+    lingering: Option<Text>,
 }
 
 /// Why a policy replaces no node.
@@ -71,6 +77,7 @@ pub(super) enum Pause<'a> {
     NotPermitted(&'a Text),
     InARow,
     MetNowhere(&'a Text),
+    NodeNotGone(&'a Text),
 }
 
 #[derive(Default)]
@@ -112,6 +119,12 @@ impl Replacer {
                 (progress.passed, progress.next_look) = (passed, now);
                 self.changed.insert(policy.clone());
             }
+            if let Some((verdict, _, node)) = judged
+                && verdict.state == State::Ready
+                && has_joined_under(verdict.gate, node)
+            {
+                progress.proven = model.index().policy(policy).map(|stored| stored.generation);
+            }
             let new = judged.and_then(|(verdict, decision, node)| {
                 let generation = model.index().policy(policy)?.generation;
                 Suspect::after(old.as_ref(), replace::blame(verdict, decision, node), verdict, node, generation, now)
@@ -137,11 +150,13 @@ impl Replacer {
         all
     }
 
-    pub fn pause(&self, gate: &Gate, model: &Model) -> Option<Pause<'_>> {
+    pub fn pause<'a>(&'a self, gate: &Gate, model: &'a Model) -> Option<Pause<'a>> {
         let progress = self.policies.get(&gate.name)?;
+        let lingering = under_way(&gate.name, model).filter(|node| progress.lingering.as_ref() == Some(&node.uid));
         (self.refusal.as_ref().map(Pause::NotPermitted))
             .or_else(|| self.replacements(&gate.name, model).is_braked().then_some(Pause::InARow))
             .or_else(|| progress.met_nowhere.as_ref().map(Pause::MetNowhere))
+            .or_else(|| lingering.map(|node| Pause::NodeNotGone(&node.name)))
     }
 
     pub fn is_locked(&self, node: &Text) -> bool {
@@ -248,7 +263,11 @@ impl Replacer {
                     let (policy, node, uid) = (policy.clone(), name.clone(), node.uid.clone());
                     progress.ready = Some(Replacement { policy, node, uid, claim: claim.clone(), waited_for });
                 }
-                _ if read.is_leaving || read.claim.is_none() => progress.next_look = now + RECHECK,
+                _ if read.is_leaving || read.claim.is_none() => {
+                    let entered = model.index().policy(policy)?.status.replaced.last()?.at.0;
+                    progress.lingering = (now >= Time::from(entered) + SLOW).then(|| node.uid.clone());
+                    progress.next_look = now + RECHECK;
+                }
                 _ => progress.edit = Some(Edit::Withdraw(node.uid.clone())),
             }
             return None;
@@ -257,7 +276,8 @@ impl Replacer {
         let again = now + RECHECK.max(PER_NODE * progress.suspects.len() as u32);
         progress.next_look = now;
         if claim.is_ok() {
-            progress.met_nowhere = met_nowhere(verdict, model, now);
+            let is_proven = progress.proven == model.index().policy(policy).map(|stored| stored.generation);
+            progress.met_nowhere = met_nowhere(verdict, is_proven, model, now);
         }
         let suspect = progress.suspects.get_mut(name)?;
         suspect.next_look = again;
@@ -337,25 +357,43 @@ fn under_way<'m>(policy: &Text, model: &'m Model) -> Option<&'m Node> {
     model.index().node(&last.node.as_str().into()).map(|seen| &seen.node).filter(|node| *node.uid == last.uid)
 }
 
-/// One of the verdict's unmet requirements that a node in service fails too, and that no node meets. That is a mistake in
-/// the policy, or an agent that is broken everywhere.
-fn met_nowhere(verdict: &Verdict<'_>, model: &Model, now: Time) -> Option<Text> {
+fn has_joined_under(gate: &Gate, node: &Node) -> bool {
+    gate.created.is_none_or(|created| node.created >= created)
+}
+
+/// One of the verdict's unmet requirements that may fail for a mistake in the policy, or for an agent that is broken
+/// everywhere. Either nodes in service fail it too and no node meets it, or no new node is known ever to have met it.
+fn met_nowhere(verdict: &Verdict<'_>, is_proven: bool, model: &Model, now: Time) -> Option<Text> {
+    struct Doubt<'a> {
+        label: &'a Text,
+        is_unproven: bool,
+        is_met: bool,
+        fails_in_service: bool,
+    }
     let unmet = verdict.unmet().filter(|(requirement, _)| requirement.need.job().is_none());
-    let mut labels: Vec<(&Text, bool)> = unmet.map(|(requirement, _)| (&requirement.label, false)).collect();
+    let mut doubts = Vec::from_iter(unmet.map(|(requirement, reason)| Doubt {
+        label: &requirement.label,
+        is_unproven: !is_proven && replace::may_be_a_mistake(reason),
+        is_met: false,
+        fails_in_service: false,
+    }));
     for node in model.index().nodes().map(|seen| &seen.node).filter(|node| verdict.gate.selects(node)) {
-        if labels.is_empty() {
+        if doubts.iter().all(|doubt| doubt.is_met && !doubt.is_unproven) {
             break;
         }
         let Some(decision) = model.decision(&node.name, now) else { continue };
         let Some(other) = decision.verdict(&verdict.gate.name) else { continue };
         let is_in_service =
             node.first_released().is_some() || other.state.phase().is_some_and(|phase| phase.was_released());
-        labels.retain_mut(|(label, fails_in_service)| {
+        for doubt in &mut doubts {
             let outcome =
-                other.checks.iter().find(|check| check.requirement.label == **label).map(|check| &check.outcome);
-            *fails_in_service |= is_in_service && matches!(outcome, Some(need::Outcome::Failing(_)));
-            !outcome.is_some_and(need::Outcome::is_met)
-        });
+                other.checks.iter().find(|check| check.requirement.label == *doubt.label).map(|check| &check.outcome);
+            let is_met = outcome.is_some_and(need::Outcome::is_met);
+            doubt.is_met |= is_met;
+            doubt.is_unproven &= !(is_met && has_joined_under(verdict.gate, node));
+            doubt.fails_in_service |= is_in_service && matches!(outcome, Some(need::Outcome::Failing(_)));
+        }
     }
-    labels.into_iter().find(|(_, fails_in_service)| *fails_in_service).map(|(label, _)| label.clone())
+    let stands = |doubt: &&Doubt<'_>| doubt.is_unproven || (doubt.fails_in_service && !doubt.is_met);
+    doubts.iter().find(stands).map(|doubt| doubt.label.clone())
 }

@@ -270,7 +270,7 @@ impl Engine {
             return (Unknown, WATCH_FAILING, message.to_owned());
         }
         if gate.policy.dry_run {
-            return (True, "DryRun", "the policy is sound; dryRun is on, so no node is touched".to_owned());
+            return (True, "DryRun", "the policy is valid; dryRun is on, so no node is touched".to_owned());
         }
         let message = match gate.scoped
             && !gate.requirements.iter().any(|requirement| requirement.need.lists_daemon_sets())
@@ -341,7 +341,14 @@ fn replacement(pause: Option<Pause<'_>>, cause: &str) -> Finding {
             True,
             "MetNowhere",
             format!(
-                "no node has {label}, not even those in service, so another machine would not help; check the policy and the agent"
+                "no new node has {label}, so another machine may not help; check the policy, and that the agent runs on held nodes"
+            ),
+        ),
+        Some(Pause::NodeNotGone(node)) => (
+            True,
+            "NodeNotGone",
+            format!(
+                "the NodeClaim of {node} was deleted, and the next waits until that Node is gone; see Karpenter's log"
             ),
         ),
     }

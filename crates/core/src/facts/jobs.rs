@@ -31,6 +31,11 @@ pub struct Run {
     pub attempt: u32,
     /// Since the last retest.
     pub failures: u32,
+    /// How often since then the node has rebooted while it ran.
+    pub reboots: u32,
+    /// That of the PodTemplate with which it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub template_version: Option<u64>,
     /// The Job's, once it has been tried.
     #[serde(skip_serializing_if = "str::is_empty")]
     pub namespace: Text,
@@ -57,7 +62,7 @@ pub enum Stage {
     Passed,
     /// Its program has failed, and no retry is left.
     Failed,
-    /// The same, but its program never ran, so the node may be healthy.
+    /// The same, but its program never ran or lacked memory, so the node may be healthy.
     CouldNotRun,
     /// The gate opened before it ended, so the node is in service.
     Skipped,
@@ -82,9 +87,14 @@ impl Run {
         format!("{stem}-{mark}-{}", self.attempt).into()
     }
 
-    /// The next attempt, after so many failures.
-    pub fn again(&self, failures: u32) -> Self {
-        Self { attempt: self.attempt.wrapping_add(1), failures, ..Self::default() }
+    /// The next attempt, with nothing counted against it.
+    pub fn again(&self) -> Self {
+        Self { attempt: self.attempt.wrapping_add(1), ..Self::default() }
+    }
+
+    /// Whether it failed with a PodTemplate older than this version, so that the failure may have been the template's.
+    pub fn is_outdated_by(&self, version: u64) -> bool {
+        self.template_version.is_some_and(|own| own < version)
     }
 }
 
@@ -110,6 +120,8 @@ pub struct JobPod {
     /// The node that it is bound to, or meant for.
     pub node: Text,
     pub job: Text,
+    /// The resourceVersion of the PodTemplate that it was made from.
+    pub template_version: Option<u64>,
     pub state: JobPodState,
 }
 
@@ -118,15 +130,17 @@ pub enum JobPodState {
     Pending(Trouble),
     Running,
     Succeeded(Time),
-    /// `has_run` unless the kubelet refused the pod, or could not start its program.
+    /// `has_run` unless the kubelet refused the pod, could not start its program, or ended it at its memory limit.
     Failed {
         ended: Time,
         exit_code: Option<i32>,
         message: Text,
         has_run: bool,
     },
-    /// A deletion, an eviction or a reboot has ended it, which says nothing about the node.
+    /// A deletion or an eviction has ended it, which says nothing about the node.
     Interrupted,
+    /// The node rebooted, perhaps because of the test.
+    Lost,
 }
 
 impl JobPod {

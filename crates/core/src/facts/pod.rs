@@ -129,8 +129,10 @@ pub struct WorkloadPod {
     pub is_on_host_network: bool,
     /// Whether its restart policy lets it end, as a Job's does. Its controller would count an eviction as a failure.
     pub runs_to_completion: bool,
-    /// On the API server's clock. The other times are on the node's.
+    /// On the API server's clock. The times from `accepted` on are on the node's.
     pub created: Time,
+    /// When the scheduler gave it its node, on the same clock.
+    pub scheduled: Option<Time>,
     /// When the kubelet first took it on, in whichever boot.
     pub accepted: Option<Time>,
     /// When its sandbox was ready. Absent if it has none, has ended or is terminating.
@@ -143,6 +145,13 @@ pub struct WorkloadPod {
     pub started: Option<Time>,
     /// The latest start of a container that has since ended and been started again.
     pub earlier_run: Option<Time>,
+}
+
+impl WorkloadPod {
+    /// Whether it is live, and not one that every node gets.
+    pub fn is_workload(&self) -> bool {
+        self.is_live && !self.is_mirror && self.controller.as_ref().is_none_or(|(kind, _)| *kind != "DaemonSet")
+    }
 }
 
 #[cfg(test)]

@@ -144,10 +144,11 @@ fn a_later_failure_of_the_agent_moves_no_window_and_puts_evictions_off() {
 }
 
 #[test]
-fn a_pod_that_was_made_after_the_gate_opened_is_not_early_although_the_clock_was_stepped_back() {
+fn a_pod_that_was_made_or_scheduled_after_the_gate_opened_is_not_early_although_the_clock_was_stepped_back() {
     let scene = rebooted(json!({}), 0);
     assert!(is_early(&scene, workload(0, 20)));
     assert!(!is_early(&scene, WorkloadPod { created: seconds(35), ..workload(0, 20) }));
+    assert!(!is_early(&scene, WorkloadPod { scheduled: Some(seconds(35)), ..workload(0, 20) }));
 }
 
 #[test]

@@ -49,6 +49,11 @@ impl<'a> Census<'a> {
         self.policies.get(self.place(node))
     }
 
+    /// The label of exclusion takes a node out of its policy, and must not take it out of that policy's pause.
+    pub(super) fn policy_despite_exclusion(&self, node: &Node) -> Option<&'a Policy> {
+        self.policies.iter().find(|policy| policy.selector.matches(&node.labels))
+    }
+
     /// Under an invalid policy the defaults judge health and time a release, and nothing else goes on.
     pub fn rules(&self, node: &Node) -> &'a Rules {
         self.policy(node).and_then(|policy| policy.rules.as_ref().ok()).unwrap_or(Rules::defaults())

@@ -166,7 +166,8 @@ impl Case<'_> {
                                boot it afresh, since a suspended one would resume the pods that have moved";
                 status.blocker = Some(Reason::NodeUnhealthy.because(message));
             }
-            (PowerStep::StillOff, _) if self.waited(power, timers) < RETRY => {
+            // Someone who has cordoned the node since may be repairing it.
+            (PowerStep::StillOff, _) if self.waited(power, timers) < RETRY || self.node.is_cordoned => {
                 status.blocker = Some(Reason::PowerOnFailed.because(&power.message))
             }
             (PowerStep::SwitchingOn, Some(job)) => match self.outcome(job, power, rules.timeout, timers) {

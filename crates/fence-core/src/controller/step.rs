@@ -7,6 +7,7 @@ use taintgate_api::{
     fence::{
         OUT_OF_SERVICE,
         episode::{Blocker, NodeFenceStatus, Phase, Proof, Reason, Stopped},
+        power::{Power, PowerStep},
     },
     policy::{ConditionStatus, Effect},
 };
@@ -126,9 +127,11 @@ impl Case<'_> {
         None
     }
 
-    /// Why an episode that no person opened is to end. Once something has been done to the node, only the label ends it.
+    /// Why an episode that no person opened is to end. Once something may have been done to the node, only the label ends it.
     fn maintenance(&self, status: &NodeFenceStatus) -> Option<&'static str> {
-        let is_untouched = status.phase == Phase::Admitted && status.reset.is_none() && status.power.is_none();
+        let has_failed = |power: &Power| power.step == PowerStep::Failed && !power.switched_off;
+        let is_untouched =
+            status.phase == Phase::Admitted && status.reset.is_none() && status.power.iter().all(has_failed);
         let is_ours = !self.fence.by_hand || self.fence.for_request;
         let why = self.node.maintenance(&self.view.evidence.pods);
         why.filter(|_| is_ours && (is_untouched || crate::is_excluded(&self.node.labels)))
@@ -136,7 +139,7 @@ impl Case<'_> {
 
     /// Why the policy lets no node be taken out of service, whatever the proof.
     pub fn halt(&self) -> Option<Blocker> {
-        match self.census.policy(self.node).map(|policy| &policy.rules)? {
+        match self.census.policy_despite_exclusion(self.node).map(|policy| &policy.rules)? {
             Err(error) => Some(Reason::PolicyInvalid.because(error)),
             Ok(rules) => rules.paused.then(|| Reason::Paused.because("its policy has spec.paused set")),
         }

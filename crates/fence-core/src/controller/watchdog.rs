@@ -44,7 +44,8 @@ impl Case<'_> {
 
     /// The agent, if it can carry out a reset, whether or not that will prove anything.
     pub fn able_agent(&self) -> Option<&NodeFenceAgentSpec> {
-        self.agent().filter(|agent| self.rules().watchdog && (agent.armed.is_some() || agent.software_reboot))
+        let is_allowed = self.rules().watchdog && !crate::is_excluded(&self.node.labels);
+        self.agent().filter(|agent| is_allowed && (agent.armed.is_some() || agent.software_reboot))
     }
 
     pub fn order_reset(&self, status: &mut NodeFenceStatus) {

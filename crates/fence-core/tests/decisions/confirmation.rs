@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use taintgate_api::{
-    fence::episode::{Phase, Reason},
+    fence::episode::{NodeFenceStatus, Phase, Reason},
     policy::{ConditionStatus, Effect},
 };
 use taintgate_fence_core::controller::{Controller, taints};
@@ -82,4 +82,23 @@ fn an_episode_that_confirm_off_opened_resets_nothing_until_the_policy_would() {
     assert_eq!((bench.phase_and_reason(), &bench.status().reset), ((Phase::Suspect, Reason::NotConfirmed), &None));
     bench.run(10);
     assert!(bench.status().reset.is_some());
+}
+
+#[test]
+fn the_label_of_exclusion_lifts_no_pause_and_brings_no_reset() {
+    let excluded = |paused: bool| {
+        let mut bench = Bench::new().with("paused", json!(paused));
+        bench.node.labels = [("remediation.medik8s.io/exclude-from-remediation", "true")].into_iter().collect();
+        bench.fence.by_hand = true;
+        bench
+    };
+    let mut bench = excluded(true);
+    bench.confirm();
+    bench.run(30);
+    assert_eq!(bench.phase_and_reason(), (Phase::Suspect, Reason::Paused));
+
+    let mut bench = excluded(false);
+    bench.fence.status = Some(NodeFenceStatus { node_uid: "n0".into(), phase: Phase::Admitted, ..Default::default() });
+    bench.run(30);
+    assert_eq!((bench.phase_and_reason().1, &bench.status().reset), (Reason::NoProof, &None));
 }

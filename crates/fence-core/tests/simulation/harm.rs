@@ -88,6 +88,18 @@ fn a_node_in_maintenance_is_left_alone_and_a_cordoned_one_with_a_pod_is_not() {
 }
 
 #[test]
+fn a_node_that_is_drained_after_a_failed_attempt_is_not_switched_off_by_the_next() {
+    let mut world = World::powered(0, 3);
+    world.wrong_passwords = true;
+    world.play(&[(Fault::KillKubelet(0), 60)]);
+    assert_eq!(world.phase(0), Some(Phase::Admitted));
+    world.api.pods.iter_mut().filter(|pod| pod.node == Some(0)).for_each(|pod| pod.node = None);
+    world.wrong_passwords = false;
+    world.play(&[(Fault::Drain(0), 600)]);
+    assert!(world.switched_off.is_empty() && world.phase(0).is_none());
+}
+
+#[test]
 fn nothing_is_evicted_while_no_machine_can_be_switched_off() {
     let faults: [fn(&mut World); 2] = [|world| world.api.secrets[0] = None, |world| world.wrong_passwords = true];
     for fault in faults {

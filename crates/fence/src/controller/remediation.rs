@@ -23,6 +23,8 @@ use taintgate_fence_core::{
 use super::{pass::Leader, write};
 use crate::wire;
 
+const NOT_SERVED: &str = "NamespaceNotServed";
+
 pub fn all() -> Target {
     wire::target("nodefenceremediations")
 }
@@ -76,7 +78,7 @@ impl Stored {
     fn given_up(&self) -> Option<&str> {
         let outcome = self.condition(SUCCEEDED);
         let named = self.begun().or(self.metadata.annotations.get(NODE_NAME).map(String::as_str));
-        (outcome["status"] == "False" && outcome["reason"] != IN_MAINTENANCE)
+        (outcome["status"] == "False" && outcome["reason"] != IN_MAINTENANCE && outcome["reason"] != NOT_SERVED)
             .then(|| named.unwrap_or(&self.metadata.name))
     }
 
@@ -198,7 +200,7 @@ impl Leader<'_> {
             stored.node(&self.client).await?
         } else {
             let fix = "add it to the chart's value fence.remediation.namespaces";
-            Err(failed("NamespaceNotServed", format!("requests in the namespace {namespace} are not served; {fix}")))
+            Err(failed(NOT_SERVED, format!("requests in the namespace {namespace} are not served; {fix}")))
         };
         let name = match name {
             Ok(name) => name,

@@ -8,6 +8,8 @@ use taintgate_core::facts::{
     pod::{PodState, Trouble},
 };
 
+use taintgate_core::decide::TEMPLATE_VERSION;
+
 use super::{Pod, PodConditionType};
 
 #[derive(Deserialize)]
@@ -23,7 +25,8 @@ impl JobPod {
             || status.condition_that_is(PodConditionType::DisruptionTarget, true).is_some();
         let has_timed_out = status.reason == "DeadlineExceeded";
         match &*status.phase {
-            _ if was_stopped || (was_lost && !has_timed_out) => JobPodState::Interrupted,
+            _ if was_stopped => JobPodState::Interrupted,
+            _ if was_lost && !has_timed_out => JobPodState::Lost,
             "Succeeded" => JobPodState::Succeeded(status.ended()),
             "Failed" => {
                 let end = status.containers().find_map(|container| container.state.failure());
@@ -32,8 +35,10 @@ impl JobPod {
                 let reason = end.map(|end| end.reason.to_string()).filter(|reason| reason != "Error");
                 // A shell exits with 126 or 127 if it cannot run the command.
                 let has_run = end.is_some_and(|end| {
-                    !matches!(&*end.reason, "StartError" | "ContainerCannotRun" | "ContainerStatusUnknown")
-                        && !matches!(end.exit_code, 126 | 127)
+                    !matches!(
+                        &*end.reason,
+                        "StartError" | "ContainerCannotRun" | "ContainerStatusUnknown" | "OOMKilled"
+                    ) && !matches!(end.exit_code, 126 | 127)
                 });
                 let message = one_line(&said.or(reason).unwrap_or_default(), 300).into();
                 JobPodState::Failed { ended: status.ended(), exit_code: end.map(|end| end.exit_code), message, has_run }
@@ -60,6 +65,7 @@ impl Slim for JobPod {
         let job = self.0.metadata.controller("Job").cloned().unwrap_or_default();
         // A pod that no Job controls is none of ours, whatever its labels.
         let node = self.0.node().filter(|_| !job.is_empty()).unwrap_or_default();
-        jobs::JobPod { node, job, state: self.state() }
+        let template_version = self.0.metadata.labels.get(TEMPLATE_VERSION).and_then(|version| version.parse().ok());
+        jobs::JobPod { node, job, template_version, state: self.state() }
     }
 }

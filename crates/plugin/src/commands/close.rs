@@ -104,7 +104,7 @@ impl Report for Closed {
         }
         for Ended { name, nodes } in &self.closed {
             let spared = nodes.filter(|count| *count > 0).map(|nodes| {
-                format!("The gates close on the {} that it opened, if they still fail.", count(nodes as usize, "node"))
+                format!("It had opened {}. A gate closes again wherever it still fails.", count(nodes as usize, "node"))
             });
             page.line(0, GOOD, &format!("Ended the override {name}."), &spared.unwrap_or_default());
         }

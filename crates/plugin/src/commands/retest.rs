@@ -61,7 +61,7 @@ pub async fn run(client: &Client, Flags { node: name }: Flags, format: Option<Fo
     let write = async |node: &Node| {
         let Some(mut record) = node.jobs.clone() else { return Ok(()) };
         let failed = record.jobs.iter_mut().filter(|(template, run)| jobs.contains(template) && run.stage.has_failed());
-        failed.for_each(|(_, run)| *run = run.again(0));
+        failed.for_each(|(_, run)| *run = run.again());
         nodes::write(client, &node.name, &node.version, None, &[(keys::JOBS.to_owned(), Some(record.encode()))])
             .await
             .map(drop)

@@ -29,7 +29,7 @@ impl Cause {
                     status::JOB_UNAVAILABLE | status::DRA_UNAVAILABLE => {
                         "correct that, and the held nodes go on by themselves"
                     }
-                    status::REPLACEMENT_PAUSED => "see what the held nodes wait for with kubectl ntp why, and fix that",
+                    status::REPLACEMENT_PAUSED => "correct that, and replacing goes on by itself",
                     _ => "see what one of those nodes waits for",
                 },
             ),

@@ -56,6 +56,16 @@ fn init_awaits_the_validator_and_counts_what_the_healthy_nodes_have_with_or_with
 }
 
 #[test]
+fn a_new_node_that_lacks_a_device_does_not_lower_the_count() {
+    let mut cluster = cluster(&["nvidia-gpu-operator"], by_plugin);
+    cluster.follow(&cluster.init().0.steps);
+    let now = cluster.now();
+    cluster.nodes.iter_mut().find(|node| node.name == "b").unwrap().created = now;
+    let file = cluster.init().1;
+    assert!(file.contains("atLeast: 8"), "{file}");
+}
+
+#[test]
 fn init_takes_the_count_from_karpenters_label_and_awaits_the_partitioning() {
     const COUNT: &str = "karpenter.k8s.aws/instance-gpu-count";
     let spec = initialized(cluster(&["nvidia-gpu-operator"], |node, count| {

@@ -230,7 +230,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: "Ready: the policy is sound. \"True\" with the reason Ready, Paused, NoNodes or TooFewHealthy, \"False\" with Invalid,\nCannotFence or PowerUnavailable."
+                description: "Ready: the policy is valid. \"True\" with the reason Ready, Paused, NoNodes or TooFewHealthy, \"False\" with Invalid,\nCannotFence or PowerUnavailable."
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:

@@ -678,7 +678,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: "Ready: the policy is sound and enforced. NodesStalled: a node is past its timeout. Limited: retaint.max is\nreached. ReplacementPaused, with timeout.action Replace: no node is being replaced, for the reason given."
+                description: "Ready: the policy is valid and enforced. NodesStalled: a node is past its timeout. Limited: retaint.max is\nreached. ReplacementPaused, with timeout.action Replace: no node is being replaced, for the reason given."
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:

@@ -30,7 +30,12 @@ async fn every_example_applies() {
 
     cluster.api.apply(&namespace("gpu-operator")).await;
     let applied = cluster.kubectl(&["apply", "-f", folder.to_str().unwrap()]).await.ok();
-    assert_eq!(applied.lines().filter(|line| line.ends_with(" created")).count(), expected, "{applied}");
+    // One example extends another's policy.
+    assert_eq!(
+        applied.lines().filter(|line| line.ends_with(" created") || line.ends_with("/gpu configured")).count(),
+        expected,
+        "{applied}"
+    );
 }
 
 #[tokio::test]

@@ -28,6 +28,7 @@ use crate::{
     facts::{
         Node,
         index::{Before, Boot, Event, Feed, Index, NidhoggKeys, Object, Seen, Touched},
+        jobs::Stage,
     },
     rules::{Gate, MirrorChange, Rules, Settings, Warning},
 };
@@ -180,14 +181,25 @@ impl Model {
     }
 
     /// Takes in what came of starting a Job on a node.
-    pub(super) fn note_job_start(&mut self, node: &Text, job: &Text, outcome: &Outcome) {
-        match outcome {
-            Outcome::Refused(why) if self.index.node(node).is_some() => {
-                self.index.job_refusals.insert(node.clone(), (job.clone(), why.clone()));
-            }
-            Outcome::Done | Outcome::Refused(_) => _ = self.index.job_refusals.remove(node),
-            Outcome::Unknown => {}
-        }
+    pub(super) fn note_job_start(&mut self, node: &Text, job: &Text, outcome: &Outcome, is_in_service: bool) {
+        let refusal = match outcome {
+            _ if is_in_service => Some((job.clone(), Stage::Skipped, Text::default())),
+            Outcome::Refused(why) => Some((job.clone(), Stage::Blocked, why.clone())),
+            Outcome::Done => None,
+            Outcome::Unknown => return,
+        };
+        self.index.job_refusals.remove(node);
+        let refusal = refusal.filter(|_| self.index.node(node).is_some());
+        self.index.job_refusals.extend(refusal.map(|refusal| (node.clone(), refusal)));
+    }
+
+    /// Takes in a PodTemplate's version. Returns the nodes on which an older one has failed.
+    pub(super) fn note_template(&mut self, template: &Text, version: u64) -> Vec<Text> {
+        self.index.template_versions.insert(template.clone(), version);
+        let nodes = self.index.nodes().map(|seen| &seen.node);
+        let outdated =
+            nodes.filter(|node| node.runs().any(|(own, run)| own == template && run.is_outdated_by(version)));
+        outdated.map(|node| node.name.clone()).collect()
     }
 
     /// Compiles the rules, if they are out of date and all that they are made of is known. Returns whether it did.

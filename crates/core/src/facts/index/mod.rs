@@ -192,8 +192,10 @@ pub struct Index {
     /// Where the operator may run Jobs.
     pub(crate) jobs_namespace: Option<Text>,
     pub(crate) job_pods: ByNode<JobPod>,
-    /// By node, the Job that last could not be started there, and why.
-    pub(crate) job_refusals: HashMap<Text, (Text, Text)>,
+    /// By node, the Job that last was not started there, the stage that this gives it, and why.
+    pub(crate) job_refusals: HashMap<Text, (Text, super::jobs::Stage, Text)>,
+    /// The resourceVersion of each PodTemplate, as it was last read.
+    pub(crate) template_versions: HashMap<Text, u64>,
     pub(crate) boots: Boots,
     pub(crate) overrides: Arc<Overrides>,
     census: Census,

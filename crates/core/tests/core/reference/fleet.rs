@@ -35,6 +35,7 @@ enum Mistake {
     CommandMisspelt,
     DaemonSetMisspelt,
     LabelMisspelt,
+    ResourceMisspelt,
 }
 
 #[derive(Debug, Default)]
@@ -176,7 +177,7 @@ impl World {
     fn edit(&mut self, mistake: Option<Mistake>) {
         let spec = json!({
             "daemonSets": [{"namespace": "ns", "name": if mistake == Some(Mistake::DaemonSetMisspelt) { "agnet" } else { "agent" }}],
-            "devices": [{"resource": "example.com/gpu", "atLeastFromLabel": if mistake == Some(Mistake::LabelMisspelt) { "cuont" } else { "count" }}],
+            "devices": [{"resource": if mistake == Some(Mistake::ResourceMisspelt) { "example.com/gpus" } else { "example.com/gpu" }, "atLeastFromLabel": if mistake == Some(Mistake::LabelMisspelt) { "cuont" } else { "count" }}],
             "jobs": TEMPLATES.map(|name| json!({"podTemplate": name})),
             "timeout": {"after": format!("{TIMEOUT}s"), "action": "Replace"},
             "mode": "Startup",
@@ -232,8 +233,14 @@ impl World {
             }
             87..91 => {
                 use Mistake::*;
-                let mistake =
-                    self.rng.choice([TemplateMissing, ImageMissing, CommandMisspelt, DaemonSetMisspelt, LabelMisspelt]);
+                let mistake = self.rng.choice([
+                    TemplateMissing,
+                    ImageMissing,
+                    CommandMisspelt,
+                    DaemonSetMisspelt,
+                    LabelMisspelt,
+                    ResourceMisspelt,
+                ]);
                 self.edit(mistake.filter(|_| self.mistake.is_none()));
             }
             _ => self.restart(),
@@ -377,9 +384,9 @@ impl World {
                     }
                     JobOrder::Start(_) => {}
                 }
-                Input::JobOrdered(node, order, template)
+                Input::JobOrdered { node, order, outcome: template, is_in_service: false }
             }
-            Output::CheckPodTemplate(name) => Input::PodTemplateChecked(name, template),
+            Output::CheckPodTemplate(name) => Input::PodTemplateChecked(name, template, None),
             Output::CheckReplacePermission => Input::ReplacePermissionChecked(done),
             Output::Inspect { policy, node } => {
                 let read = self.machines.get(&node).filter(|_| !is_lost).map(|machine| Inspection {
@@ -387,6 +394,7 @@ impl World {
                     claim: machine.has_claim.then(|| NodeClaim { name: node.clone(), uid: node.clone() }),
                     is_leaving: machine.is_deleted,
                     is_protected: machine.is_protected,
+                    has_outdated_failure: false,
                     pods: Vec::from_iter(
                         machine.has_workload.then(|| WorkloadPod { is_live: true, ..WorkloadPod::default() }),
                     ),
@@ -433,7 +441,7 @@ impl World {
         );
         require!(machine.failed < 2, "{template} is tried too often on {name}");
         let state = JobPodState::Pending(Trouble::Unscheduled(None));
-        self.set_pod(job, Some(JobPod { node: name.clone(), job: job.clone(), state }));
+        self.set_pod(job, Some(JobPod { node: name.clone(), job: job.clone(), template_version: None, state }));
         Ok(())
     }
 
@@ -450,7 +458,10 @@ impl World {
             machine.has_claim && !machine.is_protected && !machine.has_workload,
             "{name} is to be spared: {machine:?}"
         );
-        let is_sound = !matches!(self.mistake, Some(Mistake::DaemonSetMisspelt | Mistake::LabelMisspelt));
+        let is_sound = !matches!(
+            self.mistake,
+            Some(Mistake::DaemonSetMisspelt | Mistake::LabelMisspelt | Mistake::ResourceMisspelt)
+        );
         let has_timed_out = self.now >= machine.joined.max(self.edited) + TIMEOUT;
         let is_at_fault = (machine.failed > 1 && !machine.could_not_run)
             || (has_timed_out && (machine.is_short || !machine.has_agent || is_running));

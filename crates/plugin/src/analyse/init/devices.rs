@@ -4,12 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use taintgate_api::{NodeTaintPolicySpec as Spec, policy::DevicesRef};
 use taintgate_base::{Text, selector::Selector};
-use taintgate_core::{
-    decide::is_young,
-    facts::{
-        Node,
-        index::{Feed, Index},
-    },
+use taintgate_core::facts::{
+    Node,
+    index::{Feed, Index},
 };
 
 use super::agents::Agent;
@@ -40,8 +37,6 @@ pub fn require(spec: &mut Spec, agents: &[&Agent<'_>], snapshot: &Snapshot<'_>, 
         }
     }
     let nodes = || kinds.values().flatten().copied();
-    // A new policy holds a young node at once, so it asks for nothing that one of those lacks.
-    let young = || nodes().filter(|node| is_young(node, snapshot.now));
     let feed = Feed::Slices(None);
 
     let likeness =
@@ -57,11 +52,10 @@ pub fn require(spec: &mut Spec, agents: &[&Agent<'_>], snapshot: &Snapshot<'_>, 
         published.map(|(_, count)| count).chain(resource.iter().map(|name| node.allocatable(name))).max().unwrap_or(0)
     };
     // A bad node has fewer than its kind.
-    let least =
-        kinds.values().filter_map(|alike| alike.iter().map(|node| count(node)).max()).chain(young().map(count)).min();
+    let least = kinds.values().filter_map(|alike| alike.iter().map(|node| count(node)).max()).min();
     let tells_the_count = |key: &&str| {
         let agrees = |node: &Node| node.labels.get(key).and_then(|value| value.parse().ok()) == Some(count(node));
-        kinds.values().all(|alike| alike.iter().any(|node| agrees(node))) && young().all(agrees)
+        kinds.values().all(|alike| alike.iter().any(|node| agrees(node)))
     };
     if let Some(least) = least.filter(|least| *least > 0) {
         let label = COUNT_LABELS.into_iter().find(tells_the_count);

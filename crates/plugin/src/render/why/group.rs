@@ -73,7 +73,7 @@ pub fn fix(snapshot: &Snapshot<'_>, reason: &Reason, node: &Text) -> Fix {
         Reason::ResourceMissing(_) => "check the device plugin that offers it. To see the node",
         Reason::ConditionNotMet(_) => "check whatever reports the condition. To see the node",
         Reason::Devices(Shortfall::TooFew { .. }) => {
-            "check the driver and the hardware, or replace the machine. To see the node"
+            "check the name in the policy, the driver and the hardware. To see the node"
         }
         Reason::Devices(Shortfall::NoCount { .. }) => {
             "correct the label, or atLeastFromLabel in the policy. To see the node's labels"

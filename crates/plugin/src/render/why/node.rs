@@ -268,7 +268,9 @@ fn note(verdict: &Verdict<'_>) -> Option<String> {
             format!("The gate opens after {timeout} in any case.")
         }
         (State::Held(Hold::First, _), _) if verdict.gate.replaces() => {
-            format!("If the node is new, it is replaced when a Job has failed for good, or after {timeout}.")
+            format!(
+                "Unless replacing is paused, a new node is replaced when a Job has failed for good, or after {timeout}."
+            )
         }
         (State::Held(Hold::Milder { .. }, _), _) => {
             "The node gets the NoExecute taint once retaint.after and retaint.max allow that.".to_owned()

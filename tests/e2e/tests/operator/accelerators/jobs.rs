@@ -96,6 +96,42 @@ async fn a_job_that_cannot_start_says_why_and_starts_once_its_template_is_correc
 }
 
 #[tokio::test]
+async fn a_node_that_reboots_under_its_test_fails_it_and_is_tested_under_a_new_name_all_the_same() {
+    let world = start(json!({"jobs": [{"podTemplate": "first"}]})).await;
+    let kubelet = world.join(node("n1")).await;
+    kubelet.start("agent").await;
+    for _ in 0..3 {
+        kubelet.end(&kubelet.job_pod().await, 255, "").await;
+    }
+    expect_message(&world, "n1", "JobFailed", "the node rebooted 3 times while it ran").await;
+    next_second().await;
+    kubelet.reboot().await;
+    world.expect_waiting("gate", "n1", "PodStale").await;
+    kubelet.restart("agent").await;
+    world.enforce(gate(json!({"jobs": [{"podTemplate": "second"}]}))).await;
+    let pod = kubelet.job_pod().await;
+    assert_eq!(world.taints("n1").await, [T]);
+    kubelet.end(&pod, 0, "").await;
+    world.expect_taints("n1", NONE).await;
+}
+
+#[tokio::test]
+async fn a_young_node_that_already_has_a_workload_is_not_tested_and_one_with_a_tolerant_pod_is() {
+    let world =
+        start(json!({"nodeSelector": {"matchLabels": {"pool": "gpu"}}, "jobs": [{"podTemplate": "first"}]})).await;
+    for (name, tolerations) in [("busy", json!([])), ("idle", json!([{"operator": "Exists"}]))] {
+        let kubelet = world.join(node(name)).await;
+        world.api.create(&pod(name).spec(json!({"nodeName": name, "tolerations": tolerations}))).await;
+        world.label(name, "pool", Some("gpu")).await;
+        world.expect_taints(name, [T]).await;
+        kubelet.start("agent").await;
+    }
+    world.kubelet("idle").job_pod().await;
+    world.expect_taints("busy", NONE).await;
+    assert_eq!((jobs(&world).await.len(), world.taints("idle").await.len()), (1, 1));
+}
+
+#[tokio::test]
 async fn without_the_permission_the_policy_and_the_node_name_the_charts_value() {
     let cluster = Cluster::shared(Options::api_only()).await;
     cluster.api.create(&policy("gate", &[]).spec(json!({"jobs": [{"podTemplate": "first"}]}))).await;

@@ -123,12 +123,59 @@ async fn a_job_that_fails_for_good_does_not_wait_for_the_timeout_unless_its_comm
     world.apply([pod_template("first")]).await;
     world.start_operator(&WITH_JOBS).await;
     world.enforce([replacing("1h").spec(json!({"jobs": [{"podTemplate": "first", "retries": 0}]}))]).await;
-    for (name, exit_code) in [("typo", 127), ("bad", 1)] {
+    for (name, exit_code) in [("typo", 127), ("starved", 137), ("bad", 1)] {
         let kubelet = launch(&world, with_gpus(name, 8)).await;
         kubelet.end(&kubelet.job_pod().await, exit_code, "").await;
     }
     world.expect_event("bad", "Replaced", "Job first failed with exit code 1").await;
     _ = world.api.try_delete(&format!("{NODES}/bad")).await;
     expect_message(&world, "typo", "JobFailed", "could not run its program").await;
-    stays("the NodeClaims", ["typo"], 2 * QUIET, async || claims(&world).await).await;
+    stays("the NodeClaims", ["starved", "typo"], 2 * QUIET, async || claims(&world).await).await;
+}
+
+#[tokio::test]
+async fn a_failure_under_a_template_that_has_been_corrected_is_tested_again_and_replaces_nothing() {
+    let mut world = start(with_jobs()).await;
+    world.grant("jobs.enabled=true,replace.enabled=true").await;
+    world.apply([pod_template("first")]).await;
+    world.start_operator(&WITH_JOBS).await;
+    let tested = json!({"jobs": [{"podTemplate": "first", "retries": 0}]});
+    world.enforce([policy("gate", &[]).spec(tested.clone())]).await;
+    let kubelet = launch(&world, with_gpus("n1", 8)).await;
+    kubelet.end(&kubelet.job_pod().await, 1, "").await;
+    world.expect_waiting("gate", "n1", "JobFailed").await;
+
+    world.apply([pod_template("first").merged(json!({"template": {"spec": {"hostname": "corrected"}}}))]).await;
+    world.enforce([replacing("1h").spec(tested)]).await;
+    let pod = kubelet.job_pod().await;
+    assert_eq!(pod["spec"]["hostname"], "corrected");
+    kubelet.end(&pod, 0, "").await;
+    world.expect_taints("n1", NONE).await;
+    assert_eq!(claims(&world).await, ["n1"]);
+}
+
+#[tokio::test]
+async fn what_no_new_node_has_had_replaces_none_and_a_node_that_lingers_is_named() {
+    let mut world = start(Options::api_only()).await;
+    world.grant("replace.enabled=true").await;
+    world.start_operator(&[]).await;
+    world.join(with_gpus("old", 8)).await;
+    next_second().await;
+    world.enforce([replacing("1s")]).await;
+    launch(&world, with_gpus("bare", 0)).await;
+    assert_says(
+        &world.expect_condition("gate", "ReplacementPaused", "True", "MetNowhere").await,
+        &["no new node has 8"],
+    );
+    assert_eq!(claims(&world).await, ["bare"]);
+
+    world.join(with_gpus("good", 8)).await;
+    world.expect_event("bare", "Replaced", "0 of 8").await;
+    let mut replaced = world.policy("gate").await["status"]["replaced"].take();
+    replaced[0]["at"] = json!("2020-01-01T00:00:00Z");
+    let status = "/apis/taintgate.dev/v1alpha1/nodetaintpolicies/gate/status";
+    world.api.patch(status, &json!({"status": {"replaced": replaced}})).await;
+    assert_says(&world.expect_condition("gate", "ReplacementPaused", "True", "NodeNotGone").await, &["of bare"]);
+    world.api.delete(&format!("{NODES}/bare")).await;
+    world.expect_condition("gate", "ReplacementPaused", "False", "Replacing").await;
 }
