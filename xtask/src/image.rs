@@ -12,14 +12,23 @@ use clap::Args;
 use taintgate_testbed::{
     image::{self, Config},
     repository,
-    tools::{Kit, Sources, release, run as run_command},
+    tools::{Kit, Sources, output, release, run as run_command},
 };
 
 use crate::platform::Platform;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub const PROGRAMS: [&str; 2] = ["taintgate", "kubectl-ntp"];
-const LIBRARIES: [&str; 6] = ["libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1", "libutil.so.1"];
+/// The last three are loaded to resolve a name.
+const LIBRARIES: [&str; 7] = [
+    "libc.so.6",
+    "libdl.so.2",
+    "libm.so.6",
+    "libpthread.so.0",
+    "libnss_dns.so.2",
+    "libnss_files.so.2",
+    "libresolv.so.2",
+];
 
 const CONFIG: Config = Config {
     architecture: Platform::NATIVE.architecture,
@@ -37,7 +46,7 @@ const CONFIG: Config = Config {
 /// A folder with [`PROGRAMS`].
 pub enum Binaries<'a> {
     Released(&'a Path, Platform),
-    /// Of a plain `cargo build`, which also need `libgcc_s`.
+    /// Of a plain `cargo build`, for tests. They need this machine's libraries.
     Local(&'a Path),
 }
 
@@ -93,14 +102,17 @@ pub fn assemble(binaries: &Binaries<'_>, root: &Path) -> Result<()> {
         fs::set_permissions(&file, Permissions::from_mode(mode))
     };
     let mut copies = vec![
-        (libraries.join(Path::new(loader).file_name().unwrap_or_default()), loader.to_owned(), 0o755),
         (runtime.join("ssl/cacert.pem"), "etc/ssl/certs/ca-certificates.crt".to_owned(), 0o644),
         (repository("LICENSE"), "usr/share/doc/taintgate/LICENSE".to_owned(), 0o644),
     ];
     copies.extend(PROGRAMS.map(|name| (folder.join(name), format!("usr/local/bin/{name}"), 0o755)));
-    copies.extend(LIBRARIES.map(|name| (libraries.join(name), format!("lib64/{name}"), 0o755)));
-    if let Binaries::Local(_) = binaries {
-        copies.push((runtime.join("lib/libgcc_s.so.1"), "lib64/libgcc_s.so.1".to_owned(), 0o755));
+    if let Binaries::Released(..) = binaries {
+        copies.push((libraries.join(Path::new(loader).file_name().unwrap_or_default()), loader.to_owned(), 0o755));
+        copies.extend(LIBRARIES.map(|name| (libraries.join(name), format!("lib64/{name}"), 0o755)));
+    } else {
+        let loaded = output(Command::new("ldd").args(PROGRAMS).current_dir(folder))?;
+        let paths = loaded.split_whitespace().filter_map(|word| word.strip_prefix('/'));
+        copies.extend(paths.map(|path| (Path::new("/").join(path), path.to_owned(), 0o755)));
     }
     for (from, to, mode) in copies {
         install(&to, mode, &fs::read(&from).with_context(|| format!("cannot read {}", from.display()))?)?;
@@ -142,7 +154,7 @@ pub fn push(archive: &Path, name: &str) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
-    use taintgate_testbed::{eventually, operator::binary, ports::Port, process::Process, tools::output};
+    use taintgate_testbed::{eventually, operator::binary, ports::Port, process::Process};
 
     use super::*;
 

@@ -6,11 +6,11 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use taintgate_testbed::{
     operator::cargo,
-    tools::{output, release},
+    tools::{
+        output,
+        release::{self, GLIBC},
+    },
 };
-
-/// The oldest that the Linux binaries run on.
-const GLIBC: &str = "2.28";
 
 /// With the names that images and krew use.
 #[derive(Clone, Copy, Debug, PartialEq)]

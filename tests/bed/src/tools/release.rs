@@ -12,7 +12,8 @@ use super::{APT, Sources, conda_create, run};
 
 const ZIGBUILD: &str = "0.24.1";
 const ZIG: &str = "0.15.2";
-pub const GLIBC: &str = "2.39";
+/// conda-forge's later ones need x86-64-v2, which the default CPU of many hypervisors lacks.
+pub const GLIBC: &str = "2.28";
 pub const CERTIFICATES: &str = "2026.10.18";
 
 /// The folder with `cargo-zigbuild`, and the Python whose `ziglang` it links with.
@@ -27,14 +28,13 @@ pub fn linker() -> Result<PathBuf> {
     Ok(Sources::from_environment().cached(&format!("zigbuild-{ZIGBUILD}-{ZIG}"), is_whole, make)?.join("bin"))
 }
 
-/// A conda prefix with the C library of both architectures, the certificate authorities, and this machine's `libgcc_s`.
+/// A conda prefix with the C library of both architectures, and the certificate authorities.
 pub fn runtime() -> Result<PathBuf> {
     let sources = Sources::from_environment();
     let packages = [
         format!("sysroot_linux-64={GLIBC}"),
         format!("sysroot_linux-aarch64={GLIBC}"),
         format!("ca-certificates={CERTIFICATES}"),
-        "libgcc".to_owned(),
     ];
     let make = |prefix: &Path| {
         let mut failures = Vec::new();
