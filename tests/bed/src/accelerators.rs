@@ -20,7 +20,7 @@ pub fn slice(node: &str, devices: usize) -> Value {
     let device = |number: usize| {
         let texts = ["architecture", "brand", "productName", "type", "uuid", "pciBusID", "pcieRoot", "addressingMode"];
         let attributes =
-            Value::from_iter(texts.map(|name| (name, json!({"string": format!("{name}-{node}-{number}")}))));
+            Value::from_iter(texts.map(|name| (name, json!({"string": format!("{name}-{node:.30}-{number}")}))));
         json!({"name": format!("gpu-{number}"), "attributes": attributes, "capacity": {"memory": {"value": "80Gi"}}})
     };
     let pool = json!({"name": node, "generation": 1, "resourceSliceCount": 1});

@@ -66,6 +66,7 @@ pub async fn play(flags: &Flags, is_broken: bool) {
     let replaced = world.policy("gpu").await["status"]["replaced"].take();
     assert_says(text(&replaced[0]["waitedFor"]), &["7 of 8"]);
     assert!(pods().await.iter().all(|pod| pod["spec"]["nodeName"] != replaced[0]["node"]));
+    eventually("Karpenter to finish the deletion", 1, async || count("DELETED").await).await;
     assert_eq!((items(&replaced).len(), count("DELETED").await, count("ADDED").await), (1, 1, PODS_ASKED + 1));
     karpenter::expect_settled(&world).await;
     println!("the node with 7 of 8 devices was replaced, no test's pod launched a node, and all five pods run");

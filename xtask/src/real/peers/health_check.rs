@@ -62,7 +62,8 @@ pub async fn play(flags: &Flags) {
     let options = Options { controllers: vec!["clusterrole-aggregation-controller"], ..Options::api_only() };
     let world = World::around(Cluster::with(options).await).await;
     for number in 0..4 {
-        world.join(node(&format!("n{number}")).labelled("node-role.kubernetes.io/worker", "")).await;
+        let kubelet = world.join(node(&format!("n{number}"))).await;
+        world.label(&kubelet.name, "node-role.kubernetes.io/worker", Some("")).await;
     }
     let (controller, health_check) = (start_controller(&world).await, start_health_check(&world, flags).await);
     let template = json!({"apiVersion": "taintgate.dev/v1alpha1", "kind": "NodeFenceRemediationTemplate", "namespace": NAMESPACE, "name": "taintgate"});

@@ -12,8 +12,10 @@ const APP: &str = "two-legged";
 
 /// Its init container installs the plugin once the scene lets it, and Multus' own entry point writes the config.
 fn agent() -> Value {
-    let mut agent =
-        node_agent(AGENT, "exec /host/opt/thin_entrypoint --skip-multus-binary-copy --cni-bin-dir=/host/usr/lib/cni");
+    let mut agent = node_agent(
+        AGENT,
+        "exec /host/opt/thin_entrypoint --skip-multus-binary-copy --multus-bin-file=/host/opt/multus --cni-bin-dir=/host/usr/lib/cni",
+    );
     let spec = &mut agent["spec"]["template"]["spec"];
     let install = format!("until [ -e /host{SHARED}/go ]; do sleep 1; done; ln -sf /opt/multus /host/usr/lib/cni/");
     spec["initContainers"] =
