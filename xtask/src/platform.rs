@@ -78,6 +78,12 @@ impl Platform {
         let mut path = release::linker()?.into_os_string();
         path.extend([":".into(), env::var_os("PATH").unwrap_or_default()]);
         let mut build = cargo();
+        // The places of panics would name the builder's home folder.
+        let home = env::var_os("CARGO_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cargo")));
+        build.env(
+            "CARGO_ENCODED_RUSTFLAGS",
+            format!("--remap-path-prefix={}=cargo", home.unwrap_or_default().display()),
+        );
         build.env("PATH", path).args(["zigbuild", "--release", "--locked", "--package=kubectl-ntp", "--target"]);
         if self.has_image() {
             build.args([&format!("{}.{GLIBC}", self.target), "--package=taintgate"]);

@@ -1,7 +1,11 @@
 //! Multus on a real node: a workload gets its second interface, also after a hard reset that started it without one.
 
 use taintgate_e2e::prelude::*;
-use taintgate_testbed::guest::{Guest, Machine, SHARED};
+use taintgate_testbed::{
+    guest::{Guest, Machine, SHARED, network::HOST},
+    process::Process,
+    tools::Kit,
+};
 
 use super::{Flags, account, example, node_agent};
 use crate::real::lab::{Lab, WORKER, chart, container, is_ready, is_running, is_unschedulable, on_worker};
@@ -9,6 +13,7 @@ use crate::real::lab::{Lab, WORKER, chart, container, is_ready, is_running, is_u
 pub const PROGRAMS: [&str; 2] = ["multus", "thin_entrypoint"];
 const AGENT: &str = "kube-multus-ds";
 const APP: &str = "two-legged";
+const PROXY_PORT: &str = "8001";
 
 /// Its init container installs the plugin once the scene lets it, and Multus' own entry point writes the config.
 fn agent() -> Value {
@@ -17,10 +22,24 @@ fn agent() -> Value {
         "exec /host/opt/thin_entrypoint --skip-multus-binary-copy --multus-bin-file=/host/opt/multus --cni-bin-dir=/host/usr/lib/cni",
     );
     let spec = &mut agent["spec"]["template"]["spec"];
+    let server = [("PROTOCOL", "http"), ("HOST", HOST), ("PORT", PROXY_PORT)];
+    spec["containers"][0]["env"] =
+        json!(server.map(|(part, value)| json!({"name": format!("KUBERNETES_SERVICE_{part}"), "value": value})));
     let install = format!("until [ -e /host{SHARED}/go ]; do sleep 1; done; ln -sf /opt/multus /host/usr/lib/cni/");
     spec["initContainers"] =
         json!([spec["containers"][0].clone().merged(json!({"name": "install", "command": ["sh", "-c", install]}))]);
     agent
+}
+
+/// Multus gives a request 250 ms, and an emulated guest needs more for a TLS handshake. So it gets plain HTTP, on the
+/// scene's own network and under its own account.
+async fn proxy(lab: &Lab) -> Process {
+    let kubeconfig = lab.write_kubeconfig(&lab.url, &lab.token("kube-system", AGENT).await, "kube-system");
+    let mut kubectl = lab.command(Kit::kubernetes().program("kubectl"));
+    kubectl
+        .args(["proxy", "--address", HOST, "--port", PROXY_PORT, "--accept-hosts=.*", "--kubeconfig"])
+        .arg(kubeconfig);
+    Process::spawn(&mut kubectl, &lab.scratch("proxy.log"))
 }
 
 fn second_network() -> [Value; 2] {
@@ -64,6 +83,7 @@ pub async fn play(lab: &Lab, flags: &Flags) {
     let policy = example("multus").spec(json!({"releaseDelay": "15s", "earlyPods": {"action": "Evict"}}));
     lab.enforce(account(AGENT, rules).into_iter().chain([crd, agent(), policy, workload()])).await;
     lab.kubectl_with_input(&["apply", "-f", "-"], &network.to_string()).await.ok();
+    let _proxy = proxy(lab).await;
     lab.expect_pod(APP, "to wait", is_unschedulable).await;
 
     let folder = flags.multus.as_ref().expect("the flag of Multus");
