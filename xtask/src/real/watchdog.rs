@@ -115,6 +115,9 @@ impl Site<'_> {
         lab.release("install", chart, &flags).await;
         self.expect_armed().await;
         lab.say(&format!("the agents of {tag} have armed, on hardware and on softdog"));
+        // The controller is always of this release, and an upgrade begins with the CRDs.
+        let crds = repository("crds");
+        lab.kubectl(&["apply", "--server-side", "--force-conflicts", "-f", &crds.to_string_lossy()]).await.ok();
         let kubeconfig = lab.write_kubeconfig(&lab.url, &lab.token(NAMESPACE, "taintgate-fence").await, NAMESPACE);
         Operator::spawn(lab, &kubeconfig, &["fence", "controller"]).ready().await
     }
@@ -145,9 +148,6 @@ impl Site<'_> {
 
     async fn trouble_the_agents(&self) {
         let (lab, [_, soft]) = (self.lab, &self.guests);
-        lab.kubectl(&["apply", "--server-side", "--force-conflicts", "-f", &repository("crds").to_string_lossy()])
-            .await
-            .ok();
         lab.release("upgrade", &chart(), &["--reset-then-reuse-values", &format!("--set=image.tag={VERSION}")]).await;
         let is_new =
             |pod: &&Value| is_ready(pod) && pod["spec"]["containers"][0]["image"] == format!("{IMAGE}:{VERSION}");
