@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 use taintgate_testbed::{
     operator::cargo,
     repository,
@@ -18,7 +18,8 @@ use crate::image::VERSION;
 
 pub fn write(folder: &Path) -> Result<PathBuf> {
     let work = tempfile::tempdir()?;
-    fs::write(work.path().join("Cargo.lock"), shipped_crates()?)?;
+    let crates = shipped_crates()?;
+    fs::write(work.path().join("Cargo.lock"), lock_of(&crates)?)?;
     let records = work.path().join("conda-meta");
     fs::create_dir(&records)?;
     for (name, version, licence) in
@@ -36,20 +37,43 @@ pub fn write(folder: &Path) -> Result<PathBuf> {
         VERSION,
     ]);
     run(syft.arg(format!("dir:{}", work.path().display())).arg(format!("--output=spdx-json={}", file.display())))?;
+
+    // syft finds no licence in a Cargo.lock.
+    let mut sbom: Value = serde_json::from_slice(&fs::read(&file)?)?;
+    for package in sbom["packages"].as_array_mut().into_iter().flatten() {
+        if let Some(own) =
+            crates.iter().find(|own| package["name"] == own.name && package["versionInfo"] == own.version)
+        {
+            package["licenseDeclared"] = json!(own.licence);
+        }
+    }
+    fs::write(&file, sbom.to_string())?;
     Ok(file)
 }
 
-/// Cargo.lock, without what only tests and build scripts use.
-fn shipped_crates() -> Result<String> {
-    let flags =
-        ["--locked", "--package=taintgate", "--package=kubectl-ntp", "--edges=normal", "--target=all", "--prefix=none"];
-    let tree = output(cargo().arg("tree").args(flags))?;
+struct Crate {
+    name: String,
+    version: String,
+    licence: String,
+}
+
+/// Without those that only tests and build scripts use.
+fn shipped_crates() -> Result<Vec<Crate>> {
+    let packages = ["--package=taintgate", "--package=kubectl-ntp"];
+    let flags = ["--locked", "--edges=normal", "--target=all", "--prefix=none", "--format={l}|{p}"];
     let entry = |line: &str| {
-        let (name, rest) = line.split_once(" v")?;
-        Some(format!("\nname = \"{name}\"\nversion = \"{}\"\n", rest.split(' ').next()?))
+        let (licence, package) = line.split_once('|')?;
+        let (name, rest) = package.split_once(" v")?;
+        let version = rest.split(' ').next()?.to_owned();
+        Some(Crate { name: name.to_owned(), version, licence: licence.replace(" / ", "/").replace('/', " OR ") })
     };
-    let shipped: Vec<String> = tree.lines().filter_map(entry).collect();
-    let lock = fs::read_to_string(repository("Cargo.lock"))?;
-    let packages = lock.split("[[package]]").filter(|package| shipped.iter().any(|start| package.starts_with(start)));
+    Ok(output(cargo().arg("tree").args(packages).args(flags))?.lines().filter_map(entry).collect())
+}
+
+/// Cargo.lock, with only these.
+fn lock_of(crates: &[Crate]) -> Result<String> {
+    let start = |Crate { name, version, .. }: &Crate| format!("\nname = \"{name}\"\nversion = \"{version}\"\n");
+    let (starts, lock) = (Vec::from_iter(crates.iter().map(start)), fs::read_to_string(repository("Cargo.lock"))?);
+    let packages = lock.split("[[package]]").filter(|package| starts.iter().any(|start| package.starts_with(start)));
     Ok(packages.flat_map(|package| ["[[package]]", package]).collect())
 }

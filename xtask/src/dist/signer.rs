@@ -1,6 +1,6 @@
 //! Signatures, by cosign.
 
-use std::{path::Path, process::Command};
+use std::{fs, path::Path, process::Command};
 
 use anyhow::{Context, Result};
 use taintgate_testbed::tools::{Kit, run};
@@ -37,7 +37,10 @@ impl<'a> Signer<'a> {
 
     /// Writes `FILE.bundle`.
     pub fn sign_file(&self, file: &Path) -> Result<()> {
-        run(self.cosign("sign-blob").arg("--bundle").arg(file.with_extension("bundle")).arg(file))
-            .with_context(|| format!("cannot sign {}", file.display()))
+        let bundle = file.with_extension("bundle");
+        run(self.cosign("sign-blob").arg("--bundle").args([&bundle, file]))
+            .with_context(|| format!("cannot sign {}", file.display()))?;
+        // cosign writes it for its owner alone.
+        Ok(fs::set_permissions(bundle, fs::metadata(file)?.permissions())?)
     }
 }

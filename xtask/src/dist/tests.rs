@@ -75,8 +75,12 @@ async fn a_release_is_signed_throughout_and_helm_installs_it_from_the_registry()
     assert_says(&run(work, work.join("kubectl-ntp"), "--version").await.ok(), &[VERSION]);
 
     let sbom: Value = serde_json::from_str(&read(&format!("taintgate-{VERSION}.spdx.json"))).unwrap();
-    let lists = |name: &str| items(&sbom["packages"]).iter().any(|package| package["name"] == name);
-    assert_eq!(["rustls", "glibc", "ca-certificates", "proptest"].map(lists), [true, true, true, false]);
+    let lists = |name: &str| {
+        items(&sbom["packages"])
+            .iter()
+            .any(|package| package["name"] == name && package["licenseDeclared"] != "NOASSERTION")
+    };
+    assert!(["rustls", "glibc", "ca-certificates"].into_iter().all(lists) && !sbom.to_string().contains("proptest"));
     let digest = run(work, Kit::crane().program("crane"), &format!("digest {image}")).await.ok();
     let manifest = read("taintgate.yaml");
     assert!(
