@@ -9,7 +9,6 @@ pub mod events;
 pub mod file;
 pub mod flags;
 pub mod jobs;
-#[cfg(unix)]
 pub mod lease;
 pub mod meta;
 #[cfg(unix)]

@@ -9,9 +9,8 @@ pub fn now() -> Time {
     jiff::Timestamp::now().into()
 }
 
-#[cfg(unix)]
 pub fn hostname() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
+    gethostname::gethostname().to_string_lossy().into_owned()
 }
 
 /// Sends log lines to stderr. Libraries stay silent: their errors reach our own lines, once and with the fix.

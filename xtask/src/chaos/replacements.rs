@@ -53,9 +53,9 @@ pub async fn act_until(cluster: &Cluster, seed: u64, end: Instant) {
     let mut rng = Rng::with_seed(seed.rotate_left(32));
     for number in 0.. {
         let present = cluster.api.list(&format!("{NODES}?labelSelector=pool%3D{POOL}")).await;
-        match rng.choice(&present).map(api::name) {
-            // The first stays as it is, for a planted fault to find.
-            Some("g0") => {}
+        // The first stays as it is, for a planted fault to find.
+        match rng.choice(&present).map(api::name).filter(|name| *name != "g0") {
+            None if present.len() >= SIZE => {}
             Some(name) if present.len() >= SIZE && rng.bool() => {
                 _ = cluster.api.try_delete(&format!("{NODES}/{name}")).await
             }

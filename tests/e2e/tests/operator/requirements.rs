@@ -152,12 +152,16 @@ async fn selected_daemon_sets_and_a_conditions_age_count_for_the_operator_and_th
     eventually("the counts", counts, async || world.policy("gate").await["status"]["daemonSets"].take()).await;
     assert_says(&ntp(&world, &["timeline", "n1"]).await.ok(), &["DaemonSet kube-system/driver"]);
 
-    // Nothing but the time changes after this report.
-    kubelet.clone().with_clock(-3597).set_condition("Healthy", "True", "").await;
-    world.expect_taints("n1", [T]).await;
-    assert_says(&ntp(&world, &["why", "n1"]).await.stdout, &["was last reported at", "over 1h ago"]);
+    // Nothing but the time changes after this. The operator blames no silence that began before it ran.
     kubelet.set_condition("Healthy", "True", "").await;
-    world.expect_taints("n1", NONE).await;
+    world.edit_policy("gate", json!({"conditions": [{"type": "Healthy", "status": "True", "maxAge": "5s"}]})).await;
+    world.expect_taints("n1", [T]).await;
+    assert_says(&ntp(&world, &["why", "n1"]).await.stdout, &["was last reported at", "over 5s ago"]);
+    let reported = async || {
+        kubelet.set_condition("Healthy", "True", "").await;
+        world.taints("n1").await
+    };
+    eventually("the taints while it reports", NONE, reported).await;
 }
 
 #[tokio::test]
