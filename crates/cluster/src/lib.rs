@@ -11,12 +11,10 @@ pub mod flags;
 pub mod jobs;
 pub mod lease;
 pub mod meta;
-#[cfg(unix)]
 pub mod metrics;
 mod page;
 pub mod process;
 pub mod retry;
-#[cfg(unix)]
 pub mod runtime;
 pub mod serve;
 mod target;

@@ -65,7 +65,13 @@ impl Collector for Process {
     }
 }
 
+#[cfg(not(unix))]
+fn usage() -> Option<(f64, i64)> {
+    None
+}
+
 /// CPU seconds and resident bytes.
+#[cfg(unix)]
 fn usage() -> Option<(f64, i64)> {
     let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
     // The command's name may hold spaces, so fields are counted from its closing bracket: the third comes first.
