@@ -132,6 +132,10 @@ impl JobState {
             Some(container) => {
                 Self::Ended(Report::read(container["state"]["terminated"]["message"].as_str().unwrap_or_default()))
             }
+            // Its deadline and the caller's timeout fall together. The caller tells of that, whichever comes first.
+            None if items(&job["status"]["conditions"]).iter().any(|one| one["reason"] == "DeadlineExceeded") => {
+                Self::Running
+            }
             None if is_over(job) => Self::Ended(Report::Nothing),
             None => Self::Running,
         }

@@ -105,6 +105,9 @@ fn base() -> Result<Folder> {
 fn webhook() -> Result<Folder> {
     let mut files = render(&["--set=webhook.certificate.source=cert-manager"])?;
     files.retain(|name, _| ["certificate.yaml", "deployment.yaml", "webhook.yaml"].contains(&name.as_str()));
+    // The kustomize of kubectl 1.30 takes one document in a patch. The Service before it is the base's.
+    let patch = files.get_mut("webhook.yaml").context("the chart has no webhook.yaml")?;
+    patch.drain(..patch.rfind("---\n").unwrap_or_default());
     let overlay = "\
 resources:
   - ../base
