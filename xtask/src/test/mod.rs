@@ -9,7 +9,7 @@ use std::{env, num::NonZeroUsize, process::Command, time::Instant};
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use taintgate_testbed::{
-    operator::cargo,
+    operator::{build, cargo},
     pool::{self, Pool},
     repository,
     tools::{Kit, kubernetes_minor, redfish, release},
@@ -35,6 +35,8 @@ pub struct Flags {
 
 pub async fn run(flags: Flags) -> Result<()> {
     let started = Instant::now();
+    // `cargo test` builds no binary of a package that has no integration test.
+    let folder = build(&["--workspace", "--locked", "--bins"]);
     let mut jobs = checks(!flags.no_guest)?;
     jobs.extend(suites::build()?);
     let listed = started.elapsed();
@@ -45,8 +47,6 @@ pub async fn run(flags: Flags) -> Result<()> {
     ensure!(!jobs.is_empty(), "no job's name contains {}", flags.filters.join(" or "));
     fetch_tools(&jobs)?;
 
-    // `cargo test` has built the binaries beside this one, so no job has to build them again.
-    let folder = env::current_exe()?.with_file_name("");
     let pool = Pool::start();
     for job in &mut jobs {
         job.command.env("TAINTGATE_BIN", &folder).env(pool::VARIABLE, pool.socket());
