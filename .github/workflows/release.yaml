@@ -63,6 +63,7 @@ jobs:
         run: |
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<< "$TOKEN"
           cargo xtask dist --keyless --prebuilt prebuilt --registry "ghcr.io/${GITHUB_REPOSITORY_OWNER,,}" \
+            --homepage "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" \
             --url "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME"
       - name: Upload it
         env:

@@ -90,7 +90,8 @@ pub fn reference(written: &str) -> Result<String> {
 pub fn assemble(binaries: &Binaries<'_>, root: &Path) -> Result<()> {
     let (Binaries::Released(folder, _) | Binaries::Local(folder)) = binaries;
     let (runtime, cpu) = (release::runtime()?, binaries.platform().cpu());
-    let libraries = runtime.join(format!("{cpu}-conda-linux-gnu/sysroot/lib64"));
+    let sysroot = runtime.join(format!("{cpu}-conda-linux-gnu/sysroot"));
+    let libraries = sysroot.join("lib64");
     let loader = if cpu == "x86_64" { "lib64/ld-linux-x86-64.so.2" } else { "lib/ld-linux-aarch64.so.1" };
     let install = |path: &str, mode: u32, contents: &[u8]| {
         let file = root.join(path);
@@ -103,12 +104,14 @@ pub fn assemble(binaries: &Binaries<'_>, root: &Path) -> Result<()> {
     };
     let mut copies = vec![
         (runtime.join("ssl/cacert.pem"), "etc/ssl/certs/ca-certificates.crt".to_owned(), 0o644),
-        (repository("LICENSE"), "usr/share/doc/taintgate/LICENSE".to_owned(), 0o644),
+        (repository("LICENSE"), "usr/share/licenses/taintgate/LICENSE".to_owned(), 0o644),
     ];
     copies.extend(PROGRAMS.map(|name| (folder.join(name), format!("usr/local/bin/{name}"), 0o755)));
     if let Binaries::Released(..) = binaries {
         copies.push((libraries.join(Path::new(loader).file_name().unwrap_or_default()), loader.to_owned(), 0o755));
         copies.extend(LIBRARIES.map(|name| (libraries.join(name), format!("lib64/{name}"), 0o755)));
+        let licences = ["COPYING", "COPYING.LIB", "LICENSES"].map(|name| format!("usr/share/licenses/glibc/{name}"));
+        copies.extend(licences.map(|path| (sysroot.join(&path), path, 0o644)));
     } else {
         let loaded = output(Command::new("ldd").args(PROGRAMS).current_dir(folder))?;
         let paths = loaded.split_whitespace().filter_map(|word| word.strip_prefix('/'));

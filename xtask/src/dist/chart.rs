@@ -21,7 +21,7 @@ fn helm() -> Command {
 }
 
 /// It names the image by its tag. A digest among the defaults would silently win over a user's `image.tag`.
-pub fn package(image: &str, folder: &Path) -> Result<PathBuf> {
+pub fn package(image: &str, homepage: &str, folder: &Path) -> Result<PathBuf> {
     let work = tempfile::tempdir()?;
     let chart = work.path().join("taintgate");
     super::copy(&repository("deploy/helm/taintgate"), &chart)?;
@@ -34,6 +34,7 @@ pub fn package(image: &str, folder: &Path) -> Result<PathBuf> {
     let images =
         format!("annotations:\n  artifacthub.io/images: |\n    - {{name: taintgate, image: \"{image}:{VERSION}\"}}\n");
     edit("Chart.yaml", "annotations:\n", &images)?;
+    edit("Chart.yaml", "keywords:", &format!("home: {0}\nsources: [{0}]\nkeywords:", serde_json::json!(homepage)))?;
     edit("values.yaml", "repository: \"\"", &format!("repository: \"{image}\""))?;
     edit("README.md", "REGISTRY", image.trim_end_matches("/taintgate"))?;
     run(helm().arg("package").arg(&chart).arg("--destination").arg(folder))?;

@@ -37,6 +37,9 @@ pub struct Flags {
     /// Where you will upload the files. The krew manifest names it
     #[arg(long, value_parser = url)]
     url: String,
+    /// The project's page, which the chart and the krew manifest link to [default: that of --url]
+    #[arg(long, value_name = "URL", value_parser = url)]
+    homepage: Option<String>,
     /// Sign with this key of cosign's, a file or a KMS address, and tell no public log
     #[arg(long, required_unless_present = "keyless")]
     key: Option<String>,
@@ -80,10 +83,11 @@ pub fn run(flags: &Flags) -> Result<()> {
 
     let build = |platform: Platform| Ok((platform, prebuilt(platform).map_or_else(|| platform.build(), Ok)?));
     let built: Vec<(Platform, PathBuf)> = platforms.map(build).collect::<Result<_>>()?;
-    plugin::write(&built, &flags.url, folder)?;
+    let homepage = flags.homepage.as_ref().unwrap_or(&flags.url);
+    plugin::write(&built, &flags.url, homepage, folder)?;
     let sbom = sbom::write(folder)?;
     let name = format!("{}/taintgate", flags.registry);
-    let package = chart::package(&name, folder)?;
+    let package = chart::package(&name, homepage, folder)?;
 
     let image = push_image(&built, &name)?;
     write_manifest(&image, folder)?;

@@ -12,7 +12,7 @@ use taintgate_testbed::repository;
 
 use crate::{image::VERSION, platform::Platform};
 
-pub fn write(built: &[(Platform, PathBuf)], url: &str, folder: &Path) -> Result<()> {
+pub fn write(built: &[(Platform, PathBuf)], url: &str, homepage: &str, folder: &Path) -> Result<()> {
     let entry = |(platform, binaries): &(Platform, PathBuf)| {
         let name = format!("kubectl-ntp-{VERSION}-{platform}.tar.gz");
         pack(&binaries.join(platform.plugin()), &folder.join(&name))?;
@@ -25,6 +25,7 @@ pub fn write(built: &[(Platform, PathBuf)], url: &str, folder: &Path) -> Result<
     };
     let spec = json!({
         "version": format!("v{VERSION}"),
+        "homepage": homepage,
         "shortDescription": "Explain and open the node gates of taintgate",
         "description": "taintgate keeps a node tainted until the DaemonSets that workloads need there are ready. \
                         This plugin writes and rehearses its policies, says why a node is held, and opens gates in an emergency.",

@@ -13,6 +13,7 @@ use taintgate_testbed::{
 use crate::{image::VERSION, platform::Platform};
 
 const URL: &str = "https://downloads.example.com/v1";
+const HOME: &str = "https://code.example.com/taintgate";
 
 /// Runs a program in the folder, where it finds no credentials and can reach nothing but loopback.
 async fn run(folder: &Path, program: impl AsRef<Path>, line: &str) -> Output {
@@ -42,7 +43,8 @@ async fn a_release_is_signed_throughout_and_helm_installs_it_from_the_registry()
     taintgate_testbed::tools::run(taintgate_testbed::operator::cargo().args(["fetch", "--locked"])).unwrap();
     let dist = async |key: &str| {
         let platforms = format!("--prebuilt=built --platforms={},windows-amd64", Platform::NATIVE);
-        let line = format!("dist --registry={registry} --url={URL}/ --key={key} --output=dist {platforms}");
+        let line =
+            format!("dist --registry={registry} --url={URL}/ --homepage={HOME} --key={key} --output=dist {platforms}");
         run(work, binary("xtask"), &line).await
     };
     assert_says(&dist("absent.key").await.err(), &["cannot use the key absent.key"]);
@@ -66,7 +68,7 @@ async fn a_release_is_signed_throughout_and_helm_installs_it_from_the_registry()
 
     let read = |name: &str| fs::read_to_string(dist.join(name)).unwrap();
     let krew = api::documents(&read("ntp.yaml")).remove(0);
-    assert_eq!(items(&krew["spec"]["platforms"]).len(), 2);
+    assert_eq!((items(&krew["spec"]["platforms"]).len(), text(&krew["spec"]["homepage"])), (2, HOME));
     for platform in items(&krew["spec"]["platforms"]) {
         let archive = text(&platform["uri"]).strip_prefix(&format!("{URL}/")).unwrap();
         assert!(read("SHA256SUMS").contains(&format!("{}  {archive}\n", text(&platform["sha256"]))));
@@ -82,6 +84,11 @@ async fn a_release_is_signed_throughout_and_helm_installs_it_from_the_registry()
     };
     assert!(["rustls", "glibc", "ca-certificates"].into_iter().all(lists) && !sbom.to_string().contains("proptest"));
     let digest = run(work, Kit::crane().program("crane"), &format!("digest {image}")).await.ok();
+    run(work, Kit::crane().program("crane"), &format!("export {image} image.tar")).await.ok();
+    let files = run(work, "tar", "-tf image.tar").await.ok();
+    assert_says(&files, &["licenses/glibc/COPYING.LIB", "licenses/taintgate/LICENSE"]);
+    let about = run(&dist, "tar", &format!("-xzOf taintgate-{VERSION}.tgz taintgate/Chart.yaml")).await.ok();
+    assert_eq!(api::documents(&about)[0]["home"], HOME);
     let manifest = read("taintgate.yaml");
     assert!(
         manifest.contains(&format!("image: {registry}/taintgate@{digest}")) && !manifest.contains("example.invalid")
