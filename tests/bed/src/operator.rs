@@ -12,7 +12,9 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{
-    Cluster, eventually,
+    Cluster,
+    api::text,
+    eventually,
     ports::Port,
     process::{Process, Signal},
     repository, tls,
@@ -175,15 +177,26 @@ impl Webhook {
         crate::Api::new(&self.url, &self.folder.join("tls.crt"))
     }
 
+    fn client_config(&self, path: &str) -> Value {
+        let certificate = std::fs::read(self.folder.join("tls.crt")).expect("read tls.crt");
+        json!({"url": format!("{}{path}", self.url), "caBundle": BASE64_STANDARD.encode(certificate)})
+    }
+
+    /// Sends here what one of the chart's objects would send to its Service.
+    pub fn take_calls_of(&self, object: &mut Value) {
+        for entry in object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
+            entry["clientConfig"] = self.client_config(text(&entry["clientConfig"]["service"]["path"]));
+        }
+    }
+
     /// A MutatingWebhookConfiguration that sends Node creations here, and fails open.
     pub fn configuration(&self) -> Value {
-        let certificate = std::fs::read(self.folder.join("tls.crt")).expect("read tls.crt");
         json!({
             "apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration",
             "metadata": {"name": "taintgate"},
             "webhooks": [{
                 "name": "nodes.taintgate.dev", "admissionReviewVersions": ["v1"], "sideEffects": "None", "failurePolicy": "Ignore",
-                "clientConfig": {"url": format!("{}/mutate-node", self.url), "caBundle": BASE64_STANDARD.encode(certificate)},
+                "clientConfig": self.client_config("/mutate-node"),
                 "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["nodes"]}],
             }],
         })

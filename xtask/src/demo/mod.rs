@@ -3,13 +3,13 @@
 #[cfg(test)]
 mod tutorial;
 
-use std::time::Duration;
+use std::{fs, time::Duration};
 
 use anyhow::Result;
-use serde_json::Value;
+use serde_json::{Value, json};
 use taintgate_testbed::{
     Cluster, Operator,
-    api::{PODS, text},
+    api::{PODS, documents, text},
     eventually,
     fixtures::{self, condition_of, taints},
     history::{Task, follow},
@@ -54,7 +54,7 @@ impl Demo {
         let cluster = Cluster::start().await;
         let webhook = Webhook::new(&cluster);
         let operator = Operator::start(&cluster, &cluster.url, &webhook.flags()).await;
-        cluster.api.apply(&webhook.configuration()).await;
+        cluster.api.apply(&default_webhooks(&webhook)).await;
         let counted = async |field: &str, count: u32| {
             eventually("the status", count, async || cluster.api.get(POLICY).await["status"]["nodes"][field].take())
                 .await;
@@ -124,6 +124,15 @@ impl Demo {
             .map(|path| path.with_file_name("").display().to_string())
             .join(":")
     }
+}
+
+/// Those of a default install. They have a name of their own, so that the chart can be installed beside them.
+fn default_webhooks(webhook: &Webhook) -> Value {
+    let objects = documents(&fs::read_to_string(repository("deploy/base/webhook.yaml")).expect("the manifest"));
+    let mut configuration = objects.into_iter().find(|object| object["webhooks"].is_array()).expect("its webhooks");
+    configuration["metadata"] = json!({"name": "taintgate-demo"});
+    webhook.take_calls_of(&mut configuration);
+    configuration
 }
 
 fn say(line: &str) {

@@ -151,12 +151,7 @@ pub async fn admission(world: &World, webhook: &Webhook) -> Vec<Value> {
         world.helm_in(NAMESPACE, &["template", "taintgate", &chart, &image, "--dry-run=server"], "").await.ok();
     let mut objects = api::documents(&rendered);
     objects.retain(|object| text(&object["kind"]).starts_with("Mutating"));
-    let own = webhook.configuration()["webhooks"][0]["clientConfig"].take();
-    let entries = objects.iter_mut().filter_map(|object| object.get_mut("webhooks")?.as_array_mut()).flatten();
-    for entry in entries {
-        let url = format!("{}{}", webhook.url, text(&entry["clientConfig"]["service"]["path"]));
-        entry["clientConfig"] = own.clone().merged(json!({"url": url}));
-    }
+    objects.iter_mut().for_each(|object| webhook.take_calls_of(object));
     objects
 }
 
