@@ -114,9 +114,10 @@ async fn deleting_the_agents_namespace_leaves_no_running_node_tainted() {
     world.apply([namespace("agents"), daemon_set("agent").in_namespace("agents").tolerating_all()]).await;
     world.enforce([policy("gate", &[]).prompt().spec(awaited)]).await;
     released(&world, "n1").await;
-    // Kubernetes deletes the pods first, and this one is slow to end.
-    world.kubectl(&["delete", "namespace", "agents", "--wait=false"]).await.ok();
+    // The pods go first, which Kubernetes ensures only from 1.33 on. This one is slow to end.
+    world.kubectl(&["delete", "pods", "--all", "--namespace=agents", "--wait=false"]).await.ok();
     world.expect_taints("n1", [T]).await;
+    world.kubectl(&["delete", "namespace", "agents", "--wait=false"]).await.ok();
     let _kubelets = world.run_kubelets(|_| None);
     world.expect_condition("gate", "Ready", "False", "DaemonSetNotFound").await;
     world.expect_taints("n1", NONE).await;
