@@ -776,7 +776,7 @@ spec:
                     minimum: 0.0
                     type: integer
                   ready:
-                    description: Matched nodes on which every requirement holds.
+                    description: Matched nodes on which every requirement is met.
                     format: uint32
                     minimum: 0.0
                     type: integer

@@ -89,7 +89,7 @@ pub struct NodeTaintPolicyStatus {
 pub struct NodeCounts {
     /// Selected nodes to which one of the requirements applies.
     pub matched: u32,
-    /// Matched nodes on which every requirement holds.
+    /// Matched nodes on which every requirement is met.
     pub ready: u32,
     /// Nodes that carry the taint for this policy.
     pub tainted: u32,

@@ -39,7 +39,7 @@ impl fmt::Display for WaitsFor {
                 f.write_str(&messages.join("; "))
             }
             Self::ReleaseDelay(end) => {
-                f.write_str("every requirement holds; releaseDelay ends")?;
+                f.write_str("every requirement is met; releaseDelay ends")?;
                 end.iter().try_for_each(|end| write!(f, " at {}", end.second()))
             }
         }
@@ -94,7 +94,7 @@ impl fmt::Display for Cause {
             Self::Rebooted(awaited) => write!(f, "the node rebooted; {awaited}"),
             Self::Dedicated => f.write_str("the node is dedicated"),
             Self::Replaced => f.write_str("the policy now uses another taint"),
-            Self::Ready => f.write_str("every requirement holds"),
+            Self::Ready => f.write_str("every requirement is met"),
             Self::NothingAwaited => f.write_str("nothing is awaited on this node"),
             Self::NotSelected => f.write_str("the node is not selected"),
             Self::Unenforced => f.write_str("no policy enforces it any more"),

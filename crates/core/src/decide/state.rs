@@ -11,7 +11,7 @@ pub enum State {
     /// Tainted by mode `Always`.
     Dedicated,
     Held(Hold, HoldTimes),
-    /// The requirements hold, and the gate is open.
+    /// The requirements are met, and the gate is open.
     Ready,
     /// The gate is open all the same.
     Open(Past, Opening),

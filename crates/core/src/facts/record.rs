@@ -142,7 +142,7 @@ impl Phase {
         matches!(self, Self::Released | Self::Retainted)
     }
 
-    /// Whether a gate has yet to see its requirements hold in this boot.
+    /// Whether a gate has yet to see its requirements met in this boot.
     pub(crate) fn is_unproven(self) -> bool {
         !self.was_released() && self != Self::Dedicated
     }

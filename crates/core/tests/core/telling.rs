@@ -40,7 +40,7 @@ fn held(spec: serde_json::Value) -> Scene {
 fn each_end_of_a_hold_names_its_cause() {
     type Ending = fn(&mut Scene);
     let endings: [(Ending, &str); 5] = [
-        (|scene| scene.pod("n1", true, 1), "every requirement holds"),
+        (|scene| scene.pod("n1", true, 1), "every requirement is met"),
         (
             |scene| scene.label(&[IN_POOL, BYPASSED].concat(), 1),
             "the node is labelled node-restriction.kubernetes.io/taintgate-bypass=true",
@@ -79,7 +79,7 @@ fn a_pre_set_taint_goes_in_the_name_of_its_own_policy() {
     scene.policy("first", &["agent"], for_pool(json!({})), 0);
     scene.pod("n1", true, 0);
     scene.join(&[T]);
-    assert_eq!(scene.changes(0), [format!("-{T} gate: every requirement holds")]);
+    assert_eq!(scene.changes(0), [format!("-{T} gate: every requirement is met")]);
 }
 
 #[test]
@@ -114,7 +114,7 @@ fn a_verdict_follows_a_node_through_its_hold() {
     assert!(verdict.tainted && verdict.ready() && verdict.state.hold_times().unwrap().release_at == Some(seconds(12)));
     assert_eq!(
         verdict.waits_for().to_string(),
-        format!("every requirement holds; releaseDelay ends at {}", seconds(12))
+        format!("every requirement is met; releaseDelay ends at {}", seconds(12))
     );
 
     let verdict = scene.verdict("gate", 12);

@@ -70,7 +70,7 @@ groups:
         annotations:
           summary: More nodes are failing than retaint.max lets taintgate taint.
           runbook_url: docs/runbook.md#failing-nodes-take-workloads
-          description: Workloads can reach nodes that fail {{ $labels.policy }}. Mend what the policy waits for.
+          description: Workloads can reach nodes that fail {{ $labels.policy }}. Fix what the policy waits for.
       - alert: TaintgateNodesStranded
         expr: max by (cluster, policy) (taintgate_policy_nodes{state="stranded"}) > 0
         for: 15m
