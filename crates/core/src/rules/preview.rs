@@ -82,7 +82,8 @@ pub fn policy(rules: &Rules, index: &Index, policy: StoredPolicy, now: Time) -> 
         let result = match own {
             Some(_) => "it is not awaited yet".to_owned(),
             None => {
-                format!("this gate and {} wait for each other, and the younger yields", rules.gates[blocker.gate].name)
+                let other = &rules.gates[blocker.gate].name;
+                format!("this policy and {other} keep out each other's agents, and the newer does not wait for its own")
             }
         };
         let cause = format!("DaemonSet {} does not tolerate {}, so {result}", daemon_set.key, blocker.taint.id());

@@ -6,8 +6,8 @@ use serde_json::{Value, json, value::RawValue};
 use taintgate_base::text::one_line;
 use taintgate_core::engine::Engine;
 
-/// The API server cuts a longer warning short, once they are many.
-const LONGEST_WARNING: usize = 250;
+/// A warning ends with its fix, which the API server would cut off if all of them came to more than 4,096 characters.
+const LONGEST_WARNING: usize = 500;
 const MOST_WARNINGS: usize = 8;
 
 #[derive(Deserialize)]

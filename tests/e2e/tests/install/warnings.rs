@@ -43,7 +43,11 @@ async fn one_annotation_gives_a_working_gate_and_a_write_that_will_not_do_what_i
             policy("p", &["plain"]),
             "is not awaited yet; to add the toleration, which rolls its pods, run: kubectl ntp tolerate p",
         ),
-        (policy("p", &["circular"]), "this gate and kube-system.agent wait for each other"),
+        (
+            policy("p", &["circular"]),
+            "kube-system.agent keep out each other's agents, and the newer does not wait for its own; to add the toleration, \
+             which rolls its pods, run: kubectl ntp tolerate p",
+        ),
         (policy("p", &["tenant"]), "if you meant default/tenant"),
         (policy("p", &[]), "not enforced: there is nothing to wait for"),
         (sound().spec(json!({"taint": {"value": "other"}})), "the older policy kube-system.agent sets"),
