@@ -101,8 +101,8 @@ fn the_recipe_passes_a_strict_plan_once_the_operators_daemon_sets_have_its_toler
         by_plugin(node, count)
     });
     for mut cluster in [full.clone(), without_driver(full)] {
-        cluster.apply(recipe[1..].iter().cloned());
-        assert!(!cluster.plan(&recipe[..1], None).is_clear);
+        cluster.apply([recipe[0].clone()]);
+        assert!(!cluster.plan(&recipe[1..], None).is_clear);
         // As the values in docs/accelerators.md do.
         for object in cluster.objects.iter_mut().filter(|object| object["kind"] == "DaemonSet") {
             let list = &mut object["spec"]["template"]["spec"]["tolerations"];
@@ -112,7 +112,7 @@ fn the_recipe_passes_a_strict_plan_once_the_operators_daemon_sets_have_its_toler
                 .chain([json!({"key": "taintgate.dev/gpu", "operator": "Exists"})])
                 .collect();
         }
-        let plan = cluster.plan(&recipe[..1], None);
+        let plan = cluster.plan(&recipe[1..], None);
         assert!(plan.is_clear, "{}", plan.screen);
     }
 }

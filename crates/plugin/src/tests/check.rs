@@ -69,3 +69,23 @@ fn a_scale_up_fails_no_check_and_the_same_wait_does_once_the_start_is_over() {
         &["waiting for DaemonSet kube-system/cni", "held for 5m", "describe pod cni-new"],
     );
 }
+
+#[test]
+fn a_cycle_is_found_before_its_pool_has_a_node() {
+    let tolerating = |name: &str| {
+        workload(
+            "DaemonSet",
+            name,
+            json!({"tolerations": [{"key": format!("taintgate.dev/{name}"), "operator": "Exists"}]}),
+        )
+    };
+    let pool = policy("pool", &["pool"], json!({"nodeSelector": {"matchLabels": {"example.com/pool": "empty"}}}));
+    let mut cluster =
+        Cluster::of([tolerating("all"), tolerating("pool"), policy("all", &["all"], json!({}))]).with_nodes(2);
+    let plan = cluster.plan(std::slice::from_ref(&pool), None);
+    cluster.apply([pool]);
+    for answer in [plan, cluster.check()] {
+        let found = findings(&answer.json);
+        assert!(found.contains(&"TolerationMissing DaemonSet kube-system/pool".to_owned()), "{}", answer.screen);
+    }
+}

@@ -116,7 +116,13 @@ impl<'a> Trial<'a> {
     /// What the awaited DaemonSets lack, so that these policies do not wait for them.
     pub fn deadlocks(&self, is_meant: &dyn Fn(&Text) -> bool) -> Lacks {
         let stage = self.stage();
-        let decisions: Vec<Decision<'_>> = self.snapshot.pools().iter().map(|pool| stage.decide(&pool.next)).collect();
+        let pools = self.snapshot.pools();
+        // A pool that scales from zero has no node to tell of it, and its first one must be gated too.
+        let unseen = stage.rules.gates.iter().filter(|gate| !pools.iter().any(|pool| gate.selects(&pool.next)));
+        let unseen: Vec<Pool> = unseen
+            .filter_map(|gate| Some(Pool::imagined(&gate.name, [&gate.policy.claim.as_ref()?.selector], Vec::new())))
+            .collect();
+        let decisions: Vec<Decision<'_>> = pools.iter().chain(&unseen).map(|pool| stage.decide(&pool.next)).collect();
         deadlocks(&stage.rules, &decisions, is_meant)
     }
 
