@@ -44,9 +44,10 @@ fn closing<'a>(node: &Node, verdict: &Verdict<'a>) -> impl Iterator<Item = &'a T
     verdict.gate.taints().filter(move |taint| verdict.holds_node() && (node.carries(&taint.id()) || is_recorded(taint)))
 }
 
-/// The same for all gates.
-pub fn closed_gates<'a>(node: &Node, decision: &Decision<'a>) -> Vec<&'a Taint> {
-    decision.verdicts.iter().flat_map(|verdict| closing(node, verdict)).collect()
+/// The taint of a closed gate that keeps the requirement's DaemonSet off the node.
+pub fn gate_against<'a>(requirement: &Requirement, node: &Node, decision: &Decision<'a>) -> Option<&'a Taint> {
+    let placement = requirement.need.daemon_set()?.placement.as_ref()?;
+    decision.verdicts.iter().flat_map(|verdict| closing(node, verdict)).find(|taint| placement.is_kept_out_by(taint))
 }
 
 /// The guesses at what each requirement needs, each made once.

@@ -204,7 +204,7 @@ impl Report for Tolerating {
         for (at, workload) in self.workloads.iter().enumerate() {
             let why =
                 workload.needed_by.as_ref().map_or("which is awaited".to_owned(), |by| format!("which {by} needs"));
-            let verb = if self.is_done && at < tried { "now tolerates" } else { "does not tolerate" };
+            let verb = if self.is_done && at < tried { "now also tolerates" } else { "does not tolerate" };
             page.line(
                 0,
                 BOLD,

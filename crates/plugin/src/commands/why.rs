@@ -1,7 +1,10 @@
 //! `kubectl ntp why`, for the cluster, a node, a policy or a pod.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
+use futures::future::join_all;
 use taintgate_base::Text;
 use taintgate_cluster::{Client, Error, now};
 use taintgate_core::{
@@ -81,9 +84,11 @@ async fn cluster(
     let around = surroundings(client, &engine).await;
     let snapshot = Snapshot::new(&engine, &around, now());
     let mut why = analyse::why::Why::of(&snapshot, &lease.unwrap_or(Lease::Absent), policy);
-    let observed =
-        futures::future::join_all(why.groups.iter().map(|group| read::evidence::gather(client, &snapshot, group)))
-            .await;
+    let gather = async |group: &analyse::why::Group<'_>| {
+        let (requirement, reason) = group.example?;
+        read::evidence::gather(client, &snapshot, requirement, reason).await
+    };
+    let observed = join_all(why.groups.iter().map(gather)).await;
     why.revise(observed);
     let outcome = Outcome::clear_if(why.is_clear());
     output::report(format, &render::Why::new(&snapshot, why, policy)).map(|()| outcome)
@@ -104,7 +109,15 @@ async fn node(client: &Client, name: &Text, settings: Settings, format: Option<F
     snapshot.decisions.retain(|(node, _)| node.name == *name);
     let early_pods = read::early::of_node(client, &snapshot, name).await;
     let decided = snapshot.decision(name).context("the node cannot be read")?;
-    let why = render::node::Why::new(&snapshot, decided, fence.map(|fence| Fencing::of(fence, name)), early_pods);
+    let unmet: BTreeMap<_, _> =
+        decided.1.verdicts.iter().flat_map(|verdict| verdict.unmet()).map(|unmet| (&unmet.0.label, unmet)).collect();
+    let gather = async |(requirement, reason)| {
+        let observed = read::evidence::gather(client, &snapshot, requirement, reason).await?;
+        Some((requirement.label.clone(), observed))
+    };
+    let observed = join_all(unmet.into_values().map(gather)).await.into_iter().flatten().collect();
+    let fencing = fence.map(|fence| Fencing::of(fence, name));
+    let why = render::node::Why::new(&snapshot, decided, &observed, fencing, early_pods);
     output::report(format, &why).map(|()| Outcome::clear_if(!why.held && !why.is_unenforced))
 }
 

@@ -1,21 +1,27 @@
-//! Reads one pod of a group, or its DaemonSet's Events.
+//! Reads the pod behind an unmet requirement, or its DaemonSet's Events.
 
 use taintgate_base::Key;
 use taintgate_cluster::Client;
-use taintgate_core::{facts::pod::PodState, rules::need::Reason};
+use taintgate_core::{
+    facts::pod::PodState,
+    rules::{Requirement, need::Reason},
+};
 
 use crate::{
     analyse::{
         Snapshot,
         evidence::{Evidence, Observed},
-        why::Group,
     },
     workload::{Kind, pod::Pod},
 };
 
 /// Nothing if there is no more to learn, or the user may not read it.
-pub async fn gather(client: &Client, snapshot: &Snapshot<'_>, group: &Group<'_>) -> Option<Observed> {
-    let (requirement, reason) = group.example?;
+pub async fn gather(
+    client: &Client,
+    snapshot: &Snapshot<'_>,
+    requirement: &Requirement,
+    reason: &Reason,
+) -> Option<Observed> {
     match reason {
         Reason::PodNotReady { pod: key, .. } => {
             let pods = Kind::Pod.target().within(&key.namespace);
@@ -23,8 +29,7 @@ pub async fn gather(client: &Client, snapshot: &Snapshot<'_>, group: &Group<'_>)
             let Some(evidence) = Evidence::of(&pod) else {
                 return Some((Evidence::Warned(last_warning(client, "Pod", key).await?.message), None));
             };
-            let (index, feed) = (snapshot.engine.index(), requirement.need.feed()?);
-            let peers = snapshot.decisions.iter().flat_map(|(node, _)| index.pods(feed, &node.name));
+            let peers = snapshot.engine.index().pods_anywhere(requirement.need.feed()?);
             let ready =
                 peers.filter(|peer| peer.daemon_set.as_ref() == pod.metadata.daemon_set()).filter_map(
                     |peer| match peer.state {

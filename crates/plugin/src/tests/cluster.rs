@@ -240,7 +240,13 @@ impl Cluster {
 
     pub fn why_node(&self, name: &str) -> Answer {
         self.ask(|snapshot| {
-            let why = render::why::node::Why::new(snapshot, snapshot.decision(&name.into()).unwrap(), None, Vec::new());
+            let why = render::why::node::Why::new(
+                snapshot,
+                snapshot.decision(&name.into()).unwrap(),
+                &[].into(),
+                None,
+                Vec::new(),
+            );
             Answer::of(&why, !why.held && !why.is_unenforced)
         })
     }

@@ -157,3 +157,21 @@ fn a_pending_pod_is_told_which_gates_keep_it_off_which_nodes() {
         (Some(3), Some(1), true)
     );
 }
+
+#[test]
+fn an_agent_that_another_gate_keeps_out_waits_its_turn_and_an_open_gate_lets_no_workload_past_a_closed_one() {
+    let mesh =
+        workload("DaemonSet", "mesh", json!({"tolerations": [{"key": "taintgate.dev/mesh", "operator": "Exists"}]}));
+    let mut cluster =
+        Cluster::of([cni("cni"), mesh, policy("gate", &["cni"], json!({})), policy("mesh", &["mesh"], json!({}))]);
+    cluster.join("new", 0, json!({})).taints = vec![taint(T, Effect::NoSchedule)].into();
+    cluster.fail("cni", &["new"], "CrashLoopBackOff");
+    cluster.run(1);
+    assert_says(&cluster.why_node("new").screen, &["has no pod", "It does not tolerate taintgate.dev/gate:NoSchedule"]);
+
+    cluster.fail("mesh", &["new"], "ContainerCreating");
+    let spec = json!({"allNodes": true, "policies": ["gate"], "until": "2099-01-01T00:00:00Z", "reason": "an outage"});
+    cluster.overrides.push(Override::read("open-1", &serde_json::from_value(spec).unwrap()).unwrap());
+    cluster.run(1);
+    assert_says(&cluster.why(None).screen, &["Held: 1 of 1", "1 node: not held for DaemonSet kube-system/cni"]);
+}

@@ -25,7 +25,10 @@ async fn held() -> World {
 async fn it_opens_what_it_is_asked_to_while_the_policies_are_applied_again_and_close_undoes_it() {
     let world = held().await;
     let said = open(&world, &["--policy", "gate", "-l", "pool=a"]).await.ok();
-    assert_says(&said, &[&format!("{T}:NoSchedule will go from 1 node: a"), "Other gates still hold 1 node: other."]);
+    assert_says(
+        &said,
+        &[&format!("{T}:NoSchedule will go from 1 node: a"), "Held by other policies: 1 node, by other."],
+    );
     assert_eq!([world.taints("a").await, world.taints("b").await], [[OTHER, POOL], [T, OTHER]]);
     world.delete_policy("gate").await;
     world.enforce([health_policy("gate", json!({}))]).await;
@@ -93,7 +96,7 @@ async fn it_says_which_gate_keeps_a_shared_taint_and_stops_when_its_override_is_
     let said = open(&world, &["--policy=gate,other"]).await.ok();
     assert_says(
         &said,
-        &["twin will go on holding 2 nodes", "Released 0 nodes", "Other gates still hold 2 nodes: twin"],
+        &["twin will go on holding 2 nodes", "Released 0 nodes", "Held by other policies: 2 nodes, by twin"],
     );
 
     world.kill_operator();

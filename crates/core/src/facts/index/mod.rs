@@ -280,6 +280,10 @@ impl Index {
         self.csi_nodes.get(&cluster_key(name))
     }
 
+    pub fn pods_anywhere(&self, feed: &Feed) -> impl Iterator<Item = &Pod> {
+        self.pods.get(feed).into_iter().flat_map(Pods::all)
+    }
+
     pub fn pods(&self, feed: &Feed, node: &Text) -> impl Iterator<Item = &Pod> {
         self.stamped_pods(feed, node).map(|(_, pod)| pod)
     }

@@ -28,6 +28,10 @@ impl Pods {
         self.by_node.get(node).into_iter().flatten().map(|row| (row.era, &row.pod))
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Pod> {
+        self.by_node.values().flatten().map(|row| &row.pod)
+    }
+
     fn row(&mut self, name: &Text) -> Option<&mut Row> {
         self.by_node.get_mut(self.nodes.get(name)?)?.iter_mut().find(|row| row.pod.name == *name)
     }

@@ -20,7 +20,7 @@ use crate::{
     analyse::{
         Snapshot,
         evidence::Observed,
-        kept_out::{Guesses, KeptOut, closed_gates},
+        kept_out::{Guesses, KeptOut, gate_against},
         starting::{Symptom, is_starting},
     },
     workload::Id,
@@ -205,21 +205,15 @@ fn leftovers<'a>(
 /// Leaves out the unmet requirements of one node that follow from another. The others stand for them, so a node
 /// that is held stays so, and one on which something has failed is not merely starting.
 fn roots<'a>(all: Vec<Group<'a>>, node: &Node, decision: &Decision<'_>) -> Vec<Group<'a>> {
-    let closed = closed_gates(node, decision);
     let is_of_pods =
         |group: &Group<'_>| group.example.is_some_and(|(requirement, _)| requirement.need.waits_for_pods());
     let rank = |group: &Group<'_>| {
         let (requirement, reason) = group.example?;
-        let placement = requirement.need.daemon_set().and_then(|need| need.placement.as_ref());
         Some(match reason {
             _ if reason.is_unreachable() => 0,
             // It waits its turn.
             Reason::Job(job) if job.run.stage == Stage::Due => 4,
-            Reason::DaemonSetPodMissing { .. }
-                if placement.is_some_and(|placement| closed.iter().any(|taint| placement.is_kept_out_by(taint))) =>
-            {
-                3
-            }
+            Reason::DaemonSetPodMissing { .. } if gate_against(requirement, node, decision).is_some() => 3,
             // Its policy's pods are what brings it.
             _ if !is_of_pods(group)
                 && all.iter().any(|other| is_of_pods(other) && other.policies == group.policies) =>

@@ -246,8 +246,8 @@ impl Report for Opened {
         let free = released.iter().filter(|node| !held.contains(node)).count();
         page.line(0, GOOD, &format!("Released {}.", count(free, "node")), &lasts);
         if !held.is_empty() {
-            let by = format!("{}: {}.", count(held.len(), "node"), some_of(self.held_by_others.keys()));
-            page.line(0, WARN, "Other gates still hold", &format!("{by} Add them to --policy to open those too."));
+            let by = format!("{}, by {}.", count(held.len(), "node"), some_of(self.held_by_others.keys()));
+            page.line(0, WARN, "Held by other policies:", &format!("{by} To open those too, add them to --policy."));
         }
         if !remaining.is_empty() {
             page.line(0, BAD, &format!("Still held: {}:", count(remaining.len(), "node")), &some_of(remaining));

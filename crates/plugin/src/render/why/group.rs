@@ -6,7 +6,7 @@ use serde::Serialize;
 use taintgate_api::duration;
 use taintgate_base::{Text, Time, taint::TaintId, text::one_line};
 use taintgate_core::{
-    decide::Opening,
+    decide::{Decision, Opening},
     facts::jobs::Stage,
     rules::need::{Reason, Shortfall},
 };
@@ -14,14 +14,14 @@ use taintgate_core::{
 use crate::{
     analyse::{
         Fix, Snapshot, Step,
-        evidence::Evidence,
+        evidence::{Evidence, Observed},
         why::{Group, Hold, Standing, step_for},
     },
     render::{BAD, BOLD, Page, WARN, count, fitting, joined, some_of},
 };
 
 /// Three lines.
-const LONGEST_CAUSE: usize = 220;
+pub const LONGEST_CAUSE: usize = 220;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -43,6 +43,9 @@ pub struct Explained {
     pub standing: Standing,
     #[serde(skip)]
     held_for: Option<Duration>,
+    /// Whether no gate at all holds any of the nodes.
+    #[serde(skip)]
+    takes_workloads: bool,
 }
 
 #[derive(Serialize)]
@@ -52,7 +55,7 @@ struct Alternative {
 }
 
 /// What to do about an unmet requirement on this node.
-pub fn fix(snapshot: &Snapshot<'_>, reason: &Reason, node: &Text) -> Fix {
+fn fix(snapshot: &Snapshot<'_>, reason: &Reason, node: &Text) -> Fix {
     let advice = match reason {
         Reason::PodNotReady { .. } => "find out why the pod is not ready",
         Reason::DaemonSetPodMissing { .. } => "find out why no pod is created",
@@ -96,6 +99,18 @@ pub fn fix(snapshot: &Snapshot<'_>, reason: &Reason, node: &Text) -> Fix {
     Fix::new(advice, step_for(snapshot, reason, node).into_iter().chain(retest))
 }
 
+/// The same, with what its pod has shown.
+pub fn fix_by(observed: Option<&Observed>, snapshot: &Snapshot<'_>, reason: &Reason, node: &Text) -> Fix {
+    match observed {
+        Some((_, Some(key))) => Fix::new(
+            "its latest release is ready on no node, so roll that back",
+            [Step::Object("rollout undo daemonset", key.clone())],
+        ),
+        Some((evidence, _)) if let Some(logs) = evidence.logs() => Fix::new("read its log", [logs]),
+        _ => fix(snapshot, reason, node),
+    }
+}
+
 /// The same for a node that is starting.
 pub fn wait(snapshot: &Snapshot<'_>, reason: &Reason, node: &Text) -> Fix {
     let look = step_for(snapshot, reason, node);
@@ -108,7 +123,7 @@ pub fn wait(snapshot: &Snapshot<'_>, reason: &Reason, node: &Text) -> Fix {
 /// Why a gate is open on a node that fails it. It completes "because ...".
 pub fn opening(opening: Opening) -> &'static str {
     match opening {
-        Opening::Bypassed => "an override or the bypass label opens the gate",
+        Opening::Bypassed => "an override or the bypass label applies",
         Opening::Capped => "retaint.max is reached",
         Opening::Brief => "the failure has not lasted for retaint.after, or retaint.max is reached",
         Opening::Startup => "mode Startup holds a node only once in each boot",
@@ -119,7 +134,7 @@ pub fn opening(opening: Opening) -> &'static str {
 }
 
 impl Evidence {
-    fn words(&self, reason: &Reason) -> String {
+    pub(super) fn words(&self, reason: &Reason) -> String {
         let last_line = |text: &Text| {
             text.lines().rfind(|line| !line.trim().is_empty()).map(|line| format!(": {line}")).unwrap_or_default()
         };
@@ -158,19 +173,10 @@ impl Explained {
             (Hold::Unmet(_, name, _), Some((_, reason))) => {
                 let cause =
                     group.observed.as_ref().map_or_else(|| reason.to_string(), |(evidence, _)| evidence.words(reason));
-                (
-                    *name,
-                    cause,
-                    match &group.observed {
-                        _ if group.standing == Standing::Starting => wait(snapshot, reason, &nodes[0]),
-                        Some((_, Some(key))) => Fix::new(
-                            "its latest release is ready on no node, so roll that back",
-                            [Step::Object("rollout undo daemonset", key.clone())],
-                        ),
-                        Some((evidence, _)) if let Some(logs) = evidence.logs() => Fix::new("read its log", [logs]),
-                        _ => fix(snapshot, reason, &nodes[0]),
-                    },
-                )
+                match group.standing {
+                    Standing::Starting => (*name, cause, wait(snapshot, reason, &nodes[0])),
+                    _ => (*name, cause, fix_by(group.observed.as_ref(), snapshot, reason, &nodes[0])),
+                }
             }
             (Hold::Unmet(..) | Hold::Unreachable, _) => {
                 let reason = Reason::NodeUnreachable(None);
@@ -218,6 +224,9 @@ impl Explained {
                 Fix::new("see where that stands", [Step::on("ntp why", &nodes[0])]),
             ),
         };
+        let is_held = |(_, decision): &(_, Decision<'_>)| {
+            decision.verdicts.iter().any(|verdict| verdict.is_live() && verdict.holds_node())
+        };
         let alternative = group.guess.as_ref().map(|guess| Alternative {
             cause: format!("it may need {}, which does not tolerate {}", guess.workload, joined(&guess.taints)),
             fix: Fix::new("if so, add the toleration", [guess.step.clone()]),
@@ -233,6 +242,7 @@ impl Explained {
             since: group.since.map(Time::second),
             shared_labels: group.labels.clone(),
             untainted: group.untainted,
+            takes_workloads: !nodes.iter().filter_map(|name| snapshot.decision(name)).any(is_held),
             nodes,
             standing: group.standing,
             held_for: group.since.map(|since| snapshot.now.second().since(since.second())),
@@ -244,6 +254,7 @@ impl Explained {
         let (style, what) = match (self.standing, subject) {
             (Standing::Held, Some(label)) => (BOLD, format!("waiting for {label}")),
             (Standing::Held, None) => (BOLD, self.reason.to_owned()),
+            (Standing::Open(_), Some(label)) if !self.takes_workloads => (BAD, format!("not held for {label}")),
             (Standing::Open(_), label) => (BAD, format!("taking workloads without {}", label.unwrap_or_default())),
             (Standing::Starting, label) => {
                 (BOLD, format!("starting, and waiting for {}", label.as_deref().unwrap_or("releaseDelay")))

@@ -1,10 +1,10 @@
 //! `kubectl ntp why NODE`: where the node stands with each gate, what it waits for, and the fix.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::Serialize;
 use taintgate_api::{duration, keys, policy::TimeoutAction};
-use taintgate_base::{Text, Time, taint::TaintId};
+use taintgate_base::{Text, Time, taint::TaintId, text::one_line};
 use taintgate_core::{
     decide::{Check, Decision, Hold, HoldTimes, Opening, Owner, Past, State, Stranding, Verdict},
     facts::{Node, jobs::Stage, record::Phase},
@@ -16,6 +16,7 @@ use crate::{
     analyse::{
         Fix, Snapshot, Step,
         early::EarlyPod,
+        evidence::Observed,
         kept_out::{self, KeptOut},
         starting::is_starting,
         why::Bypasses,
@@ -74,6 +75,8 @@ struct Requirement {
     awaited: bool,
     reason: Option<&'static str>,
     message: Option<String>,
+    /// What its pod or its DaemonSet has shown.
+    evidence: Option<String>,
     fix: Option<Fix>,
 }
 
@@ -81,6 +84,7 @@ impl<'a> Why<'a> {
     pub fn new(
         snapshot: &Snapshot<'a>,
         (node, decision): &(&Node, Decision<'_>),
+        observed: &BTreeMap<Text, Observed>,
         fencing: Option<Fencing>,
         early_pods: Vec<EarlyPod>,
     ) -> Self {
@@ -92,7 +96,9 @@ impl<'a> Why<'a> {
         let is_fenced = fencing.is_some() || owned(|owner| owner == Owner::Fencing).next().is_some();
         let is_stuck = is_fenced || owned(|owner| owner.is_left_over()).next().is_some();
         let held = is_stuck || closed().next().is_some();
-        let starting = held && !is_stuck && closed().all(|verdict| is_starting(node, verdict, snapshot.now));
+        let has_failed = observed.values().any(|(evidence, _)| evidence.is_a_failure());
+        let starting =
+            held && !is_stuck && !has_failed && closed().all(|verdict| is_starting(node, verdict, snapshot.now));
         let mut escapes = vec![
             open_command(snapshot.rules, Some(("node", &node.name))),
             format!("kubectl label node {} {}=true", node.name, keys::BYPASS),
@@ -121,7 +127,11 @@ impl<'a> Why<'a> {
                     || verdict.checks.iter().any(|check| !check.is_awaited())
             }),
             fencing,
-            gates: decision.verdicts.iter().map(|verdict| Gate::new(snapshot, node, verdict)).collect(),
+            gates: decision
+                .verdicts
+                .iter()
+                .map(|verdict| Gate::new(snapshot, (node, decision), verdict, observed))
+                .collect(),
             kept_out: kept_out::find(snapshot).into_iter().filter(is_own).collect(),
             early_pods,
             pending: changes.collect(),
@@ -135,7 +145,12 @@ impl<'a> Why<'a> {
 }
 
 impl Gate {
-    fn new(snapshot: &Snapshot<'_>, node: &Node, verdict: &Verdict<'_>) -> Self {
+    fn new(
+        snapshot: &Snapshot<'_>,
+        (node, decision): (&Node, &Decision<'_>),
+        verdict: &Verdict<'_>,
+        observed: &BTreeMap<Text, Observed>,
+    ) -> Self {
         let gate = verdict.gate;
         let mut notes: Vec<String> = gate.flaw().iter().map(|fault| format!("{}: {fault}", fault.reason())).collect();
         notes.extend(verdict.strays.iter().map(|taint| {
@@ -169,7 +184,8 @@ impl Gate {
             .map(Time::second);
         let held = verdict.entry.iter().flat_map(|entry| &entry.taints).next();
         let requirement = |check: &Check<'_>| {
-            let reason = check.outcome.reason();
+            let (reason, observed) = (check.outcome.reason(), observed.get(&check.requirement.label));
+            let has_failed = observed.is_some_and(|(evidence, _)| evidence.is_a_failure());
             let fix = match check.deadlock {
                 Some(blocker) => {
                     let taints = check.missing_tolerations().map(|missing| missing.taint.id()).collect();
@@ -179,10 +195,18 @@ impl Gate {
                     );
                     Some(Fix::new(advice, [snapshot.tolerate(&Id::daemon_set(&blocker.daemon_set), &taints)]))
                 }
-                None if is_starting(node, verdict, snapshot.now) => {
+                None if let Some(Reason::DaemonSetPodMissing { .. }) = reason
+                    && let Some(taint) = kept_out::gate_against(check.requirement, node, decision) =>
+                {
+                    Some(Fix::new(
+                        format!("none here. It does not tolerate {}, and starts once that goes", taint.id()),
+                        [],
+                    ))
+                }
+                None if !has_failed && is_starting(node, verdict, snapshot.now) => {
                     reason.map(|reason| group::wait(snapshot, reason, &node.name))
                 }
-                None => reason.map(|reason| group::fix(snapshot, reason, &node.name)),
+                None => reason.map(|reason| group::fix_by(observed, snapshot, reason, &node.name)),
             };
             let (name, message) = (check.requirement.label.clone(), reason.map(ToString::to_string));
             Requirement {
@@ -191,6 +215,7 @@ impl Gate {
                 awaited: check.is_awaited(),
                 reason: reason.map(Reason::name),
                 message,
+                evidence: observed.zip(reason).map(|((evidence, _), reason)| evidence.words(reason)),
                 fix,
             }
         };
@@ -235,6 +260,7 @@ impl Gate {
             };
             page.line(2, style, lead, &requirement.name);
             requirement.message.iter().for_each(|message| page.text(4, message));
+            requirement.evidence.iter().for_each(|words| page.text(4, &one_line(words, group::LONGEST_CAUSE)));
             requirement.fix.iter().for_each(|fix| page.fix(4, fix));
         }
     }
