@@ -13,7 +13,10 @@ use taintgate_base::{Key, Text, Time};
 use super::{Decision, Hold, State, Verdict, onset::is_young};
 use crate::{
     facts::{Node, jobs::Stage, pod::WorkloadPod},
-    rules::need::{Reason, Shortfall},
+    rules::{
+        Gate, Requirement,
+        need::{Reason, Shortfall},
+    },
 };
 
 /// After so many replacements with no new node passing in between, the fault is taken not to be the machines'.
@@ -82,6 +85,21 @@ fn was_never_released(verdict: &Verdict<'_>, node: &Node) -> bool {
     is_first_hold && verdict.tainted && (node.first_released().is_none() || !verdict.is_live())
 }
 
+/// Whether another closed gate may be what keeps this one's agents from starting, through no fault of the machine.
+fn is_hindered_by(other: &Verdict<'_>, verdict: &Verdict<'_>, node: &Node) -> bool {
+    let keeps_out = |gate: &Gate, requirement: &Requirement| {
+        requirement.blockers_on(node).any(|blocker| gate.has(&blocker.taint.id()))
+    };
+    let is_in_doubt = |(requirement, reason)| {
+        !keeps_out(verdict.gate, requirement) && (may_be_a_mistake(reason) || Blame::of(reason) == Blame::None)
+    };
+    other.gate.name != verdict.gate.name
+        && other.stops_scheduling()
+        && (other.gate.flaw().is_some()
+            || other.unmet().all(is_in_doubt)
+            || verdict.unmet().any(|(requirement, _)| keeps_out(other.gate, requirement)))
+}
+
 pub fn blame(verdict: &Verdict<'_>, decision: &Decision<'_>, node: &Node) -> Blame {
     let is_bypassed = || decision.verdicts.iter().any(|verdict| verdict.bypass.opens());
     if !verdict.selected || !was_never_released(verdict, node) || is_bypassed() {
@@ -99,6 +117,7 @@ pub fn blame(verdict: &Verdict<'_>, decision: &Decision<'_>, node: &Node) -> Bla
     let causes = verdict.unmet().map(|(_, reason)| reason).filter(|reason| !is_waiting(reason));
     match causes.map(Blame::of).max() {
         _ if verdict.gate.flaw().is_some() => Blame::None,
+        _ if decision.verdicts.iter().any(|other| is_hindered_by(other, verdict, node)) => Blame::None,
         Some(blame) => blame,
         // Only `releaseDelay` is left, which a requirement that keeps flapping never outlasts.
         None if verdict.unmet().next().is_none() => Blame::Unknown,

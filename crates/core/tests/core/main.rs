@@ -1,6 +1,7 @@
 //! The core on its own: seeded properties, and the rules that take minutes of real time.
 
 mod admitting;
+mod blaming;
 mod compiling;
 mod defaults;
 mod driver;
