@@ -15,7 +15,7 @@ use taintgate_testbed::{
     tools::{Kit, Sources, output, release, run as run_command},
 };
 
-use crate::platform::Platform;
+use crate::{crates, platform::Platform};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub const PROGRAMS: [&str; 2] = ["taintgate", "kubectl-ntp"];
@@ -112,6 +112,9 @@ pub fn assemble(binaries: &Binaries<'_>, root: &Path) -> Result<()> {
         copies.extend(LIBRARIES.map(|name| (libraries.join(name), format!("lib64/{name}"), 0o755)));
         let licences = ["COPYING", "COPYING.LIB", "LICENSES"].map(|name| format!("usr/share/licenses/glibc/{name}"));
         copies.extend(licences.map(|path| (sysroot.join(&path), path, 0o644)));
+        install(&format!("usr/share/licenses/taintgate/{}", crates::NOTICES), 0o644, crates::notices()?.as_bytes())?;
+        let authorities = b"The certificate authorities are Mozilla's, under https://mozilla.org/MPL/2.0/\n";
+        install("usr/share/licenses/ca-certificates/NOTICE", 0o644, authorities)?;
     } else {
         let loaded = output(Command::new("ldd").args(PROGRAMS).current_dir(folder))?;
         let paths = loaded.split_whitespace().filter_map(|word| word.strip_prefix('/'));

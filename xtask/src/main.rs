@@ -2,6 +2,7 @@
 
 mod bench;
 mod chaos;
+mod crates;
 mod demo;
 mod dist;
 mod empty_root;

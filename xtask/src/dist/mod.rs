@@ -78,7 +78,10 @@ pub fn run(flags: &Flags) -> Result<()> {
     let prebuilt = |platform: Platform| {
         flags.prebuilt.as_ref().map(|all| all.join(platform.to_string())).filter(|folder| folder.is_dir())
     };
-    platforms.clone().filter(|platform| prebuilt(*platform).is_none()).try_for_each(Platform::require_toolchain)?;
+    for platform in platforms.clone() {
+        prebuilt(platform)
+            .map_or_else(|| platform.require_toolchain(), |folder| require_programs(platform, &folder))?;
+    }
     let signer = Signer::new(flags.key.as_deref())?;
 
     let build = |platform: Platform| Ok((platform, prebuilt(platform).map_or_else(|| platform.build(), Ok)?));
@@ -97,6 +100,13 @@ pub fn run(flags: &Flags) -> Result<()> {
     signer.sign(&chart)?;
     signer.sign_file(&write_checksums(folder)?)?;
     println!("Pushed and signed {image}\nPushed and signed {chart}\nUpload {} to {}", folder.display(), flags.url);
+    Ok(())
+}
+
+fn require_programs(platform: Platform, folder: &Path) -> Result<()> {
+    for name in [platform.plugin()].into_iter().chain(platform.has_image().then_some("taintgate")) {
+        ensure!(folder.join(name).is_file(), "{} lacks {name}; add it, or remove the folder", folder.display());
+    }
     Ok(())
 }
 

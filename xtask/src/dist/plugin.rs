@@ -10,12 +10,13 @@ use flate2::{Compression, write::GzEncoder};
 use serde_json::{Value, json};
 use taintgate_testbed::repository;
 
-use crate::{image::VERSION, platform::Platform};
+use crate::{crates, image::VERSION, platform::Platform};
 
 pub fn write(built: &[(Platform, PathBuf)], url: &str, homepage: &str, folder: &Path) -> Result<()> {
+    let notices = crates::notices()?;
     let entry = |(platform, binaries): &(Platform, PathBuf)| {
         let name = format!("kubectl-ntp-{VERSION}-{platform}.tar.gz");
-        pack(&binaries.join(platform.plugin()), &folder.join(&name))?;
+        pack(*platform, binaries, &notices, &folder.join(&name))?;
         Ok(json!({
             "selector": {"matchLabels": {"os": platform.os, "arch": platform.architecture}},
             "uri": format!("{url}/{name}"),
@@ -35,16 +36,20 @@ pub fn write(built: &[(Platform, PathBuf)], url: &str, homepage: &str, folder: &
     Ok(fs::write(folder.join("ntp.yaml"), serde_saphyr::to_string(&manifest)?)?)
 }
 
-fn pack(program: &Path, archive: &Path) -> Result<()> {
+fn pack(platform: Platform, binaries: &Path, notices: &str, archive: &Path) -> Result<()> {
     let mut tar = tar::Builder::new(GzEncoder::new(File::create(archive)?, Compression::default()));
+    let read = |file: PathBuf| fs::read(&file).with_context(|| format!("cannot read {}", file.display()));
     // A binary that was downloaded has lost its mode.
-    for (file, mode) in [(program, 0o755), (&repository("LICENSE"), 0o644)] {
-        let contents = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    for (name, contents, mode) in [
+        (platform.plugin(), read(binaries.join(platform.plugin()))?, 0o755),
+        ("LICENSE", read(repository("LICENSE"))?, 0o644),
+        (crates::NOTICES, notices.into(), 0o644),
+    ] {
         let mut header = tar::Header::new_ustar();
         header.set_entry_type(tar::EntryType::Regular);
         header.set_mode(mode);
         header.set_size(contents.len() as u64);
-        tar.append_data(&mut header, file.file_name().unwrap_or_default(), &contents[..])?;
+        tar.append_data(&mut header, name, &contents[..])?;
     }
     Ok(tar.into_inner()?.finish().map(drop)?)
 }

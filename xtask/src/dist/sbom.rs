@@ -9,16 +9,18 @@ use std::{
 use anyhow::Result;
 use serde_json::{Value, json};
 use taintgate_testbed::{
-    operator::cargo,
     repository,
-    tools::{Kit, output, release, run},
+    tools::{Kit, release, run},
 };
 
-use crate::image::VERSION;
+use crate::{
+    crates::{self, Crate},
+    image::VERSION,
+};
 
 pub fn write(folder: &Path) -> Result<PathBuf> {
     let work = tempfile::tempdir()?;
-    let crates = shipped_crates()?;
+    let crates = crates::shipped()?;
     fs::write(work.path().join("Cargo.lock"), lock_of(&crates)?)?;
     let records = work.path().join("conda-meta");
     fs::create_dir(&records)?;
@@ -49,25 +51,6 @@ pub fn write(folder: &Path) -> Result<PathBuf> {
     }
     fs::write(&file, sbom.to_string())?;
     Ok(file)
-}
-
-struct Crate {
-    name: String,
-    version: String,
-    licence: String,
-}
-
-/// Without those that only tests and build scripts use.
-fn shipped_crates() -> Result<Vec<Crate>> {
-    let packages = ["--package=taintgate", "--package=kubectl-ntp"];
-    let flags = ["--locked", "--edges=normal", "--target=all", "--prefix=none", "--format={l}|{p}"];
-    let entry = |line: &str| {
-        let (licence, package) = line.split_once('|')?;
-        let (name, rest) = package.split_once(" v")?;
-        let version = rest.split(' ').next()?.to_owned();
-        Some(Crate { name: name.to_owned(), version, licence: licence.replace(" / ", "/").replace('/', " OR ") })
-    };
-    Ok(output(cargo().arg("tree").args(packages).args(flags))?.lines().filter_map(entry).collect())
 }
 
 /// Cargo.lock, with only these.

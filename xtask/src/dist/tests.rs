@@ -10,7 +10,7 @@ use taintgate_testbed::{
     tools::Kit,
 };
 
-use crate::{image::VERSION, platform::Platform};
+use crate::{crates::NOTICES, image::VERSION, platform::Platform};
 
 const URL: &str = "https://downloads.example.com/v1";
 const HOME: &str = "https://code.example.com/taintgate";
@@ -37,7 +37,6 @@ async fn a_release_is_signed_throughout_and_helm_installs_it_from_the_registry()
         cosign(&format!("generate-key-pair --output-key-prefix={key}")).await.ok();
     }
     fs::create_dir_all(work.join("built/windows-amd64")).unwrap();
-    fs::write(work.join("built/windows-amd64/kubectl-ntp.exe"), "MZ").unwrap();
     symlink(binary(""), work.join(format!("built/{}", Platform::NATIVE))).unwrap();
     // The SBOM lists other platforms' crates too.
     taintgate_testbed::tools::run(taintgate_testbed::operator::cargo().args(["fetch", "--locked"])).unwrap();
@@ -47,6 +46,8 @@ async fn a_release_is_signed_throughout_and_helm_installs_it_from_the_registry()
             format!("dist --registry={registry} --url={URL}/ --homepage={HOME} --key={key} --output=dist {platforms}");
         run(work, binary("xtask"), &line).await
     };
+    assert_says(&dist("ours.key").await.err(), &["windows-amd64 lacks kubectl-ntp.exe"]);
+    fs::write(work.join("built/windows-amd64/kubectl-ntp.exe"), "MZ").unwrap();
     assert_says(&dist("absent.key").await.err(), &["cannot use the key absent.key"]);
     dist("ours.key").await.ok();
     assert_says(&dist("ours.key").await.err(), &["dist is not empty"]);
@@ -72,9 +73,10 @@ async fn a_release_is_signed_throughout_and_helm_installs_it_from_the_registry()
     for platform in items(&krew["spec"]["platforms"]) {
         let archive = text(&platform["uri"]).strip_prefix(&format!("{URL}/")).unwrap();
         assert!(read("SHA256SUMS").contains(&format!("{}  {archive}\n", text(&platform["sha256"]))));
-        run(work, "tar", &format!("-xzf dist/{archive} {} LICENSE", text(&platform["bin"]))).await.ok();
+        run(work, "tar", &format!("-xzf dist/{archive} {} LICENSE {NOTICES}", text(&platform["bin"]))).await.ok();
     }
     assert_says(&run(work, work.join("kubectl-ntp"), "--version").await.ok(), &[VERSION]);
+    assert_says(&fs::read_to_string(work.join(NOTICES)).unwrap(), &["\ntokio 1.", "Copyright (c) Tokio Contributors"]);
 
     let sbom: Value = serde_json::from_str(&read(&format!("taintgate-{VERSION}.spdx.json"))).unwrap();
     let lists = |name: &str| {
@@ -86,7 +88,7 @@ async fn a_release_is_signed_throughout_and_helm_installs_it_from_the_registry()
     let digest = run(work, Kit::crane().program("crane"), &format!("digest {image}")).await.ok();
     run(work, Kit::crane().program("crane"), &format!("export {image} image.tar")).await.ok();
     let files = run(work, "tar", "-tf image.tar").await.ok();
-    assert_says(&files, &["licenses/glibc/COPYING.LIB", "licenses/taintgate/LICENSE"]);
+    assert_says(&files, &["licenses/glibc/COPYING.LIB", "licenses/taintgate/LICENSE", NOTICES]);
     let about = run(&dist, "tar", &format!("-xzOf taintgate-{VERSION}.tgz taintgate/Chart.yaml")).await.ok();
     assert_eq!(api::documents(&about)[0]["home"], HOME);
     let manifest = read("taintgate.yaml");
