@@ -107,6 +107,9 @@ pub fn fix_by(observed: Option<&Observed>, snapshot: &Snapshot<'_>, reason: &Rea
             [Step::Object("rollout undo daemonset", key.clone())],
         ),
         Some((evidence, _)) if let Some(logs) = evidence.logs() => Fix::new("read its log", [logs]),
+        Some((Evidence::CannotPull { .. }, _)) => {
+            Fix::new("check the image's name and the node's access to its registry", step_for(snapshot, reason, node))
+        }
         _ => fix(snapshot, reason, node),
     }
 }

@@ -259,8 +259,8 @@ impl Gate {
                 (false, _) => (BAD, "waiting"),
             };
             page.line(2, style, lead, &requirement.name);
-            requirement.message.iter().for_each(|message| page.text(4, message));
-            requirement.evidence.iter().for_each(|words| page.text(4, &one_line(words, group::LONGEST_CAUSE)));
+            let evidence = requirement.evidence.as_ref().map(|words| one_line(words, group::LONGEST_CAUSE));
+            evidence.as_ref().or(requirement.message.as_ref()).iter().for_each(|cause| page.text(4, cause));
             requirement.fix.iter().for_each(|fix| page.fix(4, fix));
         }
     }
