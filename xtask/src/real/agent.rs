@@ -28,10 +28,10 @@ pub async fn play(lab: &Lab) {
 
     worker.run(&format!("touch {SHARED}/crash; killall -KILL httpd")).await;
     lab.expect_taints(WORKER, [&gate]).await;
-    expect_told(lab, "CrashLoopBackOff").await;
+    expect_told(lab, "CrashLoopBackOff", "the container main keeps exiting").await;
 
     roll(lab, "example.invalid/absent:1", "3").await;
-    expect_told(lab, "ImagePullBackOff").await;
+    expect_told(lab, "ImagePullBackOff", "cannot pull the image example.invalid/absent:1").await;
 
     worker.run(&format!("rm {SHARED}/crash")).await;
     roll(lab, BUSYBOX, "4").await;
@@ -90,14 +90,15 @@ pub fn version(pod: &Value) -> &str {
 
 /// Waits until the kubelet, the status and `why` all give this reason for the agent's pod. A kubelet goes back and
 /// forth between reasons as it retries.
-async fn expect_told(lab: &Lab, reason: &str) {
+async fn expect_told(lab: &Lab, reason: &str, detail: &str) {
     let pod = lab.expect_pod(CNI, reason, |pod| container(pod)["state"]["waiting"]["reason"] == reason).await;
     let message = format!("kube-system/{}: {reason}", api::name(&pod));
     let status = async || lab.policy("network").await["status"]["waiting"][0]["message"].clone();
     eventually("the status", message.as_str(), status).await;
+    let message = format!("{reason}: {detail}");
     let why = async || Some(ntp(lab, &["why", WORKER]).await).filter(|why| why.stdout.contains(&message));
     let why = found(&format!("`why` to say {message:?}"), why).await;
     assert_eq!(why.code, Some(1));
-    assert_says(&why.stdout, &["Held", &format!("kubectl -n kube-system describe pod {}", api::name(&pod))]);
-    lab.say(&format!("the node is held, and the status and `why` say {message}"));
+    assert_says(&why.stdout, &["Held", &format!("kubectl -n kube-system rollout undo daemonset {CNI}")]);
+    lab.say(&format!("the node is held, the status gives the reason, and `why` says {message}"));
 }
