@@ -6,7 +6,7 @@ use serde::Serialize;
 use taintgate_api::duration;
 use taintgate_base::{Text, Time, taint::TaintId, text::one_line};
 use taintgate_core::{
-    decide::{Decision, Opening},
+    decide::{Opening, Verdict},
     facts::jobs::Stage,
     rules::need::{Reason, Shortfall},
 };
@@ -227,9 +227,7 @@ impl Explained {
                 Fix::new("see where that stands", [Step::on("ntp why", &nodes[0])]),
             ),
         };
-        let is_held = |(_, decision): &(_, Decision<'_>)| {
-            decision.verdicts.iter().any(|verdict| verdict.is_live() && verdict.holds_node())
-        };
+        let decisions = nodes.iter().filter_map(|name| snapshot.decision(name));
         let alternative = group.guess.as_ref().map(|guess| Alternative {
             cause: format!("it may need {}, which does not tolerate {}", guess.workload, joined(&guess.taints)),
             fix: Fix::new("if so, add the toleration", [guess.step.clone()]),
@@ -245,7 +243,7 @@ impl Explained {
             since: group.since.map(Time::second),
             shared_labels: group.labels.clone(),
             untainted: group.untainted,
-            takes_workloads: !nodes.iter().filter_map(|name| snapshot.decision(name)).any(is_held),
+            takes_workloads: !decisions.flat_map(|(_, decision)| &decision.verdicts).any(Verdict::holds_node),
             nodes,
             standing: group.standing,
             held_for: group.since.map(|since| snapshot.now.second().since(since.second())),
